@@ -1,0 +1,1 @@
+"""Faust agents: thin shells round the state machines of the library."""

@@ -1,0 +1,1 @@
+"""The service: command line, embedded runner, Faust application and web page."""

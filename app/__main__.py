@@ -1,0 +1,5 @@
+"""`python -m streamfold.app` is the `streamfold` command."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""The `streamfold` command: its list of commands, and how it ends."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from streamfold.errors import StreamfoldError
+
+#: Each command, in the order of `--help`, with the module under `commands` that has a function of its name.
+COMMANDS = {
+    "demo": "demo",
+    "run": "run",
+    "inspect": "inspect",
+    "info": "info",
+    "cluster": "mine",
+    "neighbors": "mine",
+    "outliers": "mine",
+    "members": "mine",
+    "components": "mine",
+    "regrid": "mine",
+    "export": "export",
+    "compact": "compact",
+    "report": "report",
+    "worker": "worker",
+    "send": "send",
+    "watch": "watch",
+    "pull": "pull",
+    "replay": "replay",
+    "topics": "topics",
+    "reset": "topics",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return getattr(import_module(f".commands.{COMMANDS[cmd_name]}", __package__), cmd_name)
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (StreamfoldError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="streamfold")
+def streamfold() -> None:
+    """Keep every tuple of a vector stream in a few bytes, and follow its live density clusters.
+
+    \b
+    Examples:
+      streamfold demo
+      streamfold run flows.csv --out flows
+      streamfold worker --broker localhost:9092 --topic flows --name net
+    """
+
+
+def main() -> None:
+    streamfold(sys.argv[1:], prog_name="streamfold")

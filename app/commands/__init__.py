@@ -1,0 +1,1 @@
+"""The commands of `streamfold`. Each imports its heavy modules when it runs, so that `--help` stays quick."""

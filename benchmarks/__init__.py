@@ -1,0 +1,1 @@
+"""Measurements of streamfold beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,26 @@
+"""Keep every tuple of a vector stream in a few bytes, and follow its live density clusters."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streamfold.errors import StreamfoldError
+
+if TYPE_CHECKING:
+    from streamfold.archive.reader import Archive
+    from streamfold.folding import fold, open
+    from streamfold.grid.clusterer import GridClusterer
+
+__all__ = ["Archive", "GridClusterer", "StreamfoldError", "fold", "open"]
+
+# Loaded on first use: numba and Arrow take most of a second to import.
+_HOMES = {"Archive": "archive.reader", "GridClusterer": "grid.clusterer", "fold": "folding", "open": "folding"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streamfold' has no attribute {name!r}")
+    return getattr(import_module(f"streamfold.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The low-memory factored representation: PDDP, sparse coding, sections and their compaction."""

@@ -1,0 +1,24 @@
+"""Settings for factoring sections."""
+
+from typing import Annotated, Literal
+
+from streamfold.errors import SettingError
+from streamfold.settings import Settings, about
+
+
+class FactorSettings(Settings, frozen=True, kw_only=True):
+    max_error: Annotated[
+        float | None,
+        about("Each tuple's greatest error, as a share of its section's spread; none for pure factors.", common=True),
+    ] = 0.1
+    section_size: Annotated[int, about("Tuples factored together.", ge=1)] = 40_000
+    centroids: Annotated[int | None, about("Centroids a section (k_c). By default each section chooses.")] = None
+    loadings: Annotated[int | None, about("Loadings a tuple (k_z). By default each section chooses.")] = None
+    coder: Annotated[Literal["greedy", "nearest"], about("How a tuple's centroids are picked.")] = "greedy"
+    max_centroids: Annotated[
+        int | None, about("With max_error=none, the most centroids that a partition keeps after compaction.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.max_error is not None and not 0 <= self.max_error < float("inf"):
+            raise SettingError(f"max_error cannot be {self.max_error}: give a number from 0 up, or none.")

@@ -1,0 +1,1 @@
+"""Live density clusters of a sliding window."""

@@ -1,0 +1,1 @@
+"""Algorithms that work on the factors of an archive."""

@@ -1,0 +1,113 @@
+"""What all groups of settings share: how one is declared, and how values from any source are checked.
+
+A group is a `Settings` struct beside the code that it steers. The command line, the environment, TOML files and the
+manual all take their names, defaults and help from these declarations, so their modules import nothing heavy.
+"""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar, get_args
+
+import msgspec
+
+from streamfold.errors import SettingError
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """A group of settings. Checks across fields go in `__post_init__`, which raises `SettingError`."""
+
+
+Group = TypeVar("Group", bound=Settings)
+
+
+def about(description: str, *, common: bool = False, secret: bool = False, **limits: Any) -> msgspec.Meta:
+    """Annotate a setting. `--help` lists common ones first; a secret has no flag, since `ps` would show it."""
+    return msgspec.Meta(description=description, extra={"common": common, "secret": secret}, **limits)
+
+
+class Setting(NamedTuple):
+    name: str
+    type: Any
+    default: Any
+    description: str
+    common: bool
+    secret: bool
+
+    @property
+    def kinds(self) -> set[type]:
+        """The `msgspec.inspect` types that a value may have."""
+        info = msgspec.inspect.type_info(self.type)
+        info = info.type if isinstance(info, msgspec.inspect.Metadata) else info
+        options = info.types if isinstance(info, msgspec.inspect.UnionType) else (info,)
+        return {type(option) for option in options}
+
+
+def declared(group: type[Settings]) -> list[Setting]:
+    found = []
+    for field in msgspec.structs.fields(group):
+        meta = get_args(field.type)[-1]
+        default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        found.append(Setting(field.name, field.type, default, meta.description, **meta.extra))
+    return found
+
+
+def refuse_unknown(names: Iterable[str], *groups: type[Settings]) -> None:
+    known = [name for group in groups for name in group.__struct_fields__]
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            raise SettingError(f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+
+
+def build(group: type[Group], values: Mapping[str, Any]) -> Group:
+    """Check and convert those of `values` that belong to `group`. Text is read as a flag would spell it."""
+    checked = {}
+    for setting in declared(group):
+        if setting.name in values:
+            checked[setting.name] = _convert(setting, values[setting.name])
+        elif setting.default is msgspec.NODEFAULT:
+            raise SettingError(f"The setting {setting.name} is required. {setting.description}")
+    return group(**checked)
+
+
+def _convert(setting: Setting, value: Any) -> Any:
+    try:
+        return msgspec.convert(_plain(value, setting.kinds), setting.type, strict=False)
+    except msgspec.ValidationError as error:
+        shown = "given" if setting.secret else repr(value)
+        cause = str(error).replace("`", "").replace(", got str", "")
+        raise SettingError(f"{setting.name} cannot be {shown}: {cause}. {setting.description}") from None
+
+
+def _plain(value: Any, kinds: set[type]) -> Any:
+    """Turn numpy values, paths and the text of a flag into the plain values that `kinds` allows."""
+    types = msgspec.inspect
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if hasattr(value, "__fspath__"):
+        return str(value)
+    if isinstance(value, str):
+        if types.NoneType in kinds and value.strip().lower() == "none":
+            return None
+        if types.DictType in kinds:
+            return {name.strip(): item.strip() for name, _, item in (pair.rpartition("=") for pair in value.split(","))}
+        if types.VarTupleType in kinds and ("," in value or types.FloatType not in kinds):
+            return [item.strip() for item in value.split(",") if item.strip()]
+        if types.IntType in kinds and re.fullmatch(r"[-+]?\d+(_\d+)*", value):
+            return int(value)
+        if types.FloatType in kinds and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
+            return float(value)
+    elif types.VarTupleType in kinds and types.FloatType not in kinds and value is not None:
+        # Columns of a file with no header are named 0, 1, ..., and people give those as numbers.
+        return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
+    return value
+
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def duration(text: str) -> int | None:
+    """The microseconds in `500ms`, `10s`, `10m`, `1.5h`, `1d` or `2w`; None if `text` is not a duration."""
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)\s*", text)
+    return round(float(match[1]) * _SECONDS[match[2]] * 1e6) if match else None

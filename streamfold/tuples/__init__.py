@@ -1,0 +1,1 @@
+"""Batches of tuples, and how files and messages become them."""

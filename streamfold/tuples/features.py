@@ -1,0 +1,34 @@
+"""From the user's own units to features, and back."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse as sp
+
+from streamfold.tuples.batch import Matrix
+from streamfold.tuples.profile import Profile
+
+
+def to_features(values: Matrix, profile: Profile) -> Matrix:
+    """`values` with the heavy-tailed columns through asinh; the same object if there is none."""
+    return _transformed(values, profile, lambda x, knee: np.arcsinh(x / knee))
+
+
+def to_values(features: Matrix, profile: Profile) -> Matrix:
+    """The inverse of `to_features`."""
+    return _transformed(features, profile, lambda x, knee: np.sinh(x) * knee)
+
+
+def _transformed(matrix: Matrix, profile: Profile, function: Callable[[np.ndarray, float], np.ndarray]) -> Matrix:
+    columns = [column for column in profile.numeric if column.transform == "asinh"]
+    if not columns:
+        return matrix
+    result = matrix.astype(np.float64)
+    for column in columns:
+        span = profile.spans[column.name]
+        if sp.issparse(result):
+            inside = (result.indices >= span.start) & (result.indices < span.stop)
+            result.data[inside] = function(result.data[inside], column.knee)
+        else:
+            result[:, span] = function(result[:, span], column.knee)
+    return result
