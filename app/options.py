@@ -18,6 +18,7 @@ from streamfold.settings import Setting, Settings, build, declared, refuse_unkno
 GROUPS = {
     "Input": "streamfold.tuples.settings:InputSettings",
     "Factoring": "streamfold.factors.settings:FactorSettings",
+    "Archive": "streamfold.archive.settings:ArchiveSettings",
     "Grid": "streamfold.grid.settings:GridSettings",
 }
 

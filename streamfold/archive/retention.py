@@ -1,0 +1,41 @@
+"""Which sections have outlived the `retention` setting."""
+
+from collections.abc import Sequence
+
+from streamfold.archive.manifest import Entry
+from streamfold.archive.settings import ArchiveSettings
+from streamfold.errors import SettingError
+
+
+def expired(entries: Sequence[Entry], settings: ArchiveSettings, now: int | None) -> list[Entry]:
+    """Whole sections, and only those with no tuple inside the limit.
+
+    Without `now`, as for files, age counts back from the newest section's median time, which a few wrong times cannot
+    move.
+    """
+    if settings.retention is None or not entries:
+        return []
+    measure, limit = settings.limit
+    if measure == "age":
+        if now is None:
+            newest = entries[-1].extent.times
+            if newest is None:
+                raise SettingError("Retention by age needs the tuples' times. Name their column with time_column.")
+            now = newest.median
+        return [entry for entry in entries if entry.extent.times and entry.extent.times.last < now - limit]
+    held, start = 0, len(entries)
+    while start and held < limit:
+        start -= 1
+        held += entries[start].tuples if measure == "tuples" else entries[start].size
+    return list(entries[:start])
+
+
+def may_merge(run: Sequence[Entry], settings: ArchiveSettings) -> bool:
+    """Sections expire whole, so compaction must not make one that spans much of what retention keeps."""
+    measure, limit = settings.limit
+    if measure == "age":
+        times = [entry.extent.times for entry in run if entry.extent.times]
+        span = max(each.median for each in times) - min(each.median for each in times) if times else 0
+    else:
+        span = sum(entry.tuples if measure == "tuples" else entry.size for entry in run)
+    return span <= limit / 4

@@ -1,0 +1,59 @@
+"""From tuples, or from sections to be merged, to the bytes of a section. This is the heavy work, and has no state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import xxhash
+
+from streamfold.archive.journal import pack
+from streamfold.archive.kept import Kept
+from streamfold.archive.manifest import Extent, Position, Times
+from streamfold.archive.stored import StoredSection
+from streamfold.archive.summary import Summary
+from streamfold.factors.codec import encode
+from streamfold.factors.compaction import compact
+from streamfold.factors.folding import fold_section
+from streamfold.factors.section import Section
+from streamfold.factors.settings import FactorSettings
+from streamfold.tuples.batch import Batch
+
+Method = Literal["hybrid", "rebuild", "factor"]
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """A section ready to be committed."""
+
+    extent: Extent
+    summary: bytes
+    factors: bytes
+    kept: bytes
+
+
+def seal(batch: Batch, settings: FactorSettings, *, provisional: bool = False) -> Sealed:
+    """Factor `batch` as one section. A provisional one is stored exactly, until compaction merges it with others."""
+    section = fold_section(batch.values, batch.profile, settings, provisional=provisional)
+    return _sealed(section, Summary.of(batch), Kept(batch.kept, batch.times, batch.offsets, batch.rows))
+
+
+def merge(run: Sequence[StoredSection], settings: FactorSettings, method: Method = "hybrid") -> Sealed | None:
+    """Compact neighbouring sections into one; None if that would gain nothing or break a tuple's bound."""
+    section = compact([stored.read_factors() for stored in run], settings, method)
+    if section is None:
+        return None
+    summary = Summary.merged([stored.summary for stored in run])
+    return _sealed(section, summary, Kept.joined([stored.read_kept() for stored in run]))
+
+
+def _sealed(section: Section, summary: Summary, kept: Kept) -> Sealed:
+    first, last = (Position(int(kept.offsets[end]), int(kept.rows[end])) for end in (0, -1))
+    times = None
+    if kept.times is not None:
+        middle = len(kept.times) // 2
+        times = Times(int(kept.times.min()), int(np.partition(kept.times, middle)[middle]), int(kept.times.max()))
+    # Tuples with times and without, as when a file is appended to an archive from Kafka, do not share a section.
+    kind = xxhash.xxh3_64_intdigest(pack((summary.profile, times is None)))
+    extent = Extent(section.outline, first, last, times, kind)
+    return Sealed(extent, pack(summary), encode(section), kept.to_bytes(summary.profile))

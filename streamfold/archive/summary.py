@@ -1,0 +1,115 @@
+"""A section's description of itself: enough to name an archive's features and skip sections without reading them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from streamfold.tuples.batch import Batch
+from streamfold.tuples.features import to_features
+from streamfold.tuples.profile import Profile
+
+
+class Statistics(msgspec.Struct, frozen=True, array_like=True):
+    """Of one number's feature, without its missing values."""
+
+    count: int
+    mean: float
+    deviation: float
+    least: float
+    greatest: float
+
+    @staticmethod
+    def of(values: np.ndarray) -> Statistics:
+        least, greatest = float(values.min()), float(values.max())
+        unit = max(-least, greatest) or 1.0  # keeps squares finite for any finite value
+        scaled = values / unit
+        return Statistics(len(values), float(scaled.mean()) * unit, float(scaled.std()) * unit, least, greatest)
+
+    @staticmethod
+    def pooled(parts: Sequence[Statistics]) -> Statistics:
+        count, mean, deviation, least, greatest = np.array([msgspec.structs.astuple(part) for part in parts]).T
+        share, unit = count / count.sum(), max(-least.min(), greatest.max()) or 1.0
+        center = share @ (mean / unit)
+        spread = np.sqrt(share @ ((deviation / unit) ** 2 + (mean / unit - center) ** 2))
+        figures = center * unit, spread * unit, least.min(), greatest.max()
+        return Statistics(int(count.sum()), *map(float, figures))
+
+
+class Summary(msgspec.Struct, frozen=True):
+    profile: Profile
+    #: For each number that has any value.
+    numbers: dict[str, Statistics]
+    #: For each category, how often each value occurs.
+    categories: dict[str, list[tuple[Any, int]]]
+    #: The least and greatest value of each kept column of integers or short text.
+    ranges: dict[str, tuple[Any, Any]]
+
+    @staticmethod
+    def of(batch: Batch) -> Summary:
+        profile = batch.profile
+        kept = (column.name for column in profile.columns if column.role == "kept")
+        return Summary(
+            profile,
+            _numbers(batch),
+            {column.name: _counts(batch.kept[column.name]) for column in profile.categories},
+            {name: limits for name in kept if (limits := _range(batch.kept[name]))},
+        )
+
+    @staticmethod
+    def merged(parts: Sequence[Summary]) -> Summary:
+        profile = parts[0].profile
+        counts: dict[str, Counter[Any]] = defaultdict(Counter)
+        for part in parts:
+            profile = profile.merged(part.profile)
+            for name, pairs in part.categories.items():
+                counts[name].update(dict(pairs))
+        numbers = _by_name(part.numbers for part in parts)
+        ranges = _by_name(part.ranges for part in parts)
+        return Summary(
+            profile,
+            {name: Statistics.pooled(found) for name, found in numbers.items()},
+            {name: list(counter.items()) for name, counter in counts.items()},
+            {
+                name: (min(low for low, _ in found), max(high for _, high in found))
+                for name, found in ranges.items()
+                if len(found) == len(parts) and len({type(low) for low, _ in found}) == 1
+            },
+        )
+
+
+def _by_name(mappings: Iterable[dict[str, Any]]) -> dict[str, list[Any]]:
+    found = defaultdict(list)
+    for mapping in mappings:
+        for name, value in mapping.items():
+            found[name].append(value)
+    return found
+
+
+def _numbers(batch: Batch) -> dict[str, Statistics]:
+    names = [column.name for column in batch.profile.numeric if column.role == "number"]
+    if not names:
+        return {}
+    block = to_features(batch.values, batch.profile)[:, [batch.profile.spans[name].start for name in names]]
+    columns = np.ascontiguousarray((block.toarray() if sp.issparse(block) else block).T, dtype=np.float64)
+    present = {name: column[~np.isnan(column)] for name, column in zip(names, columns, strict=True)}
+    return {name: Statistics.of(values) for name, values in present.items() if len(values)}
+
+
+def _counts(column: pa.ChunkedArray) -> list[tuple[Any, int]]:
+    counts = column.drop_null().value_counts()
+    return list(zip(counts.field("values").to_pylist(), counts.field("counts").to_pylist(), strict=True))
+
+
+def _range(column: pa.ChunkedArray) -> tuple[Any, Any] | None:
+    if not (pa.types.is_integer(column.type) or pa.types.is_string(column.type)):
+        return None
+    low, high = pc.call_function("min_max", [column]).as_py().values()
+    return None if low is None or len(str(low)) + len(str(high)) > 200 else (low, high)
