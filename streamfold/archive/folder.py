@@ -7,10 +7,16 @@ from typing import Literal
 
 from streamfold.archive.journal import partitions
 from streamfold.archive.rocks import RocksStore
-from streamfold.errors import ArchiveError
+from streamfold.errors import ArchiveError, SettingError
 
 #: What a writer does about an archive that is already there.
 Existing = Literal["refuse", "append", "overwrite"]
+
+
+def existing_policy(append: bool, overwrite: bool) -> Existing:
+    if append and overwrite:
+        raise SettingError("Choose one of append and overwrite.")
+    return "append" if append else "overwrite" if overwrite else "refuse"
 
 
 @dataclass(frozen=True)

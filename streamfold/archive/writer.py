@@ -57,11 +57,14 @@ class Writer:
         self.position = Position(sealed.extent.last.offset, sealed.extent.last.row + 1)
         return self.commit()
 
-    def runs(self, kept_for: ArchiveSettings, *, on_request: bool = False) -> Iterator[list[StoredSection]]:
+    def runs(
+        self, kept_for: ArchiveSettings, settings: FactorSettings | None = None, *, on_request: bool = False
+    ) -> Iterator[list[StoredSection]]:
         """The runs of sections that are worth compacting now: give each to `sealing.merge`, then to `replace`."""
         for _, group in groupby(list(self.entries), key=lambda entry: entry.extent.profile):
             entries = list(group)
-            for span in plan([entry.extent.outline for entry in entries], self.settings, on_request=on_request):
+            outlines = [entry.extent.outline for entry in entries]
+            for span in plan(outlines, settings or self.settings, on_request=on_request):
                 for run in _within_retention(entries[span.start : span.stop], kept_for):
                     if on_request or _keys(run) not in self._refused:
                         yield self.stored(run)

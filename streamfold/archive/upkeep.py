@@ -1,0 +1,50 @@
+"""Compaction and retention of a store that this process writes."""
+
+from typing import Any, get_args
+
+import msgspec
+
+from streamfold.archive.journal import partitions
+from streamfold.archive.sealing import Method, merge
+from streamfold.archive.settings import ArchiveSettings
+from streamfold.archive.store import WritableStore
+from streamfold.archive.writer import Writer
+from streamfold.errors import SettingError
+from streamfold.factors.settings import FactorSettings
+from streamfold.settings import build, refuse_unknown
+
+
+def compact_store(store: WritableStore, method: Method = "hybrid", **settings: Any) -> None:
+    """Compact every partition as far as it pays, with the settings that it was written with unless others are given."""
+    if method not in get_args(Method):
+        raise SettingError(f"There is no compaction method {method!r}: use hybrid, rebuild or factor.")
+    refuse_unknown(settings, FactorSettings, ArchiveSettings)
+    kept_for = build(ArchiveSettings, settings)
+    for partition in list(partitions(store)):
+        writer = Writer(store, partition)
+        written_with = msgspec.structs.asdict(writer.settings)
+        if settings.get("max_error", written_with["max_error"]) != written_with["max_error"]:
+            raise SettingError("Compaction cannot change max_error: a tuple's tolerance is fixed when it is stored.")
+        expire(store, writer, kept_for)
+        compact(store, writer, kept_for, method, build(FactorSettings, written_with | settings), on_request=True)
+
+
+def compact(
+    store: WritableStore,
+    writer: Writer,
+    kept_for: ArchiveSettings,
+    method: Method = "hybrid",
+    settings: FactorSettings | None = None,
+    *,
+    on_request: bool = False,
+) -> None:
+    """One round of compaction. Each merged run is a commit of its own."""
+    settings = settings or writer.settings
+    for run in writer.runs(kept_for, settings, on_request=on_request):
+        if commit := writer.replace(run, merge(run, settings, method)):
+            store.apply(commit)
+
+
+def expire(store: WritableStore, writer: Writer, kept_for: ArchiveSettings) -> None:
+    if commit := writer.expire(kept_for):
+        store.apply(commit)

@@ -1,0 +1,84 @@
+"""`fold` and `open`: the ways to an archive from Python."""
+
+import os
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from streamfold.archive.archiver import Archived, Archiver, shifted
+from streamfold.archive.folder import Folder, existing_policy
+from streamfold.archive.reader import Archive
+from streamfold.archive.settings import ArchiveSettings
+from streamfold.archive.store import MemoryStore, WritableStore
+from streamfold.errors import InputError, SettingError
+from streamfold.factors.settings import FactorSettings
+from streamfold.settings import build, refuse_unknown
+from streamfold.tuples.batch import Batch
+from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.sources import read
+
+_GROUPS = (InputSettings, FactorSettings, ArchiveSettings)
+
+
+def fold(
+    data: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    append: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Archive:
+    """Archive `data`: an array, a sparse matrix, a data frame, a path, or an iterable of batches of those.
+
+    The archive stays in memory unless `out` names a folder. One that is there already is left alone unless `append`
+    or `overwrite` says otherwise. `settings` are those of the command line, such as `max_error=0.05` or `keep=["id"]`.
+
+    >>> import numpy as np
+    >>> archive = fold(np.random.default_rng(0).normal(size=(1000, 8)))
+    >>> archive.shape
+    (1000, 8)
+    """
+    refuse_unknown(settings, *_GROUPS)
+    reading, *_ = (build(group, settings) for group in _GROUPS)
+    existing = existing_policy(append, overwrite)
+    if out is None:
+        if append:
+            raise SettingError("append=True needs out, the folder of the archive to add to.")
+        store = MemoryStore()
+        _archive(store, begun(read(data, reading)), settings)
+        return Archive(store)
+    # Data that cannot be read must not cost the archive that it was to replace.
+    batches = None if append else begun(read(data, reading))
+    with Folder.at(out).write(existing) as store:
+        archived = Archived(store)
+        batches = batches or read(data, reading, archived.profile)
+        records = archived.records
+        _archive(store, (shifted(batch, records) for batch in batches), archived.settings | settings, archived.notes)
+    return open(out)
+
+
+def open(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> Archive:
+    """The archive in a folder, as it is now. A writer may go on adding to it meanwhile."""
+    folder = Folder.at(path)
+    return Archive(folder.read(), folder, skip_damaged=skip_damaged)
+
+
+def begun(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """`batches`, after reading far enough to know that they hold a tuple."""
+    first = next((batch for batch in batches if len(batch)), None)
+    if first is None:
+        raise InputError("The input holds no tuples.")
+    return chain([first], batches)
+
+
+def _archive(
+    store: WritableStore, batches: Iterator[Batch], settings: dict[str, Any], notes: dict[str, Any] | None = None
+) -> None:
+    factoring = build(FactorSettings, settings)
+    # The sections stay as the settings made them until `Archive.compact`, unless a cap calls for it now.
+    compacts = factoring.max_centroids is not None
+    kept_for = build(ArchiveSettings, settings)
+    with Archiver(store, factoring, kept_for, (notes or {}) | {"files": True}, compacts=compacts) as archiver:
+        for batch in batches:
+            archiver.add(batch)
+        archiver.flush()
