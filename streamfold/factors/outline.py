@@ -1,0 +1,20 @@
+"""What an archive's manifest remembers of each section."""
+
+import msgspec
+
+
+class Outline(msgspec.Struct, frozen=True, kw_only=True):
+    """Enough to describe a section and to plan its compaction without reading it. Errors are in scaled units."""
+
+    tuples: int
+    centroids: int
+    #: Loadings a tuple, on average.
+    loadings: float
+    #: Stored exactly for now, to be factored by compaction.
+    provisional: bool
+    #: The greatest of its tuples' tolerances: 0 if they are stored exactly, None for pure factors.
+    tolerance: float | None
+    mean_error: float
+    greatest_error: float
+    #: How many sections, as they were first factored, it is made of.
+    parts: int

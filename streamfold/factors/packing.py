@@ -1,0 +1,134 @@
+"""Arrays and matrices of small integers: what a section is made of, in memory and on disk alike."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+import numpy as np
+import scipy.sparse as sp
+
+from streamfold.factors.matrices import csr, find, place_rows, scaled_rows
+from streamfold.tuples.batch import Matrix
+
+#: Sixteen rungs to each of sixteen halvings, from 1 down; the last is 0. All are exact in binary on any machine.
+LADDER = np.append(np.ldexp(1 - np.arange(255) % 16 / 32, -(np.arange(255) // 16)), 0.0)
+
+
+class Packed(msgspec.Struct, frozen=True, eq=False, array_like=True):
+    """A part of a section. The order of its fields is the stored format."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(_held(field) for field in msgspec.structs.astuple(self))
+
+
+def _held(field: Any) -> int:
+    if isinstance(field, np.ndarray) and not any(field.strides):
+        return field.itemsize
+    return getattr(field, "nbytes", 0)
+
+
+def shared(array: np.ndarray) -> np.ndarray:
+    """`array`, in the memory of one value if all of its values are the same."""
+    if array.size > 1 and array.flat[0] == array.flat[-1] and (array == array.flat[0]).all():
+        return np.broadcast_to(array.flat[0], array.shape)
+    return array
+
+
+def narrow(integers: np.ndarray) -> np.ndarray:
+    """Whole numbers in the least memory that holds them."""
+    least, greatest = int(integers.min(initial=0)), int(integers.max(initial=0))
+    return shared(integers.astype(np.min_scalar_type(min(least, -greatest - 1) if least < 0 else greatest)))
+
+
+class Magnitudes(Packed, frozen=True):
+    """Numbers from 0 up in a byte each, as rungs of the ladder that hangs from `top`."""
+
+    top: float
+    rungs: np.ndarray
+
+    @classmethod
+    def above(cls, values: np.ndarray) -> Magnitudes:
+        """The least rungs that are no less than `values`."""
+        top = float(values.max(initial=0))
+        return cls(top, narrow(255 - np.searchsorted((top * LADDER)[::-1], values)))
+
+    def take(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return (self.top * LADDER)[self.rungs[rows]]
+
+
+class Quanta(Packed, frozen=True):
+    """A matrix whose every row is whole multiples of that row's step.
+
+    It is the sum of a sparse matrix and a `block` of bytes for the rows that are cheaper so. What does not fit a byte
+    stays in the sparse matrix, so one large value does not widen the rest.
+    """
+
+    steps: Magnitudes
+    counts: np.ndarray
+    columns: np.ndarray
+    multiples: np.ndarray
+    block_rows: np.ndarray
+    block: np.ndarray
+
+    @classmethod
+    def of(cls, multiples: Matrix, steps: Magnitudes, rows: np.ndarray | None = None) -> Quanta:
+        """Pack `multiples`: all rows of the matrix, or only its `rows`, which rise."""
+        height, width = len(steps.rungs), multiples.shape[1]
+        rows = np.arange(height) if rows is None else rows
+        if sp.issparse(multiples):
+            full, block = np.zeros(len(rows), bool), np.zeros((0, width), np.int8)
+            rest = place_rows(multiples, rows, height)
+            rest.eliminate_zeros()
+        else:
+            stored = multiples != 0
+            full = 3 * stored.sum(axis=1, dtype=np.int32) > width
+            wide = multiples if full.all() else multiples[full]
+            block = wide.astype(np.int8)
+            stored[full] = block != wide
+            block[stored[full]] = 0
+            places, columns = np.divmod(np.flatnonzero(stored), width)
+            rest = csr(multiples[places, columns], columns, np.bincount(rows[places], minlength=height), width)
+        parts = np.diff(rest.indptr), rest.indices, rest.data, rows[full]
+        return cls(steps, *map(narrow, parts), block)
+
+    @classmethod
+    def empty(cls, height: int, width: int) -> Quanta:
+        nothing = np.zeros(0, np.uint8)
+        zeros = np.broadcast_to(np.uint8(0), height)
+        return cls(Magnitudes(1.0, zeros), zeros, nothing, nothing, nothing, np.zeros((0, width), np.int8))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.counts), self.block.shape[1]
+
+    @property
+    def size(self) -> int:
+        """How many values it stores."""
+        return len(self.multiples) + self.block.size
+
+    def sparse_part(self, rows: np.ndarray) -> Matrix:
+        if not len(self.multiples):
+            return csr(np.zeros(0), self.columns, np.zeros(len(rows), np.int32), self.shape[1])
+        counts = self.counts[rows].astype(np.int64)
+        first = rows.min(initial=self.shape[0])
+        ends = np.cumsum(self.counts[first : rows.max(initial=0) + 1], dtype=np.int64)[rows - first]
+        shifts = ends + int(self.counts[:first].sum()) - np.cumsum(counts)
+        places = np.arange(counts.sum()) + np.repeat(shifts, counts)
+        data = self.multiples[places] * np.repeat(self.steps.take(rows), counts)
+        return csr(data, self.columns[places], counts, self.shape[1])
+
+    def dense_part(self, rows: np.ndarray, dtype: Any = np.float64) -> tuple[np.ndarray, np.ndarray]:
+        """Which of `rows` are in the block, and their values there."""
+        found, places = find(rows, self.block_rows)
+        return found, scaled_rows(self.block[places], self.steps.take(rows[found]).astype(dtype))
+
+    def matrix(self, sparse: bool, rows: np.ndarray | None = None) -> Matrix:
+        rows = np.arange(self.shape[0]) if rows is None else rows
+        rest, (found, block) = self.sparse_part(rows), self.dense_part(rows)
+        if sparse:
+            return rest + place_rows(block, found, len(rows)) if len(found) else rest
+        whole = rest.toarray()
+        whole[found] += block
+        return whole
