@@ -1,0 +1,46 @@
+"""Which changelog records count. It needs no Faust, so that every reader of a changelog applies the same rule.
+
+A checkpoint names the offset at which it must land: the end of the log as its writer knew it, plus the commit's own
+chunks. If it lands anywhere else, someone wrote in between, and it is void. Kafka's order thus decides between two
+workers that both believe a partition is theirs, and a store never holds a checkpoint built on a stale state.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from streamfold.archive.journal import is_checkpoint
+from streamfold.archive.store import Record
+
+_HEADER = "lands-at"
+
+
+class Logged(Protocol):
+    """A record as a Kafka consumer returns it."""
+
+    @property
+    def offset(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Sequence[tuple[str, bytes]]: ...
+
+
+def landing_at(offset: int) -> list[tuple[str, bytes]]:
+    """The headers of a checkpoint that counts only at `offset`."""
+    return [(_HEADER, b"%d" % offset)]
+
+
+def counts(record: Logged) -> bool:
+    """False for a checkpoint that did not land. Chunks and tombstones always count."""
+    if record.key is None:
+        return False
+    return record.value is None or not is_checkpoint(record.key) or landing_at(record.offset)[0] in record.headers
+
+
+def changes(records: Iterable[Logged]) -> tuple[list[Record], list[bytes]]:
+    """What consecutive records write and what they delete, as `RocksStore.write` takes them."""
+    last = {record.key: record.value for record in records if record.key is not None and counts(record)}
+    written = [(key, value) for key, value in last.items() if value is not None]
+    return written, [key for key, value in last.items() if value is None]
