@@ -38,3 +38,12 @@ $(READY): pyproject.toml constraints.txt
 $(BENCH_READY): $(READY)
 	$(INSTALL) --editable '.[dev,bench]'
 	touch $@
+
+.PHONY: kafka demo-kafka
+PORT ?= 9092
+
+kafka: $(READY)
+	$(BIN)/python -m tests.broker --port $(PORT)
+
+demo-kafka: $(READY)
+	$(BIN)/python -m tests.demo_kafka

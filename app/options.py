@@ -20,6 +20,9 @@ GROUPS = {
     "Factoring": "streamfold.factors.settings:FactorSettings",
     "Archive": "streamfold.archive.settings:ArchiveSettings",
     "Grid": "streamfold.grid.settings:GridSettings",
+    "Kafka connection": "streamfold.connection:Connection",
+    "Source topic": "streamfold.connection:TopicSettings",
+    "Application": "streamfold.connection:NameSettings",
 }
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

@@ -1,6 +1,39 @@
+import os
+import secrets
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.broker import Broker, missing
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "java" in item.fixturenames:
+            item.add_marker(pytest.mark.kafka)
+
+
+@pytest.fixture(scope="session")
+def java():
+    """Ask for this before starting a `Broker` of your own."""
+    if problem := missing():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(problem)
+
+
+@pytest.fixture(scope="session")
+def broker(java, tmp_path_factory):
+    """A running broker that all tests of one process share."""
+    with Broker(tmp_path_factory.mktemp("kafka")) as running:
+        yield running
+
+
+@pytest.fixture
+def name():
+    """A name that no other test has given a topic or an application."""
+    return "t" + secrets.token_hex(4)
