@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import msgspec
 import numpy as np
-import scipy.sparse as sp
 
 from streamfold.factors.factored import Factored
 from streamfold.factors.matrices import blocks, csr, scaled_columns, with_entries
@@ -17,6 +15,8 @@ from streamfold.tuples.batch import Matrix, stack
 class Approximation(Packed, frozen=True):
     #: Which features it covers. Of sparse data, only those that occur, so that no array is as long as all columns.
     columns: np.ndarray
+    #: Of those, the ones where the centre is not 0, and its values there.
+    centre_columns: np.ndarray
     centre: np.ndarray
     scales: np.ndarray
     centroids: Quanta
@@ -25,27 +25,29 @@ class Approximation(Packed, frozen=True):
     #: 1 where a value is missing.
     missing: Quanta
 
-    def factored(self, rows: np.ndarray, sparse: bool, dtype: Any = np.float64, missing: float = 0.0) -> Factored:
+    def factored(self, rows: np.ndarray, sparse: bool, dtype: Any, missing: float, only_used: bool = False) -> Factored:
         """The `rows` in the features' own units, with the centre as the first centroid, and `missing` added to gaps."""
-        centre = self.centre[None].astype(np.float64)
+        centre = csr(self.centre, self.centre_columns, np.array([len(self.centre)]), len(self.columns))
         Z = self.loadings.sparse_part(rows)
-        used = np.arange(self.centroids.shape[0])
+        used, picks = np.arange(Z.shape[1]), Z.indices
+        if only_used and Z.nnz < Z.shape[1]:
+            used, picks = np.unique(picks, return_inverse=True)
         centroids = scaled_columns(self.centroids.matrix(sparse, used), self.scales)
         firsts = Z.indptr[:-1]
-        loadings = np.insert(Z.data, firsts, 1.0), np.insert(Z.indices + 1, firsts, 0), np.diff(Z.indptr) + 1
+        loadings = np.insert(Z.data, firsts, 1.0), np.insert(picks + 1, firsts, 0), np.diff(Z.indptr) + 1
         residuals = scaled_columns(self.residuals.sparse_part(rows), self.scales)
         if missing and self.missing.size:
             gaps = self.missing.matrix(True, rows)
             residuals = residuals + with_entries(gaps, np.full(gaps.nnz, missing))
         block_rows, block = self.residuals.dense_part(rows, dtype)
         block *= self.scales.astype(dtype) if len(block_rows) else 1
-        centroids = stack([sp.csr_array(centre) if sparse else centre, centroids])
+        centroids = stack([centre if sparse else centre.toarray(), centroids])
         return Factored(csr(*loadings, len(used) + 1), centroids, residuals, block_rows, block)
 
     @np.errstate(over="ignore", invalid="ignore")
     def features(self, rows: np.ndarray, sparse: bool, dtype: Any, skipped: np.ndarray) -> Matrix:
         """Form the `rows`, with zeros for any that are among the `skipped`."""
-        factored, blank = self.factored(rows, sparse, dtype, np.nan), np.isin(rows, skipped)
+        factored, blank = self.factored(rows, sparse, dtype, np.nan, only_used=True), np.isin(rows, skipped)
         if sparse:
             features = factored.product().astype(dtype)
             features.data[np.repeat(blank, np.diff(features.indptr))] = 0
@@ -60,13 +62,10 @@ class Approximation(Packed, frozen=True):
     def trimmed(self, also: np.ndarray) -> Approximation:
         """Sparse data without the columns that nothing uses, but for those `also` named."""
         quanta = self.centroids, self.residuals, self.missing
-        used = self.centre != 0
-        for columns in (also, *(part.columns for part in quanta)):
+        used = np.zeros(len(self.columns), bool)
+        for columns in (also, self.centre_columns, *(part.columns for part in quanta)):
             used[columns] = True
         places, kept = np.cumsum(used) - 1, np.flatnonzero(used)
-        block = np.zeros((0, len(kept)), np.int8)
-        centroids, residuals, missing = (
-            msgspec.structs.replace(part, columns=narrow(places[part.columns]), block=block) for part in quanta
-        )
-        parts = narrow(self.columns[kept]), shared(self.centre[kept]), shared(self.scales[kept])
+        centroids, residuals, missing = (part.renumbered(places, len(kept)) for part in quanta)
+        parts = narrow(self.columns[kept]), narrow(places[self.centre_columns]), self.centre, shared(self.scales[kept])
         return Approximation(*parts, centroids, self.loadings, residuals, missing)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.factors.matrices import csr, find, place_rows, scaled_rows
+from streamfold.factors.matrices import csr, entries, find, greatest_in_rows, place_rows, scaled_rows, with_entries
 from streamfold.tuples.batch import Matrix
 
 #: Sixteen rungs to each of sixteen halvings, from 1 down; the last is 0. All are exact in binary on any machine.
@@ -82,16 +82,22 @@ class Quanta(Packed, frozen=True):
             rest = place_rows(multiples, rows, height)
             rest.eliminate_zeros()
         else:
-            stored = multiples != 0
-            full = 3 * stored.sum(axis=1, dtype=np.int32) > width
-            wide = multiples if full.all() else multiples[full]
-            block = wide.astype(np.int8)
-            stored[full] = block != wide
-            block[stored[full]] = 0
+            block = multiples.astype(np.int8)
+            block *= block == multiples
+            full = 3 * (block != 0).sum(axis=1, dtype=np.int32) > width
+            block[~full] = 0
+            stored, block = block != multiples, block[full]
             places, columns = np.divmod(np.flatnonzero(stored), width)
             rest = csr(multiples[places, columns], columns, np.bincount(rows[places], minlength=height), width)
         parts = np.diff(rest.indptr), rest.indices, rest.data, rows[full]
         return cls(steps, *map(narrow, parts), block)
+
+    @classmethod
+    def rounded(cls, matrix: Matrix, steps: np.ndarray, most: int) -> Quanta:
+        """`matrix` to the nearest of about `steps`, or of larger ones in rows that would need over `most` of them."""
+        rungs = Magnitudes.above(np.maximum(steps, greatest_in_rows(matrix) / most))
+        scaled = scaled_rows(matrix, 1 / np.maximum(rungs.take(), 1e-300))
+        return cls.of(with_entries(scaled, np.rint(entries(scaled)).astype(np.int32)), rungs)
 
     @classmethod
     def empty(cls, height: int, width: int) -> Quanta:
@@ -107,6 +113,17 @@ class Quanta(Packed, frozen=True):
     def size(self) -> int:
         """How many values it stores."""
         return len(self.multiples) + self.block.size
+
+    def only_rows(self, rows: np.ndarray) -> Quanta:
+        """The matrix of just these `rows`, which rise."""
+        stored = np.repeat(np.isin(np.arange(self.shape[0]), rows), self.counts)
+        found, places = find(rows, self.block_rows)
+        parts = self.counts[rows], self.columns[stored], self.multiples[stored], found
+        return Quanta(Magnitudes(self.steps.top, narrow(self.steps.rungs[rows])), *map(narrow, parts), self.block[places])
+
+    def renumbered(self, places: np.ndarray, width: int) -> Quanta:
+        """A matrix that has no block, with each column moved to its place among `width`."""
+        return msgspec.structs.replace(self, columns=narrow(places[self.columns]), block=np.zeros((0, width), np.int8))
 
     def sparse_part(self, rows: np.ndarray) -> Matrix:
         if not len(self.multiples):

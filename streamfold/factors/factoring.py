@@ -1,0 +1,113 @@
+"""C and Z for a section's rows, in sizes that choose themselves."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from streamfold.factors import dictionary, residuals
+from streamfold.factors.coders import Code, Demands, greedy, nearest
+from streamfold.factors.dictionary import Work
+from streamfold.factors.matrices import greatest_in_rows
+from streamfold.factors.packing import Quanta
+from streamfold.factors.pddp import means, pddp
+from streamfold.factors.settings import FactorSettings
+from streamfold.tuples.batch import Matrix
+
+#: Unless told otherwise: so many centroids that an index fits a byte, with at least so many rows to each.
+_CENTROIDS, _ROWS_EACH = 256, 24
+#: Pure factors have this many loadings a row on average. Under a bound, no row has more than the second figure.
+_LOADINGS, _MOST_LOADINGS = 4, 24
+#: What a loading costs on disk.
+_LOADING_BITS = 16
+#: Rows on which a choice is tried.
+_TRIAL = 512
+
+
+def factor(work: Work, tolerances: np.ndarray | None, settings: FactorSettings) -> tuple[Quanta, Quanta]:
+    """C and Z. With `tolerances`, they aim at the fewest bytes once residuals are added; else at the least error."""
+    if settings.coder == "nearest":
+        return _as_in_the_paper(work, settings)
+    count = settings.centroids or int(np.clip(len(work.norms) // _ROWS_EACH, min(len(work.norms), 8), _CENTROIDS))
+    if tolerances is None:
+        return _pure(work, min(count, settings.max_centroids or count), settings)
+    return _bounded(work._replace(weights=np.ones(len(tolerances))), tolerances, count, settings)
+
+
+def _as_in_the_paper(work: Work, settings: FactorSettings) -> tuple[Quanta, Quanta]:
+    count = settings.centroids or min(max(int(work.weights.sum()) // 100, 8), 4 * _CENTROIDS)
+    tree = pddp(work.rows, min(count, settings.max_centroids or count), work.weights, norms=work.norms)
+    centroids = Quanta.rounded(means(work.rows, tree.labels(), work.weights), np.zeros(1), 2**15 - 1)
+    loadings = nearest(work.rows, centroids.matrix(sp.issparse(work.rows)), settings.loadings or 3)
+    return centroids, Quanta.rounded(loadings, np.zeros(1), 2**23)
+
+
+def _pure(work: Work, count: int, settings: FactorSettings) -> tuple[Quanta, Quanta]:
+    height, width = work.rows.shape
+    average = settings.loadings or min(_LOADINGS, max(width // 2, 1))
+    negligible = 1e-9 * np.median(work.norms) + 1e-7 * work.norms
+    demands = Demands(negligible, np.zeros(height), np.zeros(height), average)
+    least_scatter = 0.0 if settings.centroids else 1e-7 * float(work.weights @ work.norms)
+    learned, code, sample = dictionary.learn(work, count, demands, least_scatter)
+    typical = float(np.average(np.maximum(code.left, 1e-7 * sample.norms), weights=sample.weights)) / 2
+    centroids = dictionary.packed(learned, code, sample, typical)
+    matrix = centroids.matrix(sp.issparse(work.rows)).astype(np.float32)
+    if not settings.loadings:
+        demands = shared_out(work, matrix, demands._replace(most=2 * average), average)
+    return _without_unused(centroids, packed_loadings(greedy(*work[:2], matrix, demands).loadings, work, typical))
+
+
+def shared_out(work: Work, centroids: Matrix, demands: Demands, average: float) -> Demands:
+    """`demands` with one price for all loadings, so that an `average` number a row go where they remove most error."""
+    chosen = _trial(work)
+    trial = work.take(chosen)
+    code = greedy(trial.rows, trial.norms, centroids, demands.take(chosen))
+    gains = np.sort(code.gains * np.repeat(trial.weights, np.diff(code.loadings.indptr)))
+    spare = len(gains) - int(average * len(chosen))
+    return demands._replace(floors=(gains[spare] if 0 < spare < len(gains) else 0.0) / work.weights)
+
+
+def packed_loadings(loadings: Matrix, work: Work, typical: float) -> Quanta:
+    """Round Z so as to add little to a squared error of `typical`: to a byte each, if that is fine enough."""
+    step = 0.25 * np.sqrt(typical)
+    bytewise = np.average((greatest_in_rows(loadings) / 127) ** 2, weights=work.weights) <= step**2
+    return Quanta.rounded(loadings, np.array([step]), 127 if bytewise else 2**15 - 1)
+
+
+def _bounded(work: Work, tolerances: np.ndarray, count: int, settings: FactorSettings) -> tuple[Quanta, Quanta]:
+    (height, width), sparse = work.rows.shape, sp.issparse(work.rows)
+    typical = float(np.median(tolerances)) ** 2
+    # Halving the squared error saves half a bit in each column of a dense residual. A sparse centroid brings its own
+    # terms into the residual, so it must do much more to pay.
+    share = 0.5 if sparse else 1 - 2 ** (-2 * _LOADING_BITS / width)
+    demands = Demands(0.94 * tolerances**2, np.zeros(height), np.full(height, share), settings.loadings or _MOST_LOADINGS)
+    early = demands._replace(most=min(demands.most, 2 * _LOADINGS))
+    learned, code, sample = dictionary.learn(work, count, early, 0.0 if settings.centroids else 8 * typical)
+    centroids = dictionary.packed(learned, code, sample, typical)
+    matrix = centroids.matrix(sparse).astype(np.float32)
+    chosen = _trial(work)
+    trial = work.take(chosen)
+    saved = _bits_saved(trial, tolerances[chosen], matrix, greedy(*trial[:2], matrix, demands.take(chosen)))
+    if not settings.centroids and saved * height / len(chosen) <= 6 * centroids.nbytes:
+        return Quanta.empty(0, width), Quanta.empty(height, 0)
+    loadings = greedy(work.rows, work.norms, matrix, demands).loadings
+    return _without_unused(centroids, Quanta.rounded(loadings, np.array([np.sqrt(typical) / 5]), 2**15 - 1))
+
+
+def _bits_saved(trial: Work, tolerances: np.ndarray, centroids: Matrix, code: Code) -> float:
+    top = residuals.top_step(tolerances)
+    plain, left = (
+        residuals.cost(residuals.quantise(misses, tolerances, top)[0])
+        for misses in (trial.rows, trial.rows - code.loadings @ centroids)
+    )
+    return plain - left - _LOADING_BITS * code.loadings.nnz
+
+
+def _trial(work: Work) -> np.ndarray:
+    height = len(work.norms)
+    return np.sort(np.random.default_rng(1).choice(height, min(height, _TRIAL), replace=False))
+
+
+def _without_unused(centroids: Quanta, loadings: Quanta) -> tuple[Quanta, Quanta]:
+    used = np.bincount(loadings.columns, minlength=loadings.shape[1]) > 0
+    if used.all():
+        return centroids, loadings
+    return centroids.only_rows(np.flatnonzero(used)), loadings.renumbered(np.cumsum(used) - 1, int(used.sum()))

@@ -1,0 +1,64 @@
+"""Robust measures of a section, on which its tolerance rests. Each row counts as often as its weight says."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from streamfold.factors.matrices import blocks, dense, greatest_in_rows, take_columns
+from streamfold.tuples.batch import Matrix
+
+
+def medians(rows: Matrix, weights: np.ndarray) -> np.ndarray:
+    """Each column's median, missing values aside; 0 where there is none."""
+    height, width = rows.shape
+    if sp.issparse(rows):
+        stored = np.bincount(rows.indices, np.repeat(weights, np.diff(rows.indptr)), minlength=width)
+        common, result = np.flatnonzero(2 * stored >= weights.sum()), np.zeros(width)
+        result[common] = medians(dense(take_columns(rows, common)), weights)
+        return result
+    # Where one value fills more than half of a column, as in flags and counters, no sorting is needed.
+    stride = max(height // 101, 1)
+    sample = rows[np.repeat(np.arange(height), weights)[:: max(int(weights.sum()) // 101, 1)]] if stride > 1 else rows
+    guess = np.sort(sample, axis=0)[len(sample) // 2]
+    unsettled = np.ones(width, bool)
+    if ((sample == guess).mean(axis=0) > 0.5).any():
+        shares = (weights / weights.sum()).astype(np.float32)
+        unsettled = sum(shares[part] @ (rows[part] == guess) for part in blocks(height, width)) < 0.501
+    result, unsettled = guess.astype(np.float64), np.flatnonzero(unsettled)
+    for start in range(0, len(unsettled), 64):
+        columns = unsettled[start : start + 64]
+        lines = np.empty((len(columns), height), rows.dtype)
+        for part in blocks(height, width, cells=1 << 15):
+            lines[:, part] = rows[part].T[columns]
+        lines = lines if weights.sum() == height else np.repeat(lines, weights, axis=1)
+        lines.sort(axis=1)
+        present = np.full(len(lines), lines.shape[1])
+        gaps = np.isnan(lines[:, -1])
+        present[gaps] = (~np.isnan(lines[gaps])).sum(axis=1)
+        low, high = (lines[np.arange(len(lines)), place].astype(np.float64) for place in ((present - 1) // 2, present // 2))
+        result[columns] = np.where(low == high, low, low / 2 + high / 2)
+    return np.nan_to_num(result)
+
+
+def deviations(numbers: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each column's median absolute deviation; where that is 0, the median of the others; 1 in a constant column."""
+    with np.errstate(over="ignore"):
+        distances = np.minimum(np.abs(numbers - medians(numbers, weights)), np.finfo(np.float64).max)
+    result = medians(distances, weights)
+    for column in np.flatnonzero(result == 0):
+        moved = distances[:, column] > 0
+        result[column] = np.median(np.repeat(distances[moved, column], weights[moved])) if moved.any() else 1.0
+    return result
+
+
+def spread(norms: np.ndarray, weights: np.ndarray) -> float:
+    """The root of the mean of the squared `norms`, without the greatest 1% of them and at least one."""
+    every = np.repeat(norms, weights)
+    kept = len(every) - (len(every) + 99) // 100
+    return float(np.sqrt(np.partition(every, kept)[:kept].mean())) if kept else 0.0
+
+
+def unit(offsets: Matrix) -> float:
+    """A power of two near the size of the larger `offsets`, in which float32 can square them without overflow."""
+    sizes = np.sort(greatest_in_rows(offsets))
+    sizes = sizes[sizes > 0]
+    return float(np.ldexp(1.0, min(np.frexp(sizes[int(0.9 * (len(sizes) - 1))])[1], 1023))) if len(sizes) else 1.0
