@@ -1,0 +1,138 @@
+"""An archive's features: its numbers and vectors in the user's order, and then its categories, one-hot."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from streamfold.archive.summary import Summary
+from streamfold.factors.matrices import csr, dense, repeated_row
+from streamfold.tuples.batch import Matrix, kept_table
+from streamfold.tuples.features import to_features
+from streamfold.tuples.profile import VECTOR, Column, Profile
+
+#: A category has at most this many features. Past that, its rarest values share the last one.
+MOST_VALUES = 256
+
+
+class Layout:
+    """Sections differ in their columns and categories. All of them are read into this one layout."""
+
+    def __init__(self, summaries: Sequence[Summary]) -> None:
+        self.summary = Summary.merged(summaries) if summaries else Summary(Profile(columns=()), {}, {}, {})
+        self.profile = self.summary.profile
+        #: For each category, how often each value occurs, commonest first.
+        self._counts = {column.name: _counted(column, summaries) for column in self.profile.categories}
+        sizes = [min(len(counts), MOST_VALUES) for counts in self._counts.values()]
+        #: Where each category's features start, and where the last one's end.
+        self._starts = self.profile.width + np.cumsum([0, *sizes])
+        self.width = int(self._starts[-1])
+        self.sparse = self.profile.sparse
+        self.dtype = to_features(np.zeros((0, self.profile.width), self.profile.dtype), self.profile).dtype
+
+    @cached_property
+    def columns(self) -> list[str]:
+        names = [name for column in self.profile.numeric for name in element_names(column, self.profile)]
+        for name, counts in self._counts.items():
+            values = counts["value"][:MOST_VALUES].to_pylist()
+            if len(counts) > MOST_VALUES:
+                values[-1] = "(other)"
+            names += [f"{name}={value}" for value in values]
+        return names
+
+    @cached_property
+    def scales(self) -> np.ndarray:
+        """What each feature is divided by in a distance: a number's deviation over the whole archive, or else 1."""
+        scales = np.ones(self.width)
+        for name, statistics in self.summary.numbers.items():
+            if statistics.greatest > statistics.least:
+                scales[self.profile.spans[name]] = statistics.deviation or 1.0
+        return scales
+
+    @cached_property
+    def typical(self) -> np.ndarray:
+        """What mining takes a feature to be in a section that has no value for it: a number's mean, or else 0."""
+        typical = np.zeros(self.width)
+        for name, statistics in self.summary.numbers.items():
+            typical[self.profile.spans[name]] = statistics.mean
+        return typical
+
+    def places(self, profile: Profile) -> np.ndarray:
+        """Where each number and vector element of a section's `profile` lies among the features."""
+        runs = [self.profile.spans[column.name].start + np.arange(column.width) for column in profile.numeric]
+        return np.concatenate([np.arange(0), *runs])
+
+    def placed(self, matrix: Matrix, profile: Profile, absent: float = np.nan) -> Matrix:
+        """A section's `matrix` at full width, dense or CSR as it was. Dense columns that came later are `absent`."""
+        if matrix.shape[1] == self.width and profile.numeric == self.profile.numeric:
+            return matrix
+        places, filler = self.places(profile), np.zeros(self.width, matrix.dtype)
+        for column in self.profile.numeric:
+            if column.name not in profile.by_name and not column.sparse:
+                filler[self.profile.spans[column.name]] = absent
+        if sp.issparse(matrix):
+            wide = csr(matrix.data, places[matrix.indices], np.diff(matrix.indptr), self.width)
+            return wide + repeated_row(filler, matrix.shape[0]) if filler.any() else wide
+        wide = np.tile(filler, (len(matrix), 1))
+        wide[:, places] = matrix
+        return wide
+
+    def codes(self, kept: Mapping[str, Any], length: int) -> np.ndarray:
+        """Each tuple's feature for each category, or -1 where it is missing or is a value that the archive lacks."""
+        codes = np.full((length, len(self._counts)), -1, np.int64)
+        table = kept_table(kept, Profile(columns=self.profile.categories), length)
+        for place, (name, counts) in enumerate(self._counts.items()):
+            found = pc.call_function("index_in", [table[name]], pc.SetLookupOptions(counts["value"].combine_chunks()))
+            ranks = found.fill_null(-1).to_numpy()
+            codes[:, place] = np.where(ranks < 0, -1, self._starts[place] + np.minimum(ranks, MOST_VALUES - 1))
+        return codes
+
+    def one_hot(self, codes: np.ndarray) -> Matrix:
+        """`codes` as a CSR matrix of full width."""
+        present = codes >= 0
+        return csr(np.ones(present.sum(), self.dtype), codes[present], present.sum(axis=1), self.width)
+
+    def features(self, numeric: Matrix, profile: Profile, codes: np.ndarray) -> Matrix:
+        """Whole features, from those of a section's numbers and vectors and from its categories' `codes`."""
+        features = self.placed(sp.csr_array(numeric) if self.sparse else dense(numeric), profile)
+        if self.sparse and codes.size:
+            features = features + self.one_hot(codes)
+        elif codes.size:
+            rows, categories = np.nonzero(codes >= 0)
+            features[rows, codes[rows, categories]] = 1
+        return features.astype(self.dtype, copy=False)
+
+    def category_span(self, name: str) -> slice:
+        place = list(self._counts).index(name)
+        return slice(self._starts[place], self._starts[place + 1])
+
+
+def element_names(column: Column, profile: Profile) -> list[str]:
+    """A number's name, or one for each element of a vector. Those of a plain array are 0, 1 and so on."""
+    if column.role == "number":
+        return [column.name]
+    first = column.first_index or 0
+    plain = column.name == VECTOR and not any(name.isdigit() for name in profile.by_name)
+    return [str(index) if plain else f"{column.name}[{index}]" for index in range(first, first + column.width)]
+
+
+def _counted(column: Column, summaries: Sequence[Summary]) -> pa.Table:
+    """Values are counted in the category's widest type: whole numbers in one section may be text in a later one."""
+    only = Profile(columns=(column,))
+    tables = [pa.table({"value": pa.array([], column.arrow_type), "count": pa.array([], pa.int64())})]
+    for summary in summaries:
+        if pairs := summary.categories.get(column.name):
+            values, counts = zip(*pairs, strict=True)
+            own = pa.array(values, summary.profile.by_name[column.name].arrow_type)
+            tables.append(pa.table({"value": kept_table({column.name: own}, only, len(own))[0], "count": counts}))
+    table = pa.concat_tables(tables)
+    coded = table["value"].combine_chunks().dictionary_encode()
+    totals = np.bincount(coded.indices.to_numpy(), table["count"].to_numpy(), len(coded.dictionary))
+    counts = pa.table({"value": coded.dictionary, "count": totals})
+    return counts.sort_by([("count", "descending"), ("value", "ascending")])
