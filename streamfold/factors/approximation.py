@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamfold.factors.factored import Factored
 from streamfold.factors.matrices import blocks, csr, scaled_columns, with_entries
@@ -18,12 +20,20 @@ class Approximation(Packed, frozen=True):
     #: Of those, the ones where the centre is not 0, and its values there.
     centre_columns: np.ndarray
     centre: np.ndarray
+    #: The section's scales times `unit`, a power of two near its spread.
     scales: np.ndarray
+    unit: float
     centroids: Quanta
     loadings: Quanta
     residuals: Quanta
     #: 1 where a value is missing.
     missing: Quanta
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Approximation]) -> Approximation:
+        """The rows of all `parts`, which have one frame and one dictionary."""
+        names = "loadings", "residuals", "missing"
+        return replace(parts[0], **{name: Quanta.stacked([getattr(part, name) for part in parts]) for name in names})
 
     def factored(self, rows: np.ndarray, sparse: bool, dtype: Any, missing: float, only_used: bool = False) -> Factored:
         """The `rows` in the features' own units, with the centre as the first centroid, and `missing` added to gaps."""
@@ -67,5 +77,5 @@ class Approximation(Packed, frozen=True):
             used[columns] = True
         places, kept = np.cumsum(used) - 1, np.flatnonzero(used)
         centroids, residuals, missing = (part.renumbered(places, len(kept)) for part in quanta)
-        parts = narrow(self.columns[kept]), narrow(places[self.centre_columns]), self.centre, shared(self.scales[kept])
+        parts = narrow(self.columns[kept]), narrow(places[self.centre_columns]), self.centre, shared(self.scales[kept]), self.unit
         return Approximation(*parts, centroids, self.loadings, residuals, missing)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.factors.matrices import blocks, csr, dense
+from streamfold.factors.factored import Factored
+from streamfold.factors.matrices import blocks, csr, dense, find
 from streamfold.kernels import summing_kernel
 from streamfold.tuples.batch import Matrix
 
@@ -68,10 +69,21 @@ def nearest(rows: Matrix, centroids: Matrix, most: int) -> Matrix:
 
 
 def _products(rows: Matrix, centroids: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
-    """X·Cᵀ, a block at a time."""
+    """X·Cᵀ, a block at a time. Where the rows are themselves `Factored`, they are not formed."""
     transposed = centroids.T.tocsr() if sp.issparse(centroids) else np.ascontiguousarray(centroids.T)
-    for part in blocks(rows.shape[0], centroids.shape[0], cells=1 << 17):
-        yield part, dense(rows[part] @ transposed)
+    parts = blocks(rows.shape[0], min(centroids.shape[0], 512), cells=1 << 17)
+    if not isinstance(rows, Factored):
+        yield from ((part, dense(rows[part] @ transposed)) for part in parts)
+        return
+    through = dense(rows.centroids @ transposed)
+    for part in parts:
+        products = rows.loadings[part] @ through
+        if rows.residuals.indptr[part.start] < rows.residuals.indptr[part.stop]:
+            products += dense(rows.residuals[part] @ transposed)
+        found, places = find(np.arange(part.start, part.stop), rows.block_rows)
+        if len(found):
+            products[found] += rows.block[places] @ transposed
+        yield part, products
 
 
 @summing_kernel

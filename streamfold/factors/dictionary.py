@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import cho_factor, cho_solve
 
 from streamfold.factors.coders import Code, Demands, greedy
 from streamfold.factors.matrices import csr, greatest_in_rows, scaled_rows, squared_norms
@@ -31,9 +32,9 @@ class Work(NamedTuple):
         return Work(self.rows[chosen], self.norms[chosen], self.weights[chosen])
 
 
-def learn(work: Work, count: int, demands: Demands, least_scatter: float) -> tuple[Matrix, Code, Work]:
+def learn(work: Work, count: int, demands: Demands, least_scatter: float, whole: bool = False) -> tuple[Matrix, Code, Work]:
     """Up to `count` centroids of length 1; and the last code of the sample, with the sample."""
-    chosen, chances = _sample(work, _SAMPLE * max(count, 128))
+    chosen, chances = _sample(work, len(work.norms) if whole else _SAMPLE * max(count, 128))
     sample, demands = work.take(chosen), demands.take(chosen)
     sample = sample._replace(weights=sample.weights / chances)
     tree = pddp(sample.rows, count, sample.weights, norms=sample.norms, least_scatter=least_scatter, steps=2)
@@ -53,7 +54,8 @@ def refit(work: Work, loadings: Matrix, centroids: np.ndarray) -> np.ndarray:
     normal = (weighted @ loadings).toarray()
     ridge = 1e-3 * normal.diagonal() + 1e-20
     moments = weighted.astype(np.float32) @ work.rows + ridge[:, None] * centroids
-    fitted = np.linalg.solve(normal + np.diag(ridge), moments)
+    normal[np.diag_indices_from(normal)] += ridge
+    fitted = cho_solve(cho_factor(normal.T, overwrite_a=True, check_finite=False), moments, check_finite=False)
     return scaled_rows(fitted, 1 / np.sqrt(squared_norms(fitted) + 1e-300)).astype(np.float32)
 
 

@@ -54,6 +54,10 @@ class Factored:
     def shape(self) -> tuple[int, int]:
         return self.residuals.shape
 
+    def __getitem__(self, rows: np.ndarray) -> Factored:
+        found, places = find(rows, self.block_rows)
+        return Factored(self.loadings[rows], self.centroids, self.residuals[rows], found, self.block[places])
+
     def all_residuals(self) -> Matrix:
         """R as one CSR matrix."""
         return self.residuals + place_rows(self.block, self.block_rows, self.shape[0])

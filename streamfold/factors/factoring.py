@@ -1,5 +1,7 @@
 """C and Z for a section's rows, in sizes that choose themselves."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -15,7 +17,7 @@ from streamfold.tuples.batch import Matrix
 #: Unless told otherwise: so many centroids that an index fits a byte, with at least so many rows to each.
 _CENTROIDS, _ROWS_EACH = 256, 24
 #: Pure factors have this many loadings a row on average. Under a bound, no row has more than the second figure.
-_LOADINGS, _MOST_LOADINGS = 4, 24
+LOADINGS, _MOST_LOADINGS = 4, 24
 #: What a loading costs on disk.
 _LOADING_BITS = 16
 #: Rows on which a choice is tried.
@@ -34,15 +36,20 @@ def factor(work: Work, tolerances: np.ndarray | None, settings: FactorSettings) 
 
 def _as_in_the_paper(work: Work, settings: FactorSettings) -> tuple[Quanta, Quanta]:
     count = settings.centroids or min(max(int(work.weights.sum()) // 100, 8), 4 * _CENTROIDS)
-    tree = pddp(work.rows, min(count, settings.max_centroids or count), work.weights, norms=work.norms)
-    centroids = Quanta.rounded(means(work.rows, tree.labels(), work.weights), np.zeros(1), 2**15 - 1)
+    centroids = paper_centroids(work, min(count, settings.max_centroids or count))
     loadings = nearest(work.rows, centroids.matrix(sp.issparse(work.rows)), settings.loadings or 3)
     return centroids, Quanta.rounded(loadings, np.zeros(1), 2**23)
 
 
+def paper_centroids(work: Work, count: int) -> Quanta:
+    """The means of PDDP's leaves over all rows, uncut and hardly rounded."""
+    labels = pddp(work.rows, count, work.weights, norms=work.norms).labels()
+    return Quanta.rounded(means(work.rows, labels, work.weights), np.zeros(1), 2**15 - 1)
+
+
 def _pure(work: Work, count: int, settings: FactorSettings) -> tuple[Quanta, Quanta]:
     height, width = work.rows.shape
-    average = settings.loadings or min(_LOADINGS, max(width // 2, 1))
+    average = settings.loadings or min(LOADINGS, max(width // 2, 1))
     negligible = 1e-9 * np.median(work.norms) + 1e-7 * work.norms
     demands = Demands(negligible, np.zeros(height), np.zeros(height), average)
     least_scatter = 0.0 if settings.centroids else 1e-7 * float(work.weights @ work.norms)
@@ -52,7 +59,8 @@ def _pure(work: Work, count: int, settings: FactorSettings) -> tuple[Quanta, Qua
     matrix = centroids.matrix(sp.issparse(work.rows)).astype(np.float32)
     if not settings.loadings:
         demands = shared_out(work, matrix, demands._replace(most=2 * average), average)
-    return _without_unused(centroids, packed_loadings(greedy(*work[:2], matrix, demands).loadings, work, typical))
+    loadings = greedy(work.rows, work.norms, matrix, demands).loadings
+    return _without_unused(centroids, loading_grain(loadings, work.weights, typical, bounded=False).packed(loadings))
 
 
 def shared_out(work: Work, centroids: Matrix, demands: Demands, average: float) -> Demands:
@@ -65,11 +73,22 @@ def shared_out(work: Work, centroids: Matrix, demands: Demands, average: float) 
     return demands._replace(floors=(gains[spare] if 0 < spare < len(gains) else 0.0) / work.weights)
 
 
-def packed_loadings(loadings: Matrix, work: Work, typical: float) -> Quanta:
-    """Round Z so as to add little to a squared error of `typical`: to a byte each, if that is fine enough."""
-    step = 0.25 * np.sqrt(typical)
-    bytewise = np.average((greatest_in_rows(loadings) / 127) ** 2, weights=work.weights) <= step**2
-    return Quanta.rounded(loadings, np.array([step]), 127 if bytewise else 2**15 - 1)
+class Grain(NamedTuple):
+    """Loadings are multiples of `step`, or of a larger one in a row that would need over `most` of it."""
+
+    step: float
+    most: int
+
+    def packed(self, loadings: Matrix) -> Quanta:
+        return Quanta.rounded(loadings, np.array([self.step]), self.most, top=self.step * 2**15)
+
+
+def loading_grain(loadings: Matrix, weights: np.ndarray, typical: float, bounded: bool) -> Grain:
+    """A grain that adds little to a squared error of `typical`: a byte a loading, if that is fine enough."""
+    step = 0.2 * float(np.sqrt(typical))
+    coarsest = (greatest_in_rows(loadings) / 127) ** 2
+    bytewise = (coarsest.max() if bounded else np.average(coarsest, weights=weights)) <= 2 * step**2
+    return Grain(step, 127 if bytewise else 2**15 - 1)
 
 
 def _bounded(work: Work, tolerances: np.ndarray, count: int, settings: FactorSettings) -> tuple[Quanta, Quanta]:
@@ -79,7 +98,7 @@ def _bounded(work: Work, tolerances: np.ndarray, count: int, settings: FactorSet
     # terms into the residual, so it must do much more to pay.
     share = 0.5 if sparse else 1 - 2 ** (-2 * _LOADING_BITS / width)
     demands = Demands(0.94 * tolerances**2, np.zeros(height), np.full(height, share), settings.loadings or _MOST_LOADINGS)
-    early = demands._replace(most=min(demands.most, 2 * _LOADINGS))
+    early = demands._replace(most=min(demands.most, 2 * LOADINGS))
     learned, code, sample = dictionary.learn(work, count, early, 0.0 if settings.centroids else 8 * typical)
     centroids = dictionary.packed(learned, code, sample, typical)
     matrix = centroids.matrix(sparse).astype(np.float32)
@@ -89,7 +108,7 @@ def _bounded(work: Work, tolerances: np.ndarray, count: int, settings: FactorSet
     if not settings.centroids and saved * height / len(chosen) <= 6 * centroids.nbytes:
         return Quanta.empty(0, width), Quanta.empty(height, 0)
     loadings = greedy(work.rows, work.norms, matrix, demands).loadings
-    return _without_unused(centroids, Quanta.rounded(loadings, np.array([np.sqrt(typical) / 5]), 2**15 - 1))
+    return _without_unused(centroids, loading_grain(loadings, work.weights, typical, bounded=True).packed(loadings))
 
 
 def _bits_saved(trial: Work, tolerances: np.ndarray, centroids: Matrix, code: Code) -> float:

@@ -19,6 +19,8 @@ from streamfold.tuples.batch import Matrix, stack
 from streamfold.tuples.features import to_features, to_values
 from streamfold.tuples.profile import Profile
 
+#: A row that lies this many spreads out is stored verbatim, so that it neither coarsens nor widens the others.
+FAR = 4096
 #: Left between a measured error and its tolerance, for whoever measures it again in float32.
 SLACK = 1e-5
 #: Shares of its tolerance that a row's residual aims at, in turn. Rounding to a whole number or to float32 can at most
@@ -46,8 +48,9 @@ class Target:
     centre: np.ndarray
     #: Errors here are in units of these.
     scales: np.ndarray
+    unit: float
 
-    def fit(self, work: Work, centroids: Quanta, loadings: Quanta, far: np.ndarray, tolerances: np.ndarray | None) -> Fit:
+    def fit(self, work: Work, centroids: Quanta, loadings: Quanta, far: np.ndarray, tolerances: np.ndarray | None, top: float) -> Fit:
         """Measure Z·C, and add the residuals that `tolerances` need. The `far` rows are left to be stored verbatim."""
         height, width = self.features.shape
         moved, gaps = np.flatnonzero(self.centre), np.isnan(entries(self.features))
@@ -55,7 +58,7 @@ class Target:
         if gaps.any():
             gaps = with_entries(self.features, gaps.astype(np.int8))
             missing = Quanta.of(gaps, missing.steps)
-        frame = narrow(self.columns), narrow(moved), self.centre[moved], shared(self.scales)
+        frame = narrow(self.columns), narrow(moved), self.centre[moved], shared(self.scales), self.unit
         approximation = Approximation(*frame, centroids, loadings, Quanta.empty(height, width), missing)
         errors, pending = np.zeros(height), np.flatnonzero(~far)
         if loadings.size or tolerances is None:
@@ -63,14 +66,14 @@ class Target:
         else:
             errors[pending] = np.inf
         if tolerances is not None:
-            approximation = self._mended(approximation, work, errors, tolerances)
+            approximation = self._mended(approximation, work, errors, tolerances, top)
         failed = far | ~(errors <= (np.finfo(np.float32).max if tolerances is None else tolerances))
         errors[failed] = 0
         return Fit(approximation, errors, np.flatnonzero(failed))
 
-    def _mended(self, bare: Approximation, work: Work, errors: np.ndarray, tolerances: np.ndarray) -> Approximation:
+    def _mended(self, bare: Approximation, work: Work, errors: np.ndarray, tolerances: np.ndarray, top: float) -> Approximation:
         """`bare` with residuals for the rows whose `errors` are too great. Those are updated."""
-        sparse, top = sp.issparse(work.rows), residuals.top_step(tolerances)
+        sparse = sp.issparse(work.rows)
         centroids = bare.centroids.matrix(sparse).astype(np.float32)
         rungs, kept_rows, kept_multiples = np.zeros(len(errors), np.uint8), [], []
         pending = np.flatnonzero(~(errors <= tolerances))

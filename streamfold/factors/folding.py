@@ -9,10 +9,11 @@ from streamfold.factors.copies import Copies
 from streamfold.factors.dictionary import Work
 from streamfold.factors.exact import Exact, snapped
 from streamfold.factors.factoring import factor
-from streamfold.factors.fitting import SLACK, Fit, Target
+from streamfold.factors.fitting import FAR, SLACK, Fit, Target
 from streamfold.factors.matrices import dense, differences, repeated_row, scaled_columns, take_columns
 from streamfold.factors.packing import Magnitudes, narrow
 from streamfold.factors.ranges import Ranges, number_columns
+from streamfold.factors.residuals import top_step
 from streamfold.factors.section import Contents, Section, own_precision_columns
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.batch import Matrix
@@ -21,8 +22,6 @@ from streamfold.tuples.profile import Profile
 
 #: Under a bound, a section of fewer tuples waits for its neighbours, and tuples of so few numbers are stored exactly.
 FEW_TUPLES, _FEW_NUMBERS = 256, 4
-#: A row that lies this many spreads out is stored verbatim, so that it neither coarsens nor widens the others.
-_FAR = 4096
 
 
 def fold_section(values: Matrix, profile: Profile, settings: FactorSettings, *, provisional: bool = False) -> Section:
@@ -52,9 +51,11 @@ def factored_section(values: Matrix, profile: Profile, settings: FactorSettings)
     target, work, far, unit, size = framed
     tolerance = size * (settings.max_error or np.inf) * (1 - SLACK)
     tolerances = np.full(copies.rows, tolerance) if bounded else None
-    fit = target.fit(work, *factor(work, tolerances, settings), far, tolerances)
+    fit = target.fit(work, *factor(work, tolerances, settings), far, tolerances, top_step(np.array([tolerance])))
     bare = Section(profile, replace(bare.contents, tolerances=np.array([tolerance * unit])))
-    return assemble(bare, _snapped(rows, profile), fit._replace(errors=fit.errors * unit))
+    own = own_precision_columns(profile)
+    exact = take_columns(_snapped(rows, profile), own) if len(own) else None
+    return assemble(bare, exact, rows[fit.verbatim_rows], fit._replace(errors=fit.errors * unit))
 
 
 @np.errstate(all="ignore")
@@ -78,6 +79,10 @@ def frame(
         centre = spread.medians(features[sample], np.minimum(weights[sample], 8))
     else:
         centre = np.zeros(len(columns))
+    # A constant number has no deviation to measure an error in, so it must have no error.
+    constant = np.isin(columns, number_columns(profile)[bare.contents.deviations == 0])
+    if constant.any():
+        centre[constant] = spread.medians(take_columns(features, np.flatnonzero(constant)), weights)
     offsets = features[sample] - (repeated_row(centre, len(weights[sample])) if profile.sparse else centre)
     unit = spread.unit(scaled_columns(offsets, 1 / scales))
     rows, norms = differences(features, centre[None], scales * unit)
@@ -86,27 +91,25 @@ def frame(
         size = float(np.sqrt(np.median(norms[norms > 0])))
     if not 1e-12 < size < 1e12:
         return None
-    far = ~(norms <= (_FAR * size) ** 2)
+    far = ~(norms <= (FAR * size) ** 2)
     norms[far] = 0
     if profile.sparse:
         rows.data[np.repeat(far, np.diff(rows.indptr))] = 0
     else:
         rows[far] = 0
-    target = Target(profile, bare.contents.ranges, bare.dtype, columns, features, centre, scales * unit)
+    target = Target(profile, bare.contents.ranges, bare.dtype, columns, features, centre, scales * unit, unit)
     return target, Work(rows, norms, weights.astype(np.float64)), far, unit, size
 
 
-def assemble(bare: Section, rows: Matrix, fit: Fit) -> Section:
-    """Put `fit` into `bare`, with those of the `rows`' values that it does not cover."""
+def assemble(bare: Section, exact: Matrix | None, verbatim: Matrix, fit: Fit) -> Section:
+    """Put `fit` into `bare`, with the values of the columns that have their own precision and of the verbatim rows."""
     approximation, columns = fit.approximation, fit.approximation.columns.astype(np.int64)
-    verbatim = rows[fit.verbatim_rows]
     if bare.profile.sparse:
         approximation = approximation.trimmed(take_columns(verbatim, columns).indices)
-    own = own_precision_columns(bare.profile)
     contents = replace(
         bare.contents,
         errors=Magnitudes.above(fit.errors),
-        exact=Exact.of(take_columns(rows, own)) if len(own) else bare.contents.exact,
+        exact=Exact.of(np.zeros((0, 0), bare.dtype) if exact is None else exact),
         approximation=approximation,
         verbatim_rows=narrow(fit.verbatim_rows),
         verbatim=Exact.of(take_columns(verbatim, approximation.columns.astype(np.int64))),
@@ -122,7 +125,7 @@ def _bare(copies: Copies, rows: Matrix, features: Matrix, profile: Profile, tole
         provisional=False,
         copies=copies,
         ranges=Ranges.of(rows, profile),
-        deviations=spread.deviations(numbers, copies.counts()) if numbers.size else np.ones(numbers.shape[1]),
+        deviations=spread.deviations(numbers, copies.counts()) if numbers.size else np.zeros(numbers.shape[1]),
         tolerances=np.array([tolerance]),
         errors=Magnitudes(0.0, np.broadcast_to(np.uint8(0), copies.rows)),
         exact=nothing,

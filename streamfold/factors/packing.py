@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -49,10 +50,10 @@ class Magnitudes(Packed, frozen=True):
     rungs: np.ndarray
 
     @classmethod
-    def above(cls, values: np.ndarray) -> Magnitudes:
-        """The least rungs that are no less than `values`."""
-        top = float(values.max(initial=0))
-        return cls(top, narrow(255 - np.searchsorted((top * LADDER)[::-1], values)))
+    def above(cls, values: np.ndarray, top: float | None = None) -> Magnitudes:
+        """The least rungs that are no less than `values`, as far as a given `top` allows."""
+        top = float(values.max(initial=0)) if top is None else top
+        return cls(top, narrow(255 - np.searchsorted((top * LADDER)[:0:-1], values)))
 
     def take(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         return (self.top * LADDER)[self.rungs[rows]]
@@ -93,11 +94,23 @@ class Quanta(Packed, frozen=True):
         return cls(steps, *map(narrow, parts), block)
 
     @classmethod
-    def rounded(cls, matrix: Matrix, steps: np.ndarray, most: int) -> Quanta:
+    def rounded(cls, matrix: Matrix, steps: np.ndarray, most: int, top: float | None = None) -> Quanta:
         """`matrix` to the nearest of about `steps`, or of larger ones in rows that would need over `most` of them."""
-        rungs = Magnitudes.above(np.maximum(steps, greatest_in_rows(matrix) / most))
+        rungs = Magnitudes.above(np.maximum(steps, greatest_in_rows(matrix) / most), top)
         scaled = scaled_rows(matrix, 1 / np.maximum(rungs.take(), 1e-300))
         return cls.of(with_entries(scaled, np.rint(entries(scaled)).astype(np.int32)), rungs)
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Quanta]) -> Quanta:
+        """The rows of all `parts`. Those that store anything must have one ladder."""
+        top = next((part.steps.top for part in parts if part.size), 1.0)
+        firsts = np.cumsum([0] + [part.shape[0] for part in parts])
+        fields = [
+            (part.steps.rungs, part.counts, part.columns, part.multiples, part.block_rows + first)
+            for part, first in zip(parts, firsts, strict=False)
+        ]
+        rungs, *rest = (narrow(np.concatenate(arrays)) for arrays in zip(*fields, strict=True))
+        return cls(Magnitudes(top, rungs), *rest, np.concatenate([part.block for part in parts]))
 
     @classmethod
     def empty(cls, height: int, width: int) -> Quanta:

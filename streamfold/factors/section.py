@@ -28,7 +28,7 @@ class Contents(Packed, frozen=True):
     provisional: bool
     copies: Copies
     ranges: Ranges
-    #: The robust deviation of each number column's feature.
+    #: The robust deviation of each number column's feature; 0 if it is constant.
     deviations: np.ndarray
     #: For each part; infinite for pure factors.
     tolerances: np.ndarray
@@ -86,7 +86,7 @@ class Section:
         if not len(self.contents.deviations):
             return np.broadcast_to(1.0, self.profile.width)
         scales = np.ones(self.profile.width)
-        scales[number_columns(self.profile)] = self.contents.deviations
+        scales[number_columns(self.profile)] = np.where(self.contents.deviations > 0, self.contents.deviations, 1)
         return scales
 
     @property
@@ -158,11 +158,11 @@ class Section:
             loadings, centroids = repeated_row(np.ones(1), height), zeros((1, width), np.float64, sparse)
             residuals, block_rows, block = sp.csr_array((height, width)), np.arange(0), np.zeros((0, width), dtype)
         if self.contents.exact.width:
-            exact = to_features(self._exact(distinct), self.profile)
+            exact = to_features(self.exact_values(distinct), self.profile)
             if sparse:
                 residuals = residuals + _filled(exact, missing)
             else:
-                sample = to_features(self._exact(np.arange(min(self.copies.rows, 63))), self.profile)
+                sample = to_features(self.exact_values(np.arange(min(self.copies.rows, 63))), self.profile)
                 middle = np.nan_to_num(np.sort(sample, axis=0)[(~np.isnan(sample)).sum(axis=0) // 2, np.arange(width)])
                 centroids[0] += middle
                 exact = _filled(exact - middle, missing)
@@ -202,7 +202,7 @@ class Section:
     def _with_exact(self, matrix: Matrix, distinct: np.ndarray, convert: Any) -> Matrix:
         """Add what is stored exactly, where `matrix` has zeros."""
         if self.contents.exact.width:
-            matrix += convert(self._exact(distinct))
+            matrix += convert(self.exact_values(distinct))
         found, verbatim = self._verbatim(distinct)
         if self.profile.sparse:
             matrix = matrix + place_rows(convert(verbatim), found, len(distinct)) if len(found) else matrix
@@ -211,7 +211,8 @@ class Section:
             matrix[found] += convert(verbatim)
         return matrix
 
-    def _exact(self, distinct: np.ndarray) -> Matrix:
+    def exact_values(self, distinct: np.ndarray) -> Matrix:
+        """The columns that are stored exactly, with zeros in the others."""
         values, width = self.contents.exact.take(distinct), self.profile.width
         return values if values.shape[1] == width else place_columns(values, own_precision_columns(self.profile), width)
 

@@ -40,13 +40,13 @@ def medians(rows: Matrix, weights: np.ndarray) -> np.ndarray:
 
 
 def deviations(numbers: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each column's median absolute deviation; where that is 0, the median of the others; 1 in a constant column."""
+    """Each column's median absolute deviation; where that is 0, the median of the others; 0 in a constant column."""
     with np.errstate(over="ignore"):
         distances = np.minimum(np.abs(numbers - medians(numbers, weights)), np.finfo(np.float64).max)
     result = medians(distances, weights)
     for column in np.flatnonzero(result == 0):
         moved = distances[:, column] > 0
-        result[column] = np.median(np.repeat(distances[moved, column], weights[moved])) if moved.any() else 1.0
+        result[column] = np.median(np.repeat(distances[moved, column], weights[moved])) if moved.any() else 0.0
     return result
 
 
