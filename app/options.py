@@ -23,7 +23,10 @@ GROUPS = {
     "Kafka connection": "streamfold.connection:Connection",
     "Source topic": "streamfold.connection:TopicSettings",
     "Application": "streamfold.connection:NameSettings",
+    "Worker": "streamfold.app.settings:WorkerSettings",
 }
+
+_GIVEN = "streamfold.given"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -49,6 +52,11 @@ def given(flags: Mapping[str, Any], config: str | None = None) -> dict[str, Any]
     return values | {name: value for name, value in flags.items() if value is not None}
 
 
+def given_now() -> dict[str, Any]:
+    """What `given` found for the command that is running: those settings that are not merely defaults."""
+    return click.get_current_context().meta[_GIVEN]
+
+
 def with_settings(**wanted: type[Settings]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Give a command a flag for each setting of the groups, and pass it each group, checked, under its keyword."""
     settings = [setting for group in wanted.values() for setting in declared(group) if not setting.secret]
@@ -57,7 +65,7 @@ def with_settings(**wanted: type[Settings]) -> Callable[[Callable[..., Any]], Ca
         @functools.wraps(command)
         def call(config: str | None, **arguments: Any) -> Any:
             flags = {setting.name: _joined(arguments.pop(setting.name)) for setting in settings}
-            values = given(flags, config)
+            values = click.get_current_context().meta[_GIVEN] = given(flags, config)
             return command(**arguments, **{keyword: build(group, values) for keyword, group in wanted.items()})
 
         click.option("--config", cls=RareOption, metavar="FILE", help="A TOML file of settings.")(call)

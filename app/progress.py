@@ -21,16 +21,17 @@ def printable(text: str) -> str:
 
 
 class Progress:
-    """Call `show` as often as you like, with how much of the total is done and how many tuples that is."""
+    """Call `show` as often as you like, with how much of the total is done and the count so far."""
 
-    def __init__(self, doing: str, total: float | None) -> None:
+    def __init__(self, doing: str, total: float | None, unit: str) -> None:
         self.doing = doing
+        self.unit = unit
         self.total = total
         self._start = self._logged = time.monotonic()
 
-    def show(self, done: float, tuples: int) -> None:
+    def show(self, done: float, count: int) -> None:
         now = time.monotonic()
-        self._draw(done, f"{tuples:,} tuples, {tuples / max(now - self._start, 1e-3):,.0f} a second", now)
+        self._draw(done, f"{count:,} {self.unit}, {count / max(now - self._start, 1e-3):,.0f} a second", now)
 
     def _draw(self, done: float, counts: str, now: float) -> None:
         if now - self._logged >= _LOG_INTERVAL:
@@ -39,11 +40,11 @@ class Progress:
 
 
 class _Bar(Progress):
-    def __init__(self, doing: str, total: float | None) -> None:
+    def __init__(self, doing: str, total: float | None, unit: str) -> None:
         from rich import progress
         from rich.console import Console
 
-        super().__init__(doing, total)
+        super().__init__(doing, total, unit)
         self.bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -61,11 +62,11 @@ class _Bar(Progress):
 
 
 @contextmanager
-def progress(doing: str, total: float | None = None) -> Iterator[Progress]:
+def progress(doing: str, total: float | None = None, unit: str = "tuples") -> Iterator[Progress]:
     """A bar in a terminal, and otherwise a line now and then. `total` is None where the end is not known."""
     if not sys.stderr.isatty():
-        yield Progress(doing, total)
+        yield Progress(doing, total, unit)
         return
-    shown = _Bar(doing, total)
+    shown = _Bar(doing, total, unit)
     with shown.bar:
         yield shown

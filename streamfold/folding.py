@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from streamfold.archive.archiver import Archived, Archiver, shifted
+from streamfold.archive.archiver import Archived, Archiver
 from streamfold.archive.folder import Folder, existing_policy
+from streamfold.archive.ledger import Ledger
 from streamfold.archive.reader import Archive
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import MemoryStore, WritableStore
@@ -50,10 +51,7 @@ def fold(
     # Data that cannot be read must not cost the archive that it was to replace.
     batches = None if append else begun(read(data, reading))
     with Folder.at(out).write(existing) as store:
-        archived = Archived(store)
-        batches = batches or read(data, reading, archived.profile)
-        records = archived.records
-        _archive(store, (shifted(batch, records) for batch in batches), archived.settings | settings, archived.notes)
+        _archive(store, batches or read(data, reading, Archived(store).profile), settings)
     return open(out)
 
 
@@ -71,14 +69,14 @@ def begun(batches: Iterator[Batch]) -> Iterator[Batch]:
     return chain([first], batches)
 
 
-def _archive(
-    store: WritableStore, batches: Iterator[Batch], settings: dict[str, Any], notes: dict[str, Any] | None = None
-) -> None:
-    factoring = build(FactorSettings, settings)
+def _archive(store: WritableStore, batches: Iterator[Batch], settings: dict[str, Any]) -> None:
+    archived = Archived(store)
+    ledger = Ledger(archived)
+    factoring = build(FactorSettings, archived.settings | settings)
     # The sections stay as the settings made them until `Archive.compact`, unless a cap calls for it now.
     compacts = factoring.max_centroids is not None
     kept_for = build(ArchiveSettings, settings)
-    with Archiver(store, factoring, kept_for, (notes or {}) | {"files": True}, compacts=compacts) as archiver:
+    with Archiver(store, factoring, kept_for, ledger.notes, compacts=compacts) as archiver:
         for batch in batches:
-            archiver.add(batch)
+            archiver.add(ledger.numbered(batch))
         archiver.flush()

@@ -1,11 +1,31 @@
 """How hot loops are compiled."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core import event
 
 Kernel = Callable[..., Any]
+
+
+class _Notice(event.Listener):
+    """Explains the pause of a first use. Numba reports no event for a kernel that it finds on disk."""
+
+    told = False
+
+    def on_start(self, event: event.Event) -> None:
+        data: Any = event.data
+        if not self.told and data["dispatcher"].py_func.__module__.startswith("streamfold."):
+            self.told = True
+            logging.getLogger("streamfold").warning("Compiling for this machine. It is done once, and takes a moment.")
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def kernel(function: Kernel) -> Kernel:

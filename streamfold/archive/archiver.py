@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -17,7 +16,6 @@ from streamfold.archive.sectioning import Sectioner
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import Store, WritableStore
 from streamfold.archive.writer import Writer
-from streamfold.errors import ArchiveError
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Profile
@@ -38,20 +36,7 @@ class Archived:
         for writer in writers:
             for stored in writer.stored(writer.entries[-1:]):
                 self.profile = (self.profile or stored.summary.profile).merged(stored.summary.profile)
-        self._positions = {writer.journal.partition: writer.position for writer in writers}
-
-    @property
-    def records(self) -> int:
-        """The offset that the next record of a file gets."""
-        if self._positions and not self.notes.get("files"):
-            raise ArchiveError("This archive is a copy of a Kafka topic, and files cannot be added to it.")
-        offset, row = self._positions.get(0, (0, 0))
-        return offset + (row > 0)
-
-
-def shifted(batch: Batch, records: int) -> Batch:
-    """`batch`, numbered as if `records` others had come first."""
-    return replace(batch, offsets=batch.offsets + records) if records else batch
+        self.positions = {writer.journal.partition: writer.position for writer in writers}
 
 
 class Archiver:
@@ -77,12 +62,14 @@ class Archiver:
         self._writers: dict[int, Writer] = {}
         self._sectioners: dict[int, Sectioner] = {}
         self._sealing: deque[tuple[int, Future[Sealed]]] = deque()
+        for partition in list(partitions(store)):
+            self._load(partition)
 
     def __enter__(self) -> Archiver:
         blas = ThreadpoolController().select(user_api="blas")
-        self.threads = min([_MOST_THREADS, *(library["num_threads"] for library in blas.info())])
+        self._threads = min([_MOST_THREADS, *(library["num_threads"] for library in blas.info())])
         self._limit = blas.limit(limits=1)
-        self._pool = ThreadPoolExecutor(self.threads, "seal")
+        self._pool = ThreadPoolExecutor(self._threads, "seal")
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -92,9 +79,7 @@ class Archiver:
     def add(self, batch: Batch) -> None:
         """Take a batch, whose arrays must not change afterwards. Tuples that the store already has are dropped."""
         if batch.partition not in self._writers:
-            writer = self._writers[batch.partition] = Writer(self.store, batch.partition, self._settings)
-            writer.notes = self.notes
-            self._sectioners[batch.partition] = Sectioner(self._settings.section_size, writer.position)
+            self._load(batch.partition)
         for section in self._sectioners[batch.partition].add(batch):
             self._seal(section)
         self._commit(leave=len(self._sealing))
@@ -111,12 +96,17 @@ class Archiver:
         for _, writer in sorted(self._writers.items(), reverse=True):
             self.store.apply(writer.commit())
 
+    def _load(self, partition: int) -> None:
+        writer = self._writers[partition] = Writer(self.store, partition, self._settings)
+        writer.notes = self.notes
+        self._sectioners[partition] = Sectioner(self._settings.section_size, writer.position)
+
     def _seal(self, section: Batch, provisional: bool = False) -> None:
         self._sealing.append(
             (section.partition, self._pool.submit(seal, section, self._settings, provisional=provisional))
         )
         # One more than there are threads keeps them all busy. With one thread, nothing else may run beside it.
-        self._commit(leave=self.threads + 1 if self.threads > 1 else 0)
+        self._commit(leave=self._threads + 1 if self._threads > 1 else 0)
 
     def _commit(self, leave: int) -> None:
         """Commit the sections that are ready, and wait for more until at most `leave` remain."""

@@ -67,16 +67,19 @@ class Folder:
         holds_tuples = next(partitions(store), None) is not None
         if holds_tuples and existing == "refuse":
             store.close()
-            raise ArchiveError(
-                f"{self.path} holds an archive already. Choose another folder, "
-                "add to it with --append (append=True), or replace it with --overwrite (overwrite=True)."
-            )
+            raise self.refusal()
         if existing == "overwrite" or not holds_tuples:
             store.write([], list(store.keys(b"", b"\xff")))
             store.reclaim()
             for path in beside:
                 path.unlink(missing_ok=True)
         return store
+
+    def refusal(self) -> ArchiveError:
+        return ArchiveError(
+            f"{self.path} holds an archive already. Choose another folder, "
+            "add to it with --append (append=True), or replace it with --overwrite (overwrite=True)."
+        )
 
 
 def _empty(path: Path) -> bool:

@@ -1,10 +1,10 @@
-"""The cluster updates beside an archive, and the cells of each: two files that only grow."""
+"""The files beside an archive that only grow: cluster updates, the cells of each, and rejected records."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import msgpack
 import msgspec
@@ -15,32 +15,38 @@ from streamfold.grid.updates import Update
 
 
 class HistoryWriter:
-    """Appends to both files. `sizes`, taken from an earlier `sync`, first cuts them back to that moment."""
+    """Appends to the files. `sizes`, taken from an earlier `sync`, first cuts them back to that moment."""
 
-    def __init__(self, folder: Folder, sizes: tuple[int, int] | None = None) -> None:
-        self._files: list[BinaryIO] = [folder.clusters.open("ab"), folder.cells.open("ab")]
+    def __init__(self, folder: Folder, sizes: Sequence[int] | None = None) -> None:
+        self._folder = folder
+        self._files = [path.open("ab") for path in (folder.clusters, folder.cells, folder.rejected)]
+        self._updates, self._cells, self._rejected = self._files
         for file, size in zip(self._files, sizes or (), strict=False):
             file.truncate(min(size, file.tell()))
 
     def add_update(self, update: bytes) -> None:
         """`update` is the JSON of one message."""
-        self._files[0].write(update + b"\n")
-        self._files[0].flush()
+        self._updates.write(update + b"\n")
+        self._updates.flush()
 
     def add_cells(self, run: str, seq: int, cells: bytes) -> None:
-        msgpack.pack((run, seq, cells), self._files[1])
+        msgpack.pack((run, seq, cells), self._cells)
 
-    def sync(self) -> tuple[int, int]:
+    def add_reject(self, fields: Mapping[str, Any]) -> None:
+        self._rejected.write(msgspec.json.encode(fields) + b"\n")
+
+    def sync(self) -> list[int]:
         """Make all that was added durable, and return the files' sizes."""
         for file in self._files:
             file.flush()
             os.fsync(file.fileno())
-        clusters, cells = (os.fstat(file.fileno()).st_size for file in self._files)
-        return clusters, cells
+        return [os.fstat(file.fileno()).st_size for file in self._files]
 
     def close(self) -> None:
         for file in self._files:
             file.close()
+        if not self._folder.rejected.stat().st_size:
+            self._folder.rejected.unlink()
 
 
 def read_updates(folder: Folder) -> Iterator[Update]:

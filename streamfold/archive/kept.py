@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,8 +51,13 @@ class Kept:
         return sink.getvalue().to_pybytes()
 
     @staticmethod
-    def from_bytes(data: bytes, profile: Profile) -> Kept:
-        stored = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+    def from_bytes(data: bytes, profile: Profile, names: Collection[str] | None = None) -> Kept:
+        """With `names`, the table has only those of the user's columns, and the time column."""
+        file = pq.ParquetFile(pa.BufferReader(data))
+        skipped = {
+            f".{c.name}" for c in profile.columns if names is not None and c.name not in names and c.role != "time"
+        }
+        stored = file.read([name for name in file.schema_arrow.names if name not in skipped], use_threads=False)
         table = pa.table({name[1:]: stored[name] for name in stored.column_names if name.startswith(".")})
         times = stored["time"].to_numpy() if "time" in stored.column_names else _column_times(table, profile)
         return Kept(table, times, stored["offset"].to_numpy(), stored["row"].to_numpy())

@@ -38,9 +38,11 @@ def seal(batch: Batch, settings: FactorSettings, *, provisional: bool = False) -
     return _sealed(section, Summary.of(batch), Kept(batch.kept, batch.times, batch.offsets, batch.rows))
 
 
-def merge(run: Sequence[StoredSection], settings: FactorSettings, method: Method = "hybrid") -> Sealed | None:
+def merge(
+    run: Sequence[StoredSection], settings: FactorSettings, method: Method = "hybrid", *, on_request: bool = False
+) -> Sealed | None:
     """Compact neighbouring sections into one; None if that would gain nothing or break a tuple's bound."""
-    section = compact([stored.read_factors() for stored in run], settings, method)
+    section = compact([stored.read_factors() for stored in run], settings, method, on_request=on_request)
     if section is None:
         return None
     summary = Summary.merged([stored.summary for stored in run])
@@ -56,4 +58,4 @@ def _sealed(section: Section, summary: Summary, kept: Kept) -> Sealed:
     # Tuples with times and without, as when a file is appended to an archive from Kafka, do not share a section.
     kind = xxhash.xxh3_64_intdigest(pack((summary.profile, times is None)))
     extent = Extent(section.outline, first, last, times, kind)
-    return Sealed(extent, pack(summary), encode(section), kept.to_bytes(summary.profile))
+    return Sealed(extent, pack(summary.bounded_as(section)), encode(section), kept.to_bytes(summary.profile))

@@ -1,5 +1,6 @@
 """A section as it lies in a store. Its three parts are read separately, and only when asked for."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,8 +27,8 @@ class StoredSection:
     def read_factors(self) -> Section:
         return decode(self._read(self.entry.factors), self.summary.profile)
 
-    def read_kept(self) -> Kept:
-        return Kept.from_bytes(self._read(self.entry.kept), self.summary.profile)
+    def read_kept(self, names: Collection[str] | None = None) -> Kept:
+        return Kept.from_bytes(self._read(self.entry.kept), self.summary.profile, names)
 
     def damage(self) -> str | None:
         """What is wrong with the section's records, if anything."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from streamfold.factors.section import Section
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Profile
@@ -51,6 +52,21 @@ class Summary(msgspec.Struct, frozen=True):
     categories: dict[str, list[tuple[Any, int]]]
     #: The least and greatest value of each kept column of integers or short text.
     ranges: dict[str, tuple[Any, Any]]
+    #: The numbers that have a value which is not whole.
+    fractional: list[str] = []
+    #: For each number and vector, how far off its feature can be in any tuple, in the feature's own units.
+    bounds: dict[str, float] = {}
+
+    def bounded_as(self, section: Section) -> Summary:
+        """With `fractional` and `bounds` filled in. At worst, a tuple's whole error lies in one column."""
+        outline, whole, scales = section.outline, section.whole, section.scales
+        error = outline.greatest_error if outline.tolerance is None else outline.tolerance
+        columns, spans = self.profile.numeric, self.profile.spans
+        return msgspec.structs.replace(
+            self,
+            fractional=[name for name in self.numbers if name not in whole],
+            bounds={c.name: float(error * scales[spans[c.name].start]) for c in columns if c.precision is None},
+        )
 
     @staticmethod
     def of(batch: Batch) -> Summary:
@@ -82,6 +98,8 @@ class Summary(msgspec.Struct, frozen=True):
                 for name, found in ranges.items()
                 if len(found) == len(parts) and len({type(low) for low, _ in found}) == 1
             },
+            sorted({name for part in parts for name in part.fractional}),
+            {name: max(found) for name, found in _by_name(part.bounds for part in parts).items()},
         )
 
 

@@ -41,7 +41,7 @@ def compact(
     """One round of compaction. Each merged run is a commit of its own."""
     settings = settings or writer.settings
     for run in writer.runs(kept_for, settings, on_request=on_request):
-        if commit := writer.replace(run, merge(run, settings, method)):
+        if commit := writer.replace(run, merge(run, settings, method, on_request=on_request)):
             store.apply(commit)
 
 

@@ -1,0 +1,144 @@
+"""`streamfold run`: files or a pipe into a folder. It starts an archive, adds to one, or resumes."""
+
+import os
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamfold.archive.archiver import Archived
+from streamfold.archive.folder import Existing, Folder
+from streamfold.archive.ledger import Ledger, Mark, mark
+from streamfold.archive.manifest import Position
+from streamfold.archive.sectioning import after
+from streamfold.archive.settings import ArchiveSettings
+from streamfold.archive.store import WritableStore
+from streamfold.errors import InputError, StreamfoldError
+from streamfold.factors.settings import FactorSettings
+from streamfold.grid.settings import GridSettings
+from streamfold.settings import build, declared
+from streamfold.tuples.batch import Batch
+from streamfold.tuples.profile_text import describe
+from streamfold.tuples.records import Reject
+from streamfold.tuples.settings import InputSettings
+
+from .feed import Feed
+from .progress import progress, say
+from .runner import Job, Runner, unfinished
+from .stopping import stop_requests
+
+#: After a request to stop, a pipe gets this many seconds to hand over what it holds.
+_LAST_CALL = 2.0
+
+
+@dataclass
+class Outcome:
+    added: int = 0
+    rejected: int = 0
+    first_reject: str | None = None
+    #: Archived, but too late or too far ahead for any time window.
+    unclustered: int = 0
+
+
+@dataclass(frozen=True)
+class Source:
+    #: What `read` takes.
+    data: Any
+    name: str
+    #: Of regular files, which can be read again. A pipe has none.
+    paths: Sequence[str] = ()
+    marks: Sequence[Mark] = ()
+
+    @staticmethod
+    def of_files(paths: Sequence[str]) -> "Source":
+        name = "stdin" if paths[0] == "-" else os.path.basename(paths[0]).partition(".")[0]
+        if all(path != "-" and os.path.isfile(path) for path in paths):
+            return Source(list(paths), name, paths, [mark(path) for path in paths])
+        return Source(list(paths), name)
+
+
+def ingest(source: Source, folder: Folder, existing: Existing, given: dict[str, Any]) -> Outcome:
+    """`given` are the settings that the user gave; an archive's own fill in the rest."""
+    fresh = existing == "overwrite" or not folder.exists
+    feed = Feed(source.data, build(InputSettings, given)).begun() if fresh else None
+    with folder.write(existing if fresh else "append") as store:
+        archived = Archived(store)
+        ledger = Ledger(archived)
+        earlier = ledger.earlier(source.paths, source.marks)
+        interrupted = earlier is not None and not earlier.finished and earlier.files == list(source.marks)
+        if archived.positions and existing == "refuse" and not interrupted:
+            raise folder.refusal()
+        if source.paths and not interrupted:
+            source = _without_archived(source, ledger)
+            if not source.paths:
+                return Outcome()
+            earlier = ledger.earlier(source.paths, source.marks)
+        ledger.begin(source.marks, earlier)
+        values = ledger.notes.get("settings", {}) | archived.settings | given
+        ledger.notes["settings"] = _worth_remembering(values)
+        job = Job(
+            key=f"{ledger.shift} {list(map(tuple, source.marks))}" if source.paths else secrets.token_hex(8),
+            stream=ledger.notes.setdefault("stream", source.name),
+            factoring=build(FactorSettings, values),
+            kept_for=build(ArchiveSettings, values),
+            grid=build(GridSettings, values),
+            live=not source.paths,
+        )
+        if earlier:
+            say(f"Going on after record {earlier.stored:,}, which the archive has reached.")
+        # A job that is resumed writes its updates and rejects anew; any other leaves the earlier ones as they are.
+        first = earlier.stored if earlier and unfinished(ledger.notes) != job.key else 0
+        feed = feed or Feed(source.data, build(InputSettings, values), archived.profile)
+        return _pump(feed, first, sum(file.size for file in source.marks), ledger, folder, store, job)
+
+
+def _pump(feed: Feed, first: int, size: int, ledger: Ledger, folder: Folder, store: WritableStore, job: Job) -> Outcome:
+    outcome, records, roles = Outcome(), first, []
+    with stop_requests() as stop, Runner(folder, store, ledger.notes, job) as runner:
+        with progress("Archiving", size or None) as bar:
+            try:
+                for item in feed:
+                    if isinstance(item, Batch) and len(item):
+                        roles = _say_roles(item, roles)
+                        records = max(records, int(item.offsets[-1]) + 1)
+                        runner.add(ledger.numbered(after(item, Position(first))))
+                    elif isinstance(item, Reject) and item.offset >= first:
+                        outcome.first_reject = outcome.first_reject or str(item)
+                        runner.reject(replace(item, offset=item.offset + ledger.shift))
+                    runner.tick()
+                    bar.show(feed.bytes_read, runner.tuples)
+                    if stop.asked() and not job.live:
+                        raise StreamfoldError("Interrupted. The same command resumes from here.")
+                    if stop.asked(_LAST_CALL):
+                        break
+            except InputError:
+                runner.store_all()
+                raise
+        runner.store_all()
+        ledger.finish(records)
+        runner.finish()
+    return replace(outcome, added=runner.tuples, rejected=runner.rejected, unclustered=runner.unclustered)
+
+
+def _say_roles(batch: Batch, said: list[str]) -> list[str]:
+    """Print the roles at the start, and again when a column joins."""
+    names = [column.name for column in batch.profile.columns]
+    if names != said:
+        say("\n".join(["Columns", *(f"  {line}" for line in describe(batch.profile))]))
+    return names
+
+
+def _without_archived(source: Source, ledger: Ledger) -> Source:
+    new = [(path, file) for path, file in zip(source.paths, source.marks, strict=True) if not ledger.has(file)]
+    paths = [path for path, _ in new]
+    for path in source.paths:
+        if path not in paths:
+            say(f"Skipping {path}: the archive holds all of it already.")
+    return replace(source, data=paths, paths=paths, marks=[file for _, file in new])
+
+
+def _worth_remembering(values: dict[str, Any]) -> dict[str, Any]:
+    """The writer remembers how to factor, the sections their profile, and nothing a secret."""
+    settings = (setting for group in (InputSettings, ArchiveSettings, GridSettings) for setting in declared(group))
+    names = {setting.name for setting in settings if not setting.secret} - {"profile"}
+    return {name: value for name, value in values.items() if name in names}
