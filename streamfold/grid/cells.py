@@ -1,0 +1,72 @@
+"""A slide's cells, whole: what a subscriber needs to label its own tuples and to draw the window."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamfold.grid import picture
+from streamfold.grid.arrays import batches_like
+from streamfold.grid.auto import Automatic
+from streamfold.grid.fixed import Fixed
+from streamfold.grid.layout import Layout, layout_of
+from streamfold.grid.mode import Labeller
+from streamfold.grid.picture import DensityMap
+from streamfold.grid.points import coordinates_of, widened
+from streamfold.grid.state import pack, unpack
+from streamfold.tuples.profile import Profile
+
+
+@dataclass(frozen=True)
+class Cells:
+    run: str
+    seq: int
+    layout: Layout
+    #: The number of coordinates that `labeller` takes.
+    width: int
+    labeller: Labeller
+    #: The cluster id of each of the labeller's groups, and then -1.
+    ids: np.ndarray
+    #: The picture is drawn only if someone asks for it.
+    draw: Callable[[], list]
+
+    def label(self, data: Any) -> np.ndarray:
+        """The cluster id of each tuple, or -1 for noise.
+
+        `data` is in the stream's own units: a `Batch`, records, a data frame, or an array with either all the numbers
+        of a tuple or only its `grid_columns`.
+        """
+        labels = [np.zeros(0, np.int64)]
+        for batch in batches_like(data, self.layout):
+            layout = layout_of(batch.profile, self.layout.fixed, self.layout.distinct_by)
+            labels.append(self.label_coordinates(coordinates_of(batch.values, batch.kept, layout)))
+        return np.concatenate(labels)
+
+    def label_coordinates(self, coordinates: np.ndarray) -> np.ndarray:
+        coordinates = np.array(widened(coordinates[:, : self.width], self.width), np.float64, order="C")
+        placed = np.isfinite(coordinates).all(axis=1)
+        labels = np.full(len(coordinates), -1)
+        labels[placed] = self.ids[self.labeller.label(coordinates[placed])]
+        return labels
+
+    def density_map(self) -> DensityMap:
+        return picture.boxes_of(self._picture)
+
+    def to_bytes(self) -> bytes:
+        layout = [self.layout.profile, self.layout.fixed, self.layout.distinct_by]
+        return pack([self.run, self.seq, layout, self.width, self.labeller.state(), self.ids, self._picture])
+
+    @staticmethod
+    def from_bytes(data: bytes) -> Cells:
+        run, seq, (profile, fixed, distinct_by), width, labeller, ids, drawn = unpack(data)
+        layout = layout_of(msgspec.convert(profile, Profile), fixed, tuple(distinct_by))
+        return Cells(run, seq, layout, width, (Fixed if fixed else Automatic).labeller(labeller), ids, lambda: drawn)
+
+    @cached_property
+    def _picture(self) -> list:
+        return self.draw()

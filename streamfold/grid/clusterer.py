@@ -1,0 +1,212 @@
+"""The grid for Python callers: arrays and data frames in, updates out."""
+
+from __future__ import annotations
+
+import secrets
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamfold.errors import InputError
+from streamfold.grid import arrays
+from streamfold.grid.cells import Cells
+from streamfold.grid.engine import Grid, Slide
+from streamfold.grid.ordering import in_time_order
+from streamfold.grid.points import Points, points_of
+from streamfold.grid.settings import GridSettings
+from streamfold.grid.updates import Update
+from streamfold.settings import build, refuse_unknown
+from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.times import to_microseconds
+
+# Calls with so few tuples are gathered until a slide can close, or there are this many.
+_FEW, _GATHERED = 64, 4096
+# Tuples given to the grid at a time, so that the cells of many slides are not all held at once.
+_PIECE = 1 << 15
+_MOST_SECONDS = 2e12
+
+
+class GridClusterer:
+    """Density clusters of a sliding window, with ids that last and events that tell how they change.
+
+    Give `cell_size` and `min_density` for fixed mode, or neither for automatic mode. `window` and `slide` are counts,
+    or times such as "10m". Further settings are the grid's (`detail`, `distinct_by`, `grace`) and, for data with
+    named columns, the readers' (`grid_columns`, `time_column`, `keep`).
+
+    >>> points = np.random.default_rng(0).normal(size=(600, 2)) + np.repeat([[0, 0], [20, 0]], 300, axis=0)
+    >>> labels = GridClusterer().fit_predict(points)
+    """
+
+    def __init__(
+        self,
+        window: int | str = 100_000,
+        slide: int | str | None = None,
+        cell_size: Any = None,
+        min_density: int | None = None,
+        suppress_duplicates: bool = True,
+        **settings: Any,
+    ) -> None:
+        refuse_unknown(settings, GridSettings, InputSettings)
+        settings |= {"window": window, "slide": slide, "cell_size": cell_size, "min_density": min_density}
+        self.settings = build(GridSettings, settings | {"suppress_duplicates": suppress_duplicates})
+        self._input = build(InputSettings, settings)
+        self._named = self._input != InputSettings() or bool(self.settings.distinct_by)
+        self._reset()
+
+    def __repr__(self) -> str:
+        values = ((name, getattr(self.settings, name)) for name in GridSettings.__struct_fields__)
+        given = (f"{name}={value!r}" for name, value in values if value != getattr(GridSettings(), name))
+        return f"GridClusterer({', '.join(given)})"
+
+    def update(self, X: Any, times: Any = None) -> list[Update]:
+        """Add tuples, and return an update for each slide that closed.
+
+        `X` is an array, a sparse matrix, a data frame or records. `times` are datetimes, or seconds since 1970. An
+        example's `offset` is the tuple's number among all those given.
+        """
+        self._preview = self._previewing = None
+        times = None if times is None else _microseconds(times)
+        grid = self._grid
+        if grid and (isinstance(X, dict) or not self._named):
+            data = X if isinstance(X, dict) else arrays.as_matrix(X, grid.profile.width)
+            if self._gather(grid, data, times):
+                return []
+        return self._publish([*self._gathered(), *self._points(X, times)])
+
+    def flush(self) -> list[Update]:
+        """Close the open slide, if it holds anything."""
+        self._preview = self._previewing = None
+        return self._publish(self._gathered(), flush=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The id of each tuple's cluster in the last update, or -1 for noise. After `partial_fit`, in the latest data."""
+        if self._previewing and self._grid and not self._preview:
+            self._publish(self._gathered())
+            slides = Grid.restore(self._grid.snapshot()).flush(final=True)
+            self._preview = slides[-1].cells if slides else self.cells
+        if cells := self._preview or self.cells:
+            return cells.label(X)
+        matrix = arrays.as_matrix(X, self._grid.profile.width if self._grid else None)
+        count = sum(map(len, arrays.read(X, self._input, None))) if matrix is None else matrix.shape[0]
+        return np.full(count, -1)
+
+    def partial_fit(self, X: Any, y: Any = None, times: Any = None) -> GridClusterer:
+        self.update(X, times)
+        self._previewing = True
+        return self
+
+    def fit(self, X: Any, y: Any = None, times: Any = None) -> GridClusterer:
+        """Start afresh from `X`, in time order if the window is a time. `labels_` are by the last window's clusters."""
+        self._reset()
+        parts = list(self._points(X, None if times is None else _microseconds(times)))
+        self._publish(parts, flush=True, final=True)
+        labels = (
+            self.cells.label_coordinates(part.coordinates) if self.cells else np.full(len(part), -1) for part in parts
+        )
+        self.labels_ = np.concatenate([np.zeros(0, np.int64), *labels])
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, times: Any = None) -> np.ndarray:
+        return self.fit(X, y, times).labels_
+
+    def _reset(self) -> None:
+        #: The last slide's cells, for `density_map()` or to pass on.
+        self.cells: Cells | None = None
+        self._grid: Grid | None = None
+        self._seen = 0
+        self._waiting: list[tuple[Any, np.ndarray | None]] = []
+        self._waiting_count = 0
+        self._preview: Cells | None = None
+        self._previewing: bool | None = None
+
+    def _gather(self, grid: Grid, data: Any, times: np.ndarray | None) -> bool:
+        """Keep a record or a few rows for later, if they are sound and can close no slide."""
+        if isinstance(data, np.ndarray) and data.shape[1] == grid.profile.width and not grid.profile.kept:
+            count = len(data)
+        elif isinstance(data, dict):
+            count = 1
+        else:
+            return False
+        if not 0 < count <= _FEW or self._waiting_count >= _GATHERED:
+            return False
+        if (self.settings.timed and times is None) or (times is not None and len(times) != count):
+            return False
+        if self._waiting and (type(data), type(times)) != tuple(map(type, self._waiting[0])):
+            return False
+        moments = [0] if times is None else times.tolist()
+        if not grid.schedule.can_wait(self._waiting_count + count, min(moments), max(moments)):
+            return False
+        self._waiting.append((data.copy(), times))
+        self._waiting_count += count
+        return True
+
+    def _gathered(self) -> list[Points]:
+        if not self._waiting:
+            return []
+        (parts, times), self._waiting, self._waiting_count = zip(*self._waiting, strict=True), [], 0
+        data = list(parts) if isinstance(parts[0], dict) else np.concatenate(parts)
+        return list(self._points(data, None if times[0] is None else np.concatenate(times)))
+
+    def _points(self, X: Any, times: np.ndarray | None) -> Iterator[Points]:
+        profile = self._grid.profile if self._grid else None
+        matrix = None if self._named or (profile and profile.kept) else arrays.as_matrix(X, profile and profile.width)
+        if matrix is None:
+            batches = list(arrays.read(X, self._input, profile))
+        else:
+            batches = [arrays.batch_of(matrix, profile or arrays.plain_profile(matrix))] if matrix.shape[0] else []
+        count = sum(map(len, batches))
+        if times is not None and len(times) != count:
+            raise InputError(f"There are {count:,} tuples but {len(times):,} times. Give one time for each tuple.")
+        start = 0
+        for batch in batches:
+            stop = start + len(batch)
+            own = batch.times if times is None else times[start:stop]
+            offsets, rows = np.arange(self._seen, self._seen + len(batch)), np.zeros(len(batch), np.int32)
+            points = points_of(replace(batch, times=own, offsets=offsets, rows=rows, partition=0), self.settings)
+            self._grid = self._grid or Grid(self.settings, batch.profile, stream="python", run=secrets.token_hex(2))
+            self._grid.learn(batch.profile)
+            start, self._seen = stop, self._seen + len(batch)
+            yield points
+
+    def _publish(self, parts: list[Points], flush: bool = False, final: bool = False) -> list[Update]:
+        if not (grid := self._grid):
+            return []
+        updates, late = [], grid.late
+        for slide in _slides(grid, parts, flush, final):
+            updates.append(slide.update)
+            self.cells = slide.cells
+        if grid.late > late:
+            warnings.warn(
+                f"{grid.late - late:,} tuples were older than the window when they came, and are in no update. "
+                "Sort the tuples by time, raise grace, or use fit(), which sorts them.",
+                stacklevel=3,
+            )
+        if flush and grid.ahead:
+            warnings.warn(
+                f"{grid.ahead:,} tuples have a time far ahead of the rest, and are in no update.", stacklevel=3
+            )
+        return updates
+
+
+def _slides(grid: Grid, parts: list[Points], flush: bool, final: bool) -> Iterator[Slide]:
+    if final and parts and grid.settings.timed:
+        parts = [in_time_order(parts)]
+    for points in parts:
+        for start in range(0, len(points), _PIECE):
+            yield from grid.add(points[start : start + _PIECE])
+    if flush:
+        yield from grid.flush(final)
+
+
+def _microseconds(times: Any) -> np.ndarray:
+    times = np.atleast_1d(np.asarray(times))
+    if times.ndim == 1 and times.dtype.kind in "fiu" and (np.abs(times) < _MOST_SECONDS).all():
+        return np.rint(times * np.float64(1e6)).astype(np.int64)
+    if times.ndim == 1 and times.dtype.kind == "M" and not np.isnat(times).any():
+        return times.astype("datetime64[us]").astype(np.int64)
+    if times.ndim == 1 and times.dtype.kind in "OU":
+        return np.array([to_microseconds(time) for time in times.tolist()], np.int64)
+    raise InputError("times must be a flat array of datetimes, or of seconds since 1970, with none missing.")

@@ -1,0 +1,193 @@
+"""The window's clusters: each tuple's way through the mode, the cells' totals and the tracker."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from streamfold.errors import SettingError
+from streamfold.grid import picture
+from streamfold.grid.auto import Automatic
+from streamfold.grid.fixed import Fixed
+from streamfold.grid.layout import Layout, layout_of
+from streamfold.grid.mode import Grouping, Labeller, Mode
+from streamfold.grid.novel import farthest
+from streamfold.grid.points import widened
+from streamfold.grid.settings import GridSettings
+from streamfold.grid.state import Stateful, grown
+from streamfold.grid.tallies import Tallies
+from streamfold.grid.tracking import Groups, Tracker, overlaps
+from streamfold.grid.updates import Cluster, Event, Novel
+from streamfold.grid.window import TIME, Arrivals, Departures, Window
+from streamfold.tuples.profile import Profile
+
+_EXAMPLES = 3
+# Cells that stand for the clusters when novelty is measured, and numbers in the sample that a picture is drawn from.
+_ANCHORS = 512
+_PICTURED = 40_000
+
+
+class Clusters(Stateful):
+    """For each slide the calls are `enter`, `leave` and `close`; the rest describe the slide that closed."""
+
+    def __init__(self, settings: GridSettings, layout: Layout) -> None:
+        if isinstance(sizes := settings.cell_size, tuple) and len(sizes) not in (1, len(layout.places)):
+            raise SettingError(
+                f"cell_size has {len(sizes)} sides, but the grid has {len(layout.places)} numeric columns. "
+                "Give one side for all, or one for each."
+            )
+        self._settings, self._layout = settings, layout
+        self.window = Window(layout.width, settings.suppress_duplicates, settings.timed)
+        self.mode = self._mode(layout.width)
+        self.tallies = Tallies(layout.width)
+        self.tracker = Tracker(settings.window_length // settings.slide_length)
+        #: When the last slide closed: the group of each cell, and the id of each group. Both end with -1, for -1.
+        self.groups = np.full(1, -1, np.int32)
+        self.ids = np.full(1, -1)
+        #: The last slide's group of each slot, while the cells that it was for are gone.
+        self._earlier: np.ndarray | None = None
+
+    @property
+    def width(self) -> int:
+        return self.window.coordinates.shape[1]
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
+
+    def learn(self, profile: Profile) -> None:
+        self._layout = layout_of(self._layout.profile.merged(profile), self._layout.fixed, self._layout.distinct_by)
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.mode = self._mode(state["window"]["coordinates"].shape[1])
+        super().load(state)
+
+    def enter(self, arrivals: Arrivals, seq: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slot of each arrival, and the slots of the tuples that are new."""
+        window = self.window
+        if arrivals.coordinates.shape[1] > self.width:
+            window.coordinates = widened(window.coordinates, arrivals.coordinates.shape[1])
+            self.mode = self._mode(self.width)
+            self._earlier, window.cells = self.groups[window.cells], np.full_like(window.cells, -1)
+            self._place(np.flatnonzero(window.placed).astype(np.int32))
+            self._recount()
+        slots, new = window.enter(arrivals, seq)
+        came = new[window.placed.take(new)]
+        self._place(came)
+        self.tallies.count(window, came, 1)
+        self.tallies.count_copies(window, slots, np.ones(len(slots), np.int64))
+        return slots, new
+
+    def leave(self, departures: list[Departures]) -> None:
+        window = self.window
+        for slots, copies, _ in departures:
+            self.tallies.count_copies(window, slots, -copies)
+        freed = np.concatenate([np.zeros(0, np.int32), *(departure.freed for departure in departures)])
+        went = freed[window.placed.take(freed)]
+        self.mode.remove(window, went)
+        self.tallies.count(window, went, -1)
+        went = went.astype(np.intp)
+        window.cells[went], window.placed[went] = -1, False
+
+    def close(self, seq: int) -> tuple[list[Cluster], list[Event], Labeller]:
+        grouping = self.mode.close(self.window)
+        grouping = grouping._replace(cells=grouping.cells.astype(np.int64), groups=grouping.groups.astype(np.int32))
+        moves = self._regroup(grouping)
+        summary = self.tallies.summary(grouping)
+        sizes, tuples = summary.distinct.tolist(), summary.tuples.tolist()
+        examples = self.window.examples(summary.landmarks[:, :_EXAMPLES])
+        landmarks = np.where(summary.landmarks >= 0, summary.landmarks, summary.landmarks[:, :1])
+        filling = self.window.tuples == self.window.arrived
+        groups = Groups(
+            sizes=sizes,
+            firm=[True] * len(sizes) if grouping.firm is None else grouping.firm.tolist(),
+            examples=examples,
+            landmarks=self.window.coordinates.take(landmarks, axis=0),
+            label=grouping.labeller.label,
+            filling=filling,
+            from_the_start=cache(partial(self._from_the_start, seq, len(sizes), filling)),
+        )
+        events = self.tracker.follow(moves, groups, seq)
+        self.ids = np.full(len(sizes) + 1, -1)
+        shapes = self.layout.to_values(summary.shapes.reshape(-1, self.width))
+        shapes = shapes.reshape(len(sizes), 3, shapes.shape[1]).tolist()
+        found = []
+        for group, track in sorted(self.tracker.tracks.items(), key=lambda pair: pair[1].id):
+            self.ids[group] = track.id
+            centroid, *bounds = shapes[group]
+            found.append(Cluster(track.id, tuples[group], sizes[group], centroid, bounds, examples[group]))
+        return found, events, grouping.labeller
+
+    def ids_of(self, slots: np.ndarray | slice) -> np.ndarray:
+        return self.ids.take(self.groups).take(self.window.cells[slots])
+
+    def novel(self, new: np.ndarray) -> list[Novel]:
+        window = self.window
+        noise = new[(self.groups.take(window.cells.take(new)) < 0) & window.placed.take(new)]
+        cells = np.flatnonzero(self.groups[:-1] >= 0)
+        cells = cells[self.tallies.distinct.take(cells) > 0]
+        if len(cells) > _ANCHORS:
+            one_each = np.zeros(len(self.ids), np.int64)
+            one_each[self.groups.take(cells)] = cells
+            cells = np.concatenate([cells[:: len(cells) // _ANCHORS + 1], one_each[self.ids >= 0]])
+        rows, distances = farthest(window.coordinates.take(noise, axis=0), self.tallies.means(cells))
+        sources = window.sources[noise[rows], :TIME].tolist()
+        return [Novel(*source, distance) for source, distance in zip(sources, distances.tolist(), strict=True)]
+
+    def drawer(self) -> Callable[[], list]:
+        """A function that draws the window as it is now."""
+        window = self.window
+        some = slice(None, None, len(window) * self.width // max(_PICTURED, 2000 * self.width) + 1)
+        slots = np.arange(0, len(window.placed), some.step)[window.placed[some]]
+        sample = window.coordinates.take(slots, axis=0)
+        return partial(picture.draw, sample, self.ids_of(slots), len(window), self.layout)
+
+    def _mode(self, width: int) -> Mode:
+        settings, layout = self._settings, self.layout
+        if settings.cell_size is None or settings.min_density is None:
+            return Automatic(layout.own_units(width), settings.detail)
+        sides, sizes = np.atleast_1d(settings.cell_size), np.ones(layout.width)
+        # A column that came after each had been given its side does not divide cells.
+        sizes[layout.places] = (
+            sides if len(sides) == 1 else np.append(sides, [np.inf] * (len(layout.places) - len(sides)))
+        )
+        return Fixed(sizes[:width], settings.min_density)
+
+    def _place(self, slots: np.ndarray) -> None:
+        self.window.cells[slots] = self.mode.add(self.window, slots)
+
+    def _recount(self) -> None:
+        window = self.window
+        slots = np.flatnonzero(window.placed).astype(np.int32)
+        self.tallies = Tallies(self.width)
+        self.tallies.count(window, slots, 1)
+        self.tallies.count_copies(window, slots, window.copies.take(slots))
+
+    def _regroup(self, grouping: Grouping) -> list[tuple[int, int, int]]:
+        """Take on the new groups, and return their `overlaps` with the old: by cell or, if cells are new, by tuple."""
+        window, earlier, before = self.window, self._earlier, self.groups
+        before = grown(before, len(self.tallies.distinct) + 1, -1)
+        if grouping.moved is not None:
+            earlier = before.take(window.cells) if earlier is None else earlier
+            window.cells = grouping.moved.astype(np.int32)
+            self._recount()
+        self.tallies.reserve(grouping.cells)
+        self.groups = np.full(len(self.tallies.distinct) + 1, -1, np.int32)
+        self.groups[grouping.cells] = grouping.groups
+        self._earlier = None
+        if earlier is not None:
+            slots = np.flatnonzero(window.placed[: len(earlier)])
+            return overlaps(earlier.take(slots), self.groups.take(window.cells.take(slots)), None)
+        cells = np.flatnonzero(before >= 0)
+        return overlaps(before.take(cells), self.groups.take(cells), self.tallies.distinct.take(cells))
+
+    def _from_the_start(self, seq: int, groups: int, filling: bool) -> list[bool]:
+        """For each group, whether the window is still filling and it has a fair part of its tuples from the window's first third."""
+        if not filling:
+            return [seq == 0] * groups
+        window = self.window
+        group, entered = self.groups.take(window.cells) + 1, window.entered
+        early = window.placed & (entered <= seq // 3)
+        sizes, olds = np.bincount(group, minlength=groups + 1), np.bincount(group[early], minlength=groups + 1)
+        return (3 * olds * window.placed.sum() >= sizes * early.sum())[1:].tolist()

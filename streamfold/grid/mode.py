@@ -1,0 +1,73 @@
+"""The seam between the window and a way of clustering it: fixed mode and automatic mode both implement `Mode`.
+
+A mode sees only distinct tuples, as finite, C-ordered float64 coordinates. It sorts them into numbered cells and, when
+a slide closes, says which cells belong together. Counts, centroids, ids and events are worked out from that. It must be
+a function of the calls that it gets: no clock, no unseeded randomness, no BLAS.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+
+class Labeller(Protocol):
+    """One slide's clusters, frozen: later slides do not change it."""
+
+    def label(self, coordinates: np.ndarray) -> np.ndarray:
+        """The group of each point, or -1 for noise."""
+        ...
+
+    def state(self) -> dict[str, Any]:
+        """Arrays and plain values, from which the mode's `labeller` builds it again. It is published at every slide."""
+        ...
+
+
+class Contents(Protocol):
+    """The window's distinct tuples, each in a numbered slot. The arrays go by slot; a mode only reads them.
+
+    Slot numbers do not depend on how the input was cut into batches or, in a time window, into partitions.
+    """
+
+    coordinates: np.ndarray
+    fingerprints: np.ndarray
+    #: The cell that the mode gave each tuple; -1 in a free slot.
+    cells: np.ndarray
+    #: True for a slot that holds a tuple which the mode was told of.
+    placed: np.ndarray
+
+
+class Grouping(NamedTuple):
+    #: The cells that are in a cluster, each once, and the group of each. Groups are numbered from 0; a group whose
+    #: cells hold no tuple is ignored.
+    cells: np.ndarray
+    groups: np.ndarray
+    labeller: Labeller
+    #: For each group, whether it is clear of chance. Events tell only of firm groups. None means that all are.
+    firm: np.ndarray | None = None
+    #: If the mode has drawn new cells: the cell of every slot, -1 where none is placed. `cells` are then new too.
+    moved: np.ndarray | None = None
+
+
+class Mode(Protocol):
+    """At each slide the calls are `add`, `remove` and `close`, in that order. Any of the arrays may be empty."""
+
+    def add(self, window: Contents, slots: np.ndarray) -> np.ndarray:
+        """Tuples came. Return the cell of each: a small number, which may be reused once its cell is empty, or -1."""
+        ...
+
+    def remove(self, window: Contents, slots: np.ndarray) -> None:
+        """Tuples are going; their slots are still as they were. Some may have come in this same slide."""
+        ...
+
+    def close(self, window: Contents) -> Grouping: ...
+
+    def state(self) -> dict[str, Any]:
+        """Arrays and plain values. `state.Stateful` gives this method and the next."""
+        ...
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Make a newly built mode go on as the one that gave `state` would have."""
+        ...
+
+    @staticmethod
+    def labeller(state: dict[str, Any]) -> Labeller: ...

@@ -1,0 +1,64 @@
+"""Saving the grid's state: plain values and arrays as compressed msgpack."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+import zstandard
+
+from streamfold.errors import InputError
+
+_VERSION = 1
+
+
+class Stateful:
+    """An object whose attributes are its state: arrays, plain values, lists and dicts of those, and other such objects.
+
+    Attributes that start with an underscore are left to the constructor. Tuples come back as lists.
+    """
+
+    def state(self) -> dict[str, Any]:
+        saved = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {name: value.state() if hasattr(value, "load") else value for name, value in saved.items()}
+
+    def load(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            if hasattr(part := getattr(self, name), "load"):
+                part.load(value)
+            else:
+                setattr(self, name, value)
+
+
+def pack(state: Any) -> bytes:
+    encoded = msgspec.msgpack.encode([_VERSION, state], enc_hook=_encode)
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(encoded)
+
+
+def unpack(data: bytes) -> Any:
+    try:
+        version, state = msgspec.msgpack.decode(zstandard.decompress(data), ext_hook=_decode)
+    except (zstandard.ZstdError, ValueError, TypeError) as error:
+        raise InputError(f"A record of the grid is damaged, or was not written by streamfold: {error}") from None
+    if version != _VERSION:
+        raise InputError(f"A record of the grid has version {version}. Upgrade streamfold to read it.")
+    return state
+
+
+def _encode(value: np.ndarray | np.generic) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    return msgspec.msgpack.Ext(1, msgspec.msgpack.encode([value.dtype.str, value.shape, value.tobytes()]))
+
+
+def _decode(_code: int, data: memoryview) -> np.ndarray:
+    dtype, shape, content = msgspec.msgpack.decode(data, type=tuple[str, list[int], bytearray])
+    return np.frombuffer(content, dtype).reshape(shape)
+
+
+def grown(array: np.ndarray, rows: int, fill: float = 0) -> np.ndarray:
+    """`array` with room for at least `rows` rows."""
+    if rows <= len(array):
+        return array
+    larger = np.full((max(rows, len(array) * 3 // 2), *array.shape[1:]), fill, array.dtype)
+    larger[: len(array)] = array
+    return larger
