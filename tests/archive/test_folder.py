@@ -1,0 +1,127 @@
+import threading
+
+import numpy as np
+import pytest
+
+import streamfold as sf
+from streamfold.archive.folder import Folder
+from streamfold.archive.rocks import RocksStore
+from streamfold.archive.writer import Writer
+from streamfold.errors import ArchiveError, InputError, SettingError
+
+from .support import groups
+
+
+def within_bound(archive, X):
+    return archive.shape == X.shape and np.all(np.linalg.norm(archive.reconstruct() - X, axis=1) <= archive.errors)
+
+
+def test_an_archive_on_disk_equals_the_one_in_memory(tmp_path):
+    X = groups(2500)
+    sf.fold(X, tmp_path, section_size=1000)
+    assert np.array_equal(sf.open(tmp_path).reconstruct(), sf.fold(X, section_size=1000).reconstruct())
+
+
+def test_an_archive_is_not_overwritten_unasked_nor_for_unreadable_data(tmp_path):
+    X = groups(500)
+    sf.fold(X, tmp_path)
+    with pytest.raises(ArchiveError, match="holds an archive already"):
+        sf.fold(groups(9), tmp_path)
+    with pytest.raises(InputError):
+        sf.fold(tmp_path / "absent.csv", tmp_path, overwrite=True)
+    with pytest.raises(SettingError):
+        sf.fold(groups(9), tmp_path, overwrite=True, section_size=0)
+    assert within_bound(sf.open(tmp_path), X)
+    assert len(sf.fold(groups(9), tmp_path, overwrite=True)) == 9
+
+
+def test_a_file_of_the_users_is_not_taken_for_ours(tmp_path):
+    (tmp_path / "clusters.jsonl").write_text("mine")
+    with pytest.raises(ArchiveError, match="not part of an archive"):
+        sf.fold(groups(9), tmp_path, overwrite=True)
+    assert (tmp_path / "clusters.jsonl").read_text() == "mine"
+
+
+def test_appending_keeps_the_order_and_the_archives_bound(tmp_path):
+    X = groups(2000)
+    tolerance = sf.fold(X[:1000], tmp_path, max_error=0.01).sections[0].tolerance
+    archive = sf.fold(X[1000:], tmp_path, append=True)
+    assert within_bound(archive, X)
+    assert archive.table()["offset"].to_pylist() == list(range(2000))
+    assert archive.sections[1].tolerance == pytest.approx(tolerance, rel=0.3)
+
+
+def test_a_generator_may_reuse_its_buffer():
+    X, buffer = groups(1000), np.empty((100, 12), np.float32)
+
+    def batches():
+        for start in range(0, 1000, 100):
+            buffer[:] = X[start : start + 100]
+            yield buffer
+
+    assert within_bound(sf.fold(batches()), X)
+
+
+def test_a_second_writer_is_refused(tmp_path):
+    sf.fold(groups(9), tmp_path)
+    with Folder.at(tmp_path).write("append"), pytest.raises(ArchiveError, match="Another process is writing"):
+        sf.fold(groups(9), tmp_path, overwrite=True)
+    assert len(sf.open(tmp_path)) == 9
+
+
+def test_a_reader_keeps_its_view_through_compaction_and_overwriting(tmp_path):
+    X = groups(1000)
+    sf.fold(X, tmp_path, section_size=100)
+    reader = sf.open(tmp_path)
+    sf.open(tmp_path).compact()
+    sf.fold(groups(5, seed=1), tmp_path, overwrite=True)
+    assert np.array_equal(reader.reconstruct(), X)
+
+
+def test_readers_see_whole_sections_while_a_writer_runs(tmp_path):
+    X = groups(3000)
+    sf.fold(X[:100], tmp_path)
+
+    def write():
+        for start in range(100, 3000, 100):
+            sf.fold(X[start : start + 100], tmp_path, append=True).compact()
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    lengths = []
+    while writer.is_alive():
+        with sf.open(tmp_path) as archive:
+            lengths.append(len(archive))
+            assert within_bound(archive, X[: len(archive)])
+    assert lengths == sorted(lengths)
+    assert len(sf.open(tmp_path)) == 3000
+
+
+@pytest.mark.parametrize("part", ["summary", "factors", "kept"])
+@pytest.mark.parametrize("spoil", [lambda value: value[:-9], lambda value: b"?" + value[1:], lambda value: b""])
+def test_a_damaged_record_is_reported_by_section_and_the_others_open(tmp_path, part, spoil):
+    X = groups(300)
+    sf.fold(X, tmp_path, section_size=100)
+    with RocksStore(Folder.at(tmp_path).store, writable=True) as store:
+        key = getattr(Writer(store, 0).entries[1], part).chunk_keys()[0]
+        store.write([(key, spoil(store.get(key)))])
+    archive = sf.open(tmp_path)
+    assert np.array_equal(archive.reconstruct(slice(200, 300)), X[200:])
+    with pytest.raises(ArchiveError, match=r"offsets 100 to 199 .* is damaged"):
+        archive.table()
+    assert np.array_equal(sf.open(tmp_path, skip_damaged=True).reconstruct(), np.r_[X[:100], X[200:]])
+
+
+def test_a_flipped_bit_on_disk_spoils_one_section(tmp_path):
+    sf.fold(groups(3000, width=64), tmp_path, section_size=1000)
+    file = max(Folder.at(tmp_path).store.glob("*.sst"), key=lambda path: path.stat().st_size)
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 1
+    file.write_bytes(data)
+    assert len(sf.open(tmp_path, skip_damaged=True)) == 2000
+
+
+def test_a_folder_with_no_archive_says_so(tmp_path):
+    with pytest.raises(ArchiveError, match="no archive in"):
+        sf.open(tmp_path / "absent")
+    assert not (tmp_path / "absent").exists()
