@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from streamfold.tuples.profile import Profile
+from streamfold.tuples.cells import to_text
+from streamfold.tuples.profile import Column, Profile
 
 #: A two-dimensional `np.ndarray` or a `scipy.sparse.csr_array`.
 Matrix: TypeAlias = Any
@@ -45,15 +47,29 @@ class Batch:
             rows=self.rows[part],
         )
 
+    def conformed(self, profile: Profile) -> Batch:
+        """The same tuples under a profile that has grown from this one. Its new columns are missing in them."""
+        if profile is self.profile or profile == self.profile:
+            return self
+        values = {name: self.values[:, span] for name, span in self.profile.spans.items()}
+        kept = dict(zip(self.kept.column_names, self.kept.columns, strict=True))
+        return replace(
+            self,
+            profile=profile,
+            values=side_by_side(values, profile, len(self)),
+            kept=kept_table(kept, profile, len(self)),
+        )
+
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
-    """Join batches of one profile."""
-    first = batches[0]
+    """Join batches of one stream, under the profile that holds them all."""
     if len(batches) == 1:
-        return first
+        return batches[0]
+    profile = reduce(Profile.merged, (batch.profile for batch in batches))
+    batches = [batch.conformed(profile) for batch in batches]
     times = [batch.times for batch in batches if batch.times is not None]
     return replace(
-        first,
+        batches[0],
         values=stack([batch.values for batch in batches]),
         kept=pa.concat_tables([batch.kept for batch in batches]),
         times=np.concatenate(times) if times else None,
@@ -65,3 +81,38 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
 def stack(matrices: Sequence[Matrix]) -> Matrix:
     """The rows of all `matrices`, which are all dense or all sparse."""
     return sp.vstack(matrices, format="csr") if sp.issparse(matrices[0]) else np.concatenate(matrices)
+
+
+def side_by_side(parts: Mapping[str, Matrix], profile: Profile, length: int) -> Matrix:
+    """`Batch.values` from a matrix for each column. An absent column is missing, or all zero if it is sparse."""
+    if profile.sparse:
+        blocks = [_sparse_block(parts.get(column.name), column, length) for column in profile.numeric]
+        joined: Matrix = blocks[0] if len(blocks) == 1 else sp.hstack(blocks, format="csr")
+        return joined.astype(profile.dtype, copy=False)
+    if len(parts) == len(profile.numeric) == 1:
+        # Kernels are compiled for arrays that are aligned and writable.
+        return np.require(parts[profile.numeric[0].name], profile.dtype, "CAW")
+    values = np.empty((length, profile.width), profile.dtype, order="F")
+    for name, span in profile.spans.items():
+        values[:, span] = parts.get(name, np.nan)
+    return np.ascontiguousarray(values)
+
+
+def kept_table(parts: Mapping[str, Any], profile: Profile, length: int) -> pa.Table:
+    """`Batch.kept` from an Arrow array for each column, of the column's type or one that it has widened from."""
+    arrays = {}
+    for column in profile.kept:
+        part, wanted = parts.get(column.name), column.arrow_type
+        if part is None:
+            part = pa.nulls(length, wanted)
+        elif part.type != wanted:
+            part = to_text(part) if column.type == "string" else part.cast(wanted, safe=False)
+        arrays[column.name] = part
+    return pa.table(arrays)
+
+
+def _sparse_block(part: Matrix | None, column: Column, length: int) -> Matrix:
+    if part is None:
+        part = (length, 0) if column.sparse else np.full((length, column.width), np.nan)
+    part = sp.csr_array(part)
+    return sp.csr_array((part.data, part.indices, part.indptr), shape=(length, column.width))

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
+from msgspec.structs import replace
+
+from streamfold.tuples.settings import DateOrder
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+#: The name of the one column of tuples that are plain arrays.
+VECTOR = "vector"
 
 Role = Literal["vector", "number", "category", "time", "kept"]
 
@@ -26,17 +36,55 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     #: Where the feature lay in the first tuples, and how widely. The grid uses these to see all partitions alike.
     center: float = 0.0
     scale: float = 1.0
+    #: Kept whole numbers that float64 would round, so that their type widens straight to string.
+    large: bool = False
+    #: What is written beside a number, such as "W" or "%".
+    unit: str = ""
+    #: How times are spelled, where a value cannot show it: as the settings of these names.
+    date_order: DateOrder | None = None
+    time_format: str | None = None
+    #: The column whose time of day completes this column's date.
+    time_of_day: str | None = None
+    #: The index by which svmlight files name this vector's first element.
+    first_index: int | None = None
 
     @property
     def numeric(self) -> bool:
         return self.role in ("vector", "number")
 
+    @property
+    def arrow_type(self) -> pa.DataType:
+        import pyarrow as pa
+
+        zoned = re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", self.type)
+        return pa.timestamp(zoned[1], zoned[2]) if zoned else pa.type_for_alias(self.type)
+
+    def merged(self, later: Column) -> Column:
+        """This column, widened to hold what `later` holds too. Types only widen: whole, then float64, then string."""
+        if later.role != self.role or self.role == "number":
+            return self
+        width = max(self.width, later.width) if self.sparse and later.sparse else self.width
+        types = {self.type, later.type}
+        if len(types) > 1:
+            types = {"float64" if self.numeric or types == {"int64", "float64"} else "string"}
+        return replace(self, width=width, type=types.pop())
+
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=True):
-    """A stream's columns in the user's order. Later fields are appended; none is ever removed or given a new role."""
+    """A stream's columns in the user's order.
+
+    A profile only grows: a later field is appended, a sparse vector gets wider, or a type widens (ids that were
+    whole numbers turn out to be text). No column is ever removed or given a new role.
+    """
 
     columns: tuple[Column, ...]
     grid_columns: tuple[str, ...] = ()
+    #: Values that mean missing.
+    missing: tuple[str, ...] = ()
+
+    @cached_property
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
 
     @cached_property
     def spans(self) -> dict[str, slice]:
@@ -63,8 +111,26 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, forbid_unkno
     def sparse(self) -> bool:
         return any(column.sparse for column in self.numeric)
 
+    @cached_property
+    def kept(self) -> tuple[Column, ...]:
+        """The columns of `Batch.kept`: categories, the time column and kept columns."""
+        return tuple(column for column in self.columns if not column.numeric)
+
+    @cached_property
+    def time(self) -> Column | None:
+        return next((column for column in self.columns if column.role == "time"), None)
+
+    @cached_property
+    def dtype(self) -> str:
+        """The type of `Batch.values`: float32 only where that holds every value exactly."""
+        narrow = ("float32", "float16", "int8", "uint8", "int16", "uint16", "bool")
+        fits = self.numeric and all(column.role == "vector" and column.type in narrow for column in self.numeric)
+        return "float32" if fits else "float64"
+
     def merged(self, later: Profile) -> Profile:
-        """This profile with the columns that only `later` has. Of two definitions of a column, the first wins."""
-        known = {column.name for column in self.columns}
-        added = tuple(column for column in later.columns if column.name not in known)
-        return msgspec.structs.replace(self, columns=self.columns + added) if added else self
+        """This profile, grown as `later` has; the same object if nothing is new. The first role of a column wins."""
+        if later is self:
+            return self
+        known = (column.merged(later.by_name.get(column.name, column)) for column in self.columns)
+        columns = (*known, *(column for column in later.columns if column.name not in self.by_name))
+        return self if columns == self.columns else replace(self, columns=columns)

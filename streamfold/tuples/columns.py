@@ -1,0 +1,114 @@
+"""One column's entry in a profile, from its first values and the user's settings."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from streamfold.errors import InputError
+from streamfold.tuples import roles
+from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_matrix, is_number, pc, to_text
+from streamfold.tuples.exact import narrowest
+from streamfold.tuples.limits import CHUNK_CELLS, MAX_CATEGORIES
+from streamfold.tuples.numbers import UNCLEAR_MARK, common_unit, to_floats
+from streamfold.tuples.profile import VECTOR, Column, Role
+from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.vectors import to_arrays, usual_shape
+
+
+class Numbers(NamedTuple):
+    #: The finite values, in their order of arrival.
+    values: np.ndarray
+    unit: str
+
+
+def infer_column(name: str, cells: Cells, settings: InputSettings) -> Column:
+    role = _asked_role(name, settings)
+    precision = (settings.precision or {}).get(name, 0.0 if name in settings.grid_columns else None)
+    if role is None and (vector := _vector(name, cells)):
+        return replace(vector, precision=precision, first_index=settings.first_index)
+    array = narrowest(cells, settings.decimal)
+    wanted = name in settings.columns or precision is not None
+    if role is None and (numbers := as_numbers(array, settings)):
+        ids = pa.types.is_integer(array.type) and np.abs(numbers.values).max(initial=0) >= WHOLE_LIMIT
+        empty = array.null_count == len(array)
+        role = "number" if wanted else "kept" if ids or empty else roles.number_role(name, numbers.values)
+        if role == "number":
+            return _number(name, numbers, precision)
+    if role is None:
+        feature = name in settings.columns or name in settings.grid_columns
+        role = "category" if feature else roles.text_role(name, to_text(array))
+    if role == "category" and (count := len(array.unique())) > MAX_CATEGORIES:
+        raise InputError(
+            f"The column {name!r} has {count:,} distinct values, and a category may have {MAX_CATEGORIES:,}. "
+            "Name it in --keep instead."
+        )
+    large = array.type == pa.int64() and np.abs(array.drop_null().to_numpy() / WHOLE_LIMIT).max(initial=0) > 0.01
+    return Column(name=name, role=role, type=str(array.type), large=bool(large))
+
+
+def as_numbers(array: pa.Array, settings: InputSettings) -> Numbers | None:
+    """The column as numbers, if that is what it holds but for a few bad cells."""
+    unit = ""
+    if array.type == pa.string():
+        head = array.drop_null()[:2000]
+        if pc.mean(pc.match_substring_regex(head, r"^0\d+$|^\+\d{7,}$|^\d{17,}$")).as_py() > 0.002:
+            return None
+        unit = common_unit(head)
+        values, faults = to_floats(head, settings.decimal, unit, settings.missing)
+        unclear = list(faults.values()).count(UNCLEAR_MARK)
+        good, bad = np.isfinite(values).sum() + unclear, len(faults) - unclear
+        if bad >= good or bad > max(1, good // 10):
+            return None
+    elif not is_number(array.type):
+        return None
+    values = to_floats(array, settings.decimal, unit, settings.missing)[0]
+    return Numbers(values[np.isfinite(values)], unit)
+
+
+def wordy_positions(cells: Cells, width: int) -> np.ndarray:
+    """For each position in the arrays of this width, whether it mostly holds something other than numbers."""
+    head = to_arrays(cells[: min(200, CHUNK_CELLS // width)])
+    rows = [row for row in head if type(row) is list and len(row) == width]
+    wrong = np.isinf(to_floats([item for row in rows for item in row])[0]).reshape(-1, width)
+    return 2 * wrong.sum(axis=0) > len(rows)
+
+
+def _asked_role(name: str, settings: InputSettings) -> Role | None:
+    if name in settings.categories:
+        return "category"
+    if name in settings.columns or name in settings.grid_columns:
+        return None
+    return "kept" if name in settings.keep or settings.columns else None
+
+
+def _vector(name: str, cells: Cells) -> Column | None:
+    """A field is a vector if its arrays are numbers of one length. Lists of tags, or of any length, are kept."""
+    shape = usual_shape(cells)
+    if shape is None:
+        return None
+    width, sparse, share = shape
+    if is_matrix(cells):
+        return Column(name=name, role="vector", type=str(cells.dtype), width=width, sparse=sparse)
+    if name == VECTOR or sparse or (share > 0.6 and not wordy_positions(cells, width).any()):
+        return Column(name=name, role="vector", width=width, sparse=sparse)
+    return None
+
+
+def _number(name: str, numbers: Numbers, precision: float | None) -> Column:
+    # A tolerance in the column's own units is not a relative one.
+    knee = None if precision else roles.knee(name, numbers.values)
+    with np.errstate(over="ignore"):
+        center, scale = roles.center_and_scale(numbers.values if knee is None else np.arcsinh(numbers.values / knee))
+    return Column(
+        name=name,
+        role="number",
+        type="int64" if roles.is_whole(numbers.values) else "float64",
+        transform="none" if knee is None else "asinh",
+        knee=knee or 1.0,
+        precision=precision,
+        center=center,
+        scale=scale,
+        unit=numbers.unit,
+    )

@@ -1,0 +1,140 @@
+"""From records to a batch: the one path that files, objects and messages share.
+
+Whether a record is accepted, and with what values, depends on that record and the profile alone.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+from msgspec.structs import replace
+
+from streamfold.errors import InputError
+from streamfold.tuples.batch import Batch, Matrix, kept_table, side_by_side
+from streamfold.tuples.cells import Cells, is_matrix, present, to_json, to_objects
+from streamfold.tuples.columns import infer_column
+from streamfold.tuples.exact import fitted
+from streamfold.tuples.limits import MAX_FIELDS
+from streamfold.tuples.numbers import to_floats
+from streamfold.tuples.positions import arranged
+from streamfold.tuples.profile import VECTOR, Column, Profile
+from streamfold.tuples.records import Records
+from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.time_column import read_times
+from streamfold.tuples.times import ABSENT, UNREADABLE
+from streamfold.tuples.vectors import Faults, to_matrix
+
+
+def convert(records: Records, profile: Profile, settings: InputSettings) -> tuple[Batch, Faults]:
+    """The good records, with their row numbers as offsets; and the cause for each of the others.
+
+    The batch's profile has grown if a good record needed that. A time that the source lacks is ABSENT.
+    """
+    settings = records.completed(replace(settings, missing=profile.missing + settings.missing))
+    records = arranged(records, profile)
+    faults = _foreign(records, profile) | records.faults
+    while True:
+        good, rows = records.without(faults)
+        batch, more = _attempt(good, profile, settings)
+        if not more:
+            return Batch(batch.profile, batch.values, batch.kept, batch.times, rows, batch.rows), faults
+        faults |= {int(rows[row]): cause for row, cause in more.items()}
+
+
+def _foreign(records: Records, profile: Profile) -> Faults:
+    """Records that have nothing in common with the stream, or a field for which it has no room."""
+    new = [name for name in records.columns if name not in profile.by_name]
+    if not new:
+        return {}
+    has = {name: present(cells) for name, cells in records.columns.items()}
+    known = np.any([np.zeros(records.length, bool), *(has[name] for name in has if name in profile.by_name)], axis=0)
+    names = ", ".join(list(profile.by_name)[:5]) + (", ..." if len(profile.columns) > 5 else "")
+    form = (
+        "an array, as the stream's tuples are" if names == VECTOR else f"a record with the stream's columns ({names})"
+    )
+    strays = np.any([has[name] for name in new], axis=0) & ~known
+    faults = dict.fromkeys(np.flatnonzero(strays).tolist(), f"it is not {form}")
+    new = [name for name in new if (has[name] & known).any()]
+    for name in new[max(MAX_FIELDS - len(profile.columns), 0) :]:
+        cause = f"its field {name[:40]!r} is one too many: a stream grows to {MAX_FIELDS:,} columns"
+        faults |= dict.fromkeys(np.flatnonzero(has[name]).tolist(), cause)
+    return faults
+
+
+def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tuple[Batch, Faults]:
+    columns = list(profile.columns)
+    for name, cells in records.columns.items():
+        if name not in profile.by_name and present(cells).any():
+            columns.append(_new_column(name, cells, settings))
+    numeric, kept, faults, times = {}, {}, {}, records.times
+    for at, column in enumerate(columns):
+        if (cells := records.columns.get(column.name)) is None or not records.length:
+            continue
+        wrong: Faults = {}
+        if column.role == "number":
+            values, wrong = to_floats(cells, settings.decimal, column.unit, settings.missing)
+            numeric[column.name] = values[:, None]
+        elif column.role == "vector":
+            numeric[column.name], wrong = to_matrix(cells, column, settings.missing)
+            columns[at] = _holding(column, numeric[column.name])
+        else:
+            if column.role == "time":
+                cells, own_times, wrong = _times(records, column, settings)
+                times = own_times if times is None else np.where(own_times == ABSENT, times, own_times)
+            array = kept[column.name] = fitted(cells, column.arrow_type, settings.decimal, large=column.large)
+            columns[at] = column if array.type == column.arrow_type else replace(column, type=str(array.type))
+        faults = _explained(wrong, column.name, records.columns[column.name]) | faults
+    if tuple(columns) != profile.columns:
+        profile = replace(profile, columns=tuple(columns))
+    if times is None and profile.time:
+        times = np.full(records.length, ABSENT)
+    values, table = side_by_side(numeric, profile, records.length), kept_table(kept, profile, records.length)
+    nothing = np.zeros(records.length, np.int32)
+    return Batch(profile, values, table, times, nothing, nothing), faults
+
+
+def _new_column(name: str, cells: Cells, settings: InputSettings) -> Column:
+    try:
+        return infer_column(name, cells, settings)
+    except InputError:
+        # A late field that breaks a limit must not stop a running stream.
+        return Column(name=name, role="kept", type="string")
+
+
+def _holding(column: Column, matrix: Matrix) -> Column:
+    """The vector column, widened if its width or its type cannot hold `matrix`."""
+    if column.sparse and matrix.shape[1] > column.width:
+        column = replace(column, width=matrix.shape[1])
+    if column.type == "float64" or matrix.dtype == column.type:
+        return column
+    stored = matrix.data if sp.issparse(matrix) else matrix
+    with np.errstate(all="ignore"):
+        fits = ((stored.astype(column.type) == stored) | (stored != stored)).all()
+    return column if fits else replace(column, type="float64")
+
+
+def _times(records: Records, column: Column, settings: InputSettings) -> tuple[Cells, Any, Faults]:
+    """What the time column stores, the tuples' times, and the rows whose time cannot be read."""
+    own, times = read_times(records.columns, column, settings)
+    cause = "is not a time" + (f" like {column.time_format}" if column.time_format else "")
+    cause += f" (read with --date-order {order})" if (order := settings.date_order or column.date_order) else ""
+    cause += f", or {column.time_of_day} is not a time of day" if column.time_of_day else ""
+    faults = dict.fromkeys(np.flatnonzero(times == UNREADABLE).tolist(), cause)
+    if not pa.types.is_timestamp(column.arrow_type):
+        return records.columns[column.name], times, faults
+    return pa.array(own, column.arrow_type, mask=own <= UNREADABLE), times, faults
+
+
+def _explained(faults: Faults, name: str, cells: Cells) -> Faults:
+    """Each cause with the column's name and, if it is short, the value."""
+    explained = {}
+    for row, cause in faults.items():
+        value = None if is_matrix(cells) else to_objects(cells[row : row + 1])[0]
+        shown = "" if value is None or type(value) in (list, dict) else f" ({_shown(value)})"
+        explained[row] = f"{'it' if name == VECTOR else f'the column {name[:40]!r}'}{shown} {cause}"
+    return explained
+
+
+def _shown(value: Any) -> str:
+    return repr(value[:40]) if isinstance(value, str) else str(value) if type(value) is float else to_json(value)[:40]

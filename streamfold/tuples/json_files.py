@@ -1,0 +1,67 @@
+"""JSON Lines, and JSON documents: one long array, or values that each span several lines."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+from streamfold.errors import InputError
+from streamfold.tuples.limits import MAX_RECORD_BYTES
+from streamfold.tuples.objects import STEP, from_json
+from streamfold.tuples.records import Records
+from streamfold.tuples.streams import Piece
+
+#: How a document starts, unlike a line that is a whole record.
+DOCUMENT = re.compile(rb"\s*(\[\s*[\[{\]]|[\[{] *[\r\n])")
+
+_BETWEEN = re.compile(r"[\s,]*")
+
+
+def from_lines(text: Iterator[Piece]) -> Iterator[Records]:
+    for piece in text:
+        numbered = [(at, line) for at, line in enumerate(piece.data.split(b"\n"), piece.line) if line.strip()]
+        yield from _records(numbered, piece.paused)
+
+
+def from_document(text: Iterator[Piece]) -> Iterator[Records]:
+    """The json module finds where each record ends, so the document is never held whole."""
+    decoder, scan = codecs.getincrementaldecoder("utf-8")(), json.JSONDecoder().raw_decode
+    rest, line, listed, inside = "", 1, None, False
+    for piece in chain(text, [None]):
+        rest += decoder.decode(piece.data if piece else b"", final=piece is None)
+        numbered, done, problem = [], 0, None
+        while (start := _BETWEEN.match(rest, done).end()) < len(rest):  # type: ignore[union-attr]
+            listed = rest[start] == "[" if listed is None else listed
+            if listed and rest[start] == "[]"[inside]:
+                end, inside = start + 1, not inside
+            else:
+                try:
+                    end = scan(rest, start)[1]
+                except (ValueError, RecursionError) as error:
+                    problem = error
+                    break
+                if end == len(rest) and piece is not None and rest[-1] not in "}]":
+                    break
+                numbered.append((line + rest.count("\n", done, start), rest[start:end].encode()))
+            line, done = line + rest.count("\n", done, end), end
+        yield from _records(numbered, bool(piece and piece.paused))
+        if problem and (piece is None or len(rest) - done > MAX_RECORD_BYTES):
+            at = line + rest.count("\n", done, getattr(problem, "pos", start))
+            cause = getattr(problem, "msg", "it is nested too deep")
+            raise InputError(
+                f"line {at} is not valid JSON, or is in a record over {MAX_RECORD_BYTES >> 20} MiB: {cause}."
+            )
+        rest = rest[done:]
+    if inside:
+        raise InputError("it ends before its array does. The file may have been cut short.")
+
+
+def _records(numbered: list[tuple[int, bytes]], paused: bool) -> Iterator[Records]:
+    done = 0
+    for start in range(0, len(numbered), STEP):
+        for part in from_json([text for _, text in numbered[start : start + STEP]]):
+            last = done + part.length == len(numbered)
+            yield replace(part, source=lambda row, done=done: numbered[done + row], paused=paused and last)
+            done += part.length

@@ -1,0 +1,109 @@
+"""Whatever a caller brings, as records."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from streamfold.errors import InputError
+from streamfold.tuples.cells import Cells, is_objects, to_text
+from streamfold.tuples.limits import CHUNK_CELLS
+from streamfold.tuples.objects import STEP
+from streamfold.tuples.profile import Profile
+from streamfold.tuples.records import Records
+from streamfold.tuples.settings import DateOrder, InputSettings
+from streamfold.tuples.tables import from_array, from_columns, from_frame, from_python
+from streamfold.tuples.times import date_orders
+
+
+def records_of(
+    data: Any,
+    settings: InputSettings,
+    profile: Callable[[], Profile | None] = lambda: None,
+    on_progress: Callable[[int], None] | None = None,
+) -> Iterator[Records]:
+    """`profile` gives the stream's profile once there is one, which lets files be read faster."""
+
+    def from_files(paths: Iterable[Any]) -> Iterator[Records]:
+        from streamfold.tuples.files import Files
+
+        return Files([os.fsdecode(path) for path in paths], settings, profile).records(on_progress)
+
+    parts = (part.hinted(untimed=True) for part in _parts(data, from_files) if part.length)
+    return parts if settings.date_order or settings.time_format else _with_date_order(parts)
+
+
+def _parts(data: Any, from_files: Callable[[Iterable[Any]], Iterator[Records]]) -> Iterator[Records]:
+    if _kind(data) == "path":
+        yield from from_files([data])
+    elif hasattr(data, "__arrow_c_stream__") or isinstance(data, pa.RecordBatch):
+        yield from from_frame(data)
+    elif sp.issparse(data) or hasattr(data, "__array__"):
+        yield from from_array(data if sp.issparse(data) else np.asanyarray(data))
+    elif isinstance(data, Mapping) and data and all(np.ndim(cells) for cells in data.values()):
+        yield from from_columns({str(name): np.asarray(cells) for name, cells in data.items()})
+    elif isinstance(data, Mapping):
+        yield from from_python([data])
+    elif isinstance(data, Iterable) and not isinstance(data, bytes):
+        # A generator may fill the same array again for its next batch.
+        items = data if isinstance(data, list | tuple) else (_own(item) for item in data)
+        for kind, run in groupby(items, _kind):
+            if kind == "path":
+                yield from from_files(run)
+            elif kind == "batch":
+                yield from (part for batch in run for part in _parts(batch, from_files))
+            else:
+                while some := list(islice(run, STEP)):
+                    yield from from_array(np.array(some)) if _are_alike(some, kind) else from_python(some)
+    else:
+        raise InputError(f"Cannot read tuples from {type(data).__name__}. Give an array, a data frame or a path.")
+
+
+def _own(item: Any) -> Any:
+    return item.copy() if isinstance(item, np.ndarray) else item
+
+
+def _kind(item: Any) -> str:
+    if isinstance(item, str | os.PathLike):
+        return "path"
+    if isinstance(item, int | float | np.number):
+        return "number"
+    if isinstance(item, list | tuple):
+        return "batch" if all(isinstance(inner, list | tuple | dict | np.ndarray) for inner in item) else "record"
+    if isinstance(item, np.ndarray) and item.ndim == 1 and not item.dtype.names:
+        return "row"
+    return "batch" if hasattr(item, "shape") or hasattr(item, "__arrow_c_stream__") else "record"
+
+
+def _are_alike(items: list[Any], kind: str) -> bool:
+    return kind == "number" or (kind == "row" and len(set(map(len, items))) == 1)
+
+
+def _with_date_order(parts: Iterator[Records]) -> Iterator[Records]:
+    """Hold records back, within a bound, until one shows whether the day or the month comes first in their dates."""
+    held: list[Records] = []
+    order, file, patient = None, "", True
+    for part in parts:
+        orders: set[DateOrder] = set()
+        if held or part.file != file:
+            found = [fit for cells in part.columns.values() if (fit := _date_orders(cells))]
+            orders, file = min(found, key=len, default=orders), part.file
+        order = next(iter(orders)) if len(orders) == 1 else order
+        held.append(part)
+        if len(orders) > 1 and order is None and patient:
+            patient = not part.paused and sum(one.size for one in held) < 4 * CHUNK_CELLS
+            if patient:
+                continue
+        yield from (one.hinted(date_order=order) if order else one for one in held)
+        held = []
+    yield from held
+
+
+def _date_orders(cells: Cells) -> set[DateOrder] | None:
+    if is_objects(cells) and str in map(type, cells[:100]):
+        cells = to_text(cells)
+    return date_orders(cells) if isinstance(cells, pa.Array) and cells.type == pa.string() else None

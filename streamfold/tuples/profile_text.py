@@ -1,0 +1,93 @@
+"""A profile as text: TOML to edit and pass back, and a few lines to read."""
+
+import tomllib
+from pathlib import Path
+
+import msgspec
+import tomli_w
+from msgspec.structs import replace
+
+from streamfold.errors import SettingError
+from streamfold.tuples.limits import MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
+from streamfold.tuples.profile import Column, Profile
+
+_PREFACE = """\
+# Edit this and pass it back with --profile FILE. A role is vector, number, category, time or kept.
+# Vectors, numbers and categories are the features; categories, the time and kept columns come back exactly.
+"""
+_EXACT_TYPES = ("int64", "uint64", "float64", "bool", "string")
+_FINE_TIMES = ("timestamp[us", "timestamp[ns")
+_NUMBER_TYPES = (*(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "bool")
+
+
+def to_toml(profile: Profile) -> str:
+    content = msgspec.to_builtins(profile)
+    columns = "".join(f"\n[[columns]]\n{tomli_w.dumps(column)}" for column in content.pop("columns"))
+    return _PREFACE + tomli_w.dumps(content) + columns
+
+
+def from_toml(text: str) -> Profile:
+    """Raises ValueError with the cause. A column whose role was edited gets a type that suits the role."""
+    profile = msgspec.convert(tomllib.loads(text), Profile)
+    if not profile.columns or len(profile.by_name) < len(profile.columns):
+        raise ValueError("it must list columns, each under a name of its own")
+    if sum(column.role == "time" for column in profile.columns) > 1:
+        raise ValueError("only one column may be the time")
+    for name in profile.grid_columns:
+        if name not in profile.by_name or profile.by_name[name].role in ("kept", "time"):
+            raise ValueError(f"grid_columns names {name!r}, which is not a feature")
+    return replace(profile, columns=tuple(_checked(column, profile) for column in profile.columns))
+
+
+def load_profile(path: str) -> Profile:
+    try:
+        return from_toml(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        raise SettingError(f"Cannot use the profile {path}: {str(error).replace('`', '')}") from None
+
+
+def describe(profile: Profile) -> list[str]:
+    """One line for each role that a column has, and one for the grid's columns."""
+    groups: dict[str, list[str]] = {}
+    for column in profile.columns:
+        groups.setdefault(_title(column), []).append(_label(column))
+    if profile.grid_columns:
+        groups["clustered on"] = list(profile.grid_columns)
+    # Every column that is left out of the features is named, however many there are.
+    return [f"{title}: {', '.join(names) if title == 'kept' else _some(names)}" for title, names in groups.items()]
+
+
+def _checked(column: Column, profile: Profile) -> Column:
+    widest = 1 if column.role != "vector" else MAX_SPARSE_WIDTH if column.sparse else MAX_DENSE_WIDTH
+    if column.role != "vector" and (column.width != 1 or column.sparse):
+        column = replace(column, width=1, sparse=False, type="string")
+    if not 1 <= column.width <= widest:
+        raise ValueError(f"the width of {column.name!r} must be from 1 to {widest:,}")
+    if not (0 < column.knee < 1e308 and 0 < column.scale < 1e308 and 0 <= (column.precision or 0) < 1e308):
+        raise ValueError(f"the knee and scale of {column.name!r} must be above 0, and its precision 0 or more")
+    timestamp = str(column.arrow_type).startswith("timestamp")
+    if column.numeric:
+        exact = column.precision is None and column.name in profile.grid_columns
+        kind = column.type if column.type in _NUMBER_TYPES else "float64"
+        return replace(column, type=kind, precision=0.0 if exact else column.precision)
+    if column.role == "time" and column.type not in ("int64", "float64") and not column.type.startswith(_FINE_TIMES):
+        return replace(column, type="timestamp[us]")
+    return column if timestamp or column.type in _EXACT_TYPES else replace(column, type="int64")
+
+
+def _title(column: Column) -> str:
+    if column.role != "number":
+        return {"category": "categories"}.get(column.role, column.role)
+    return "exact numbers" if column.precision == 0 else "numbers" if column.transform == "none" else "heavy-tailed"
+
+
+def _label(column: Column) -> str:
+    if column.role == "vector":
+        return f"{column.name} ({column.width:,} {'sparse ' * column.sparse}numbers)"
+    if column.time_of_day:
+        return f"{column.name} and {column.time_of_day}"
+    return f"{column.name} ({column.unit})" if column.unit and column.numeric else column.name
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 16 else f"{', '.join(names[:12])} and {len(names) - 12:,} more"

@@ -1,0 +1,117 @@
+"""Records: consecutive tuples as their source gave them, column by column, before any profile is applied.
+
+Every reader of files, objects and messages makes these, and `convert` alone turns them into batches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import msgspec
+import numpy as np
+import scipy.sparse as sp
+
+from streamfold.tuples.cells import Cells, is_matrix, take, to_json, to_objects
+from streamfold.tuples.profile import VECTOR
+from streamfold.tuples.settings import DateOrder, Decimal, InputSettings
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A record that is not a tuple of the stream."""
+
+    cause: str
+    #: A message's bytes, a line's text, or the row as JSON where the source is a table or a block.
+    original: str | bytes
+    offset: int
+    #: The row within a block; None where the whole message or record is rejected.
+    row: int | None = None
+    file: str | None = None
+    #: Counted from 1; None in a file that has no lines.
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = f"record {self.offset}" if self.line is None else f"line {self.line}"
+        place += "" if self.row is None else f", row {self.row}"
+        return f"{self.file}, {place}: {self.cause}" if self.file else f"{place.capitalize()}: {self.cause}"
+
+
+class Hints(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a whole file shows and a part of it may not. Blocks carry these, so a worker reads them as `run` would."""
+
+    decimal: Decimal | None = None
+    date_order: DateOrder | None = None
+    first_index: Literal[0, 1] | None = None
+    missing: tuple[str, ...] = ()
+    time_column: str | None = None
+    time_format: str | None = None
+    #: Columns that the format itself sets apart from the features.
+    labels: tuple[str, ...] = ()
+    #: The records come with no time, unlike messages, so a column that looks like their time is taken for it.
+    untimed: bool = False
+
+
+@dataclass(frozen=True)
+class Records:
+    length: int
+    columns: dict[str, Cells]
+    #: Why a row could not be read. Such rows keep their place, with no values, so that offsets count them.
+    faults: dict[int, str] = field(default_factory=dict)
+    hints: Hints = field(default_factory=Hints)
+    #: Microseconds since 1970, where the source gives times outside its columns.
+    times: np.ndarray | None = None
+    file: str | None = None
+    #: The line number and the text of a row.
+    source: Callable[[int], tuple[int | None, str | bytes]] | None = None
+    #: The source has nothing more for now, so nobody should wait for a larger sample.
+    paused: bool = False
+
+    @property
+    def size(self) -> int:
+        """About how many values there are."""
+        matrices = [cells for cells in self.columns.values() if is_matrix(cells)]
+        return self.length * len(self.columns) + sum(m.nnz if sp.issparse(m) else m.size for m in matrices)
+
+    def take(self, rows: slice | np.ndarray) -> Records:
+        """Some of the rows, for their values alone: faults and line numbers stay behind."""
+        length = len(range(self.length)[rows]) if isinstance(rows, slice) else len(rows)
+        columns = {name: take(cells, rows) for name, cells in self.columns.items()}
+        return Records(length, columns, hints=self.hints, times=None if self.times is None else self.times[rows])
+
+    def without(self, faults: dict[int, str]) -> tuple[Records, np.ndarray]:
+        """The other rows, and their numbers."""
+        rows = np.arange(self.length)
+        if not faults:
+            return self, rows
+        rows = np.delete(rows, list(faults))
+        return self.take(rows), rows
+
+    def hinted(self, **hints: object) -> Records:
+        return replace(self, hints=msgspec.structs.replace(self.hints, **hints))
+
+    def completed(self, settings: InputSettings) -> InputSettings:
+        """The settings, with the hints in place of those that the user left open."""
+        hints, named = self.hints, settings.named
+        time_column = hints.time_column if hints.time_column in self.columns.keys() - named else None
+        labels = (name for name in hints.labels if name in self.columns and name not in named)
+        return msgspec.structs.replace(
+            settings,
+            decimal=settings.decimal or hints.decimal,
+            date_order=settings.date_order or hints.date_order,
+            first_index=hints.first_index,
+            missing=tuple(dict.fromkeys(settings.missing + hints.missing)),
+            time_column=settings.time_column or time_column,
+            time_format=settings.time_format or hints.time_format,
+            keep=(*settings.keep, *labels),
+        )
+
+    def as_json(self, row: int) -> str:
+        values = {name: to_objects(cells[row : row + 1])[0] for name, cells in self.columns.items()}
+        return to_json(values[VECTOR] if list(values) == [VECTOR] else values)
+
+    def rejects(self, faults: dict[int, str], first_offset: int) -> Iterator[Reject]:
+        for row in sorted(faults):
+            line, original = self.source(row) if self.source else (None, self.as_json(row))
+            yield Reject(faults[row], original, first_offset + row, file=self.file, line=line)

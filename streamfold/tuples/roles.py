@@ -1,0 +1,141 @@
+"""What a column is, judged from its name and its first values. No rule depends on a column's units."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from streamfold.tuples.cells import WHOLE_LIMIT, pc
+from streamfold.tuples.profile import Role
+
+#: Text with more distinct values than this is kept, not made a category.
+FEW = 256
+
+_IDS = {"id", "ids", "uid", "uuid", "guid", "pid", "tid", "serial", "idx", "seq", "seqno", "sequence", "rowid", "qid"}
+_IDS |= {"ip", "addr", "address", "mac", "saddr", "daddr", "srcip", "dstip", "srcaddr", "dstaddr", "imei", "imsi"}
+_IDS |= {"phone", "hash", "userid", "deviceid", "sessionid", "mmsi", "timestamp", "date", "datetime"}
+_LABELS = {"label", "labels", "class", "target", "index", "key"}
+_CODES = {"port", "sport", "dport", "srcport", "dstport", "dsport", "proto", "protocol", "code", "status", "type"}
+_CODES |= {"kind", "category", "flags", "zip", "zipcode", "postcode", "asn", "vlan", "tos", "mode", "state"}
+_COUNTERS = {"counter", "total", "uptime", "cumulative", "odometer", "time", "step", "row", "offset", "no", "number"}
+_SIZES = {"bytes", "octets", "packets", "pkts"}
+_TIMES = {"time", "timestamp", "ts", "date", "datetime", "epoch", "at", "t", "when", "created", "unixtime"}
+_LATITUDES, _LONGITUDES = {"lat", "latitude"}, {"lon", "lng", "long", "longitude"}
+
+#: Whole numbers that are codes wherever they make up most of a column: ports, IP protocols, HTTP statuses.
+_KNOWN_CODES = (
+    ({21, 22, 23, 25, 53, 80, 110, 123, 143, 443, 445, 993, 3306, 3389, 5432, 8080, 8443}, 443, 0.4),
+    ({1, 2, 6, 17, 41, 47, 50, 58, 132}, 17, 1.0),
+    ({200, 201, 204, 206, 301, 302, 304, 400, 401, 403, 404, 429, 500, 502, 503, 504}, 404, 0.95),
+)
+_ADDRESS = (
+    r"(?i)^(\d{1,3}(\.\d{1,3}){3}([:/]\d+)?|[\da-f]*:[\da-f]*:[\da-f:.]*|([\da-f]{2}-){5}[\da-f]{2}"
+    r"|[\da-f]{8}(-?[\da-f]{4}){3}-?[\da-f]{12}|\S+@\S+\.\S+|[a-z]+://.*)$"
+)
+
+
+def words(name: str) -> list[str]:
+    """The words of a name in snake, camel or any other case."""
+    return [word.lower() for word in re.findall(r"[A-Z]{2,}(?![a-z])|[A-Z]?[a-z]+|[A-Z]|\d+", name)] or [""]
+
+
+def is_named_as_time(name: str) -> bool:
+    return bool(_TIMES & set(words(name)))
+
+
+def text_role(name: str, text: pa.Array) -> Role:
+    """A category if it has few values and they repeat; kept if it is an id, an address, a label or free text."""
+    text = text.drop_null()
+    distinct = text.unique()
+    if _is_named_as_id(name) or not 0 < len(distinct) <= FEW or len(distinct) > max(len(text) / 2, 12):
+        return "kept"
+    addresses = pc.mean(pc.match_substring_regex(distinct, _ADDRESS + r"|^\d{4}-\d\d-\d\d|^[\[{]")).as_py() > 0.5
+    return "kept" if addresses or pc.mean(pc.binary_length(distinct)).as_py() > 60 else "category"
+
+
+def number_role(name: str, values: np.ndarray) -> Role:
+    """`values` are finite, in their order of arrival."""
+    whole = is_whole(values)
+    if _is_named_as_id(name) and (whole or words(name)[-1] in ("timestamp", "date", "datetime", "id")):
+        return "kept"
+    if whole and len(values) and (words(name)[-1] in _CODES or _are_known_codes(values)):
+        return "category" if len(np.unique(values)) <= FEW else "kept"
+    return "number"
+
+
+def is_whole(values: np.ndarray) -> bool:
+    return bool((values == np.floor(values)).all() and np.abs(values).max(initial=0) <= WHOLE_LIMIT)
+
+
+def is_counter(name: str, values: np.ndarray, others: int) -> bool:
+    """Whether the column only rises, as row numbers and running totals do. `others` features would be left.
+
+    A table that is merely sorted by a column does not rise at a steady rate, unless that column is uniform. So an
+    unnamed counter must be steady, and must leave enough features that the table is still worth clustering.
+    """
+    steps = np.diff(values)
+    if len(values) < 8 or not others or (steps < 0).any() or np.mean(steps > 0) < 0.5:
+        return False
+    if _COUNTERS & set(words(name)):
+        return True
+    with np.errstate(all="ignore"):
+        ramp = np.linspace(values[0], values[-1], len(values))
+        return others >= 2 and len(values) >= 20 and np.abs(values - ramp).max() < 0.1 * (values[-1] - values[0])
+
+
+def knee(name: str, values: np.ndarray) -> float | None:
+    """For a heavy-tailed column, the size from which errors should be relative; else None.
+
+    Its sizes must span orders of magnitude and fill them. Two distant groups, or one wild value, are not a tail.
+    """
+    sizes = np.sort(np.abs(values[values != 0]))
+    if set(words(name)) & (_LATITUDES | _LONGITUDES):
+        return None
+    if len(sizes) < 20:
+        return None if not _SIZES & set(words(name)) else float(sizes[0]) / 100 if len(sizes) else 1.0
+    least, low, median, high, top = (float(sizes[int(q * (len(sizes) - 2))]) for q in (0.01, 0.1, 0.5, 0.9, 0.998))
+    if _SIZES & set(words(name)) and top > 10 * least:
+        return least
+    if min(np.mean(values < 0), np.mean(values > 0)) > 0.05:
+        # Sizes near zero say nothing where the values cross it.
+        return low if top > 5 * high > 40 * median else None
+    logs = np.log(sizes)
+    first, last = np.log(least), np.log(top)
+    filled = np.mean(np.abs(logs - (first + last) / 2) < (last - first) / 6) > 0.02
+    return least if filled and (top > 40 * median or high > 1000 * low) else None
+
+
+def center_and_scale(features: np.ndarray) -> tuple[float, float]:
+    """The median and a robust deviation. Where most values are equal, it is that of the others."""
+    if not len(features):
+        return 0.0, 1.0
+    with np.errstate(over="ignore"):
+        center = float(np.quantile(features, 0.5, method="lower"))
+        deviations = np.abs(features - center)
+        scale = 1.4826 * np.median(deviations) or (np.median(deviations[deviations > 0]) if deviations.any() else 0)
+    return center, float(scale if 0 < scale < np.inf else abs(center) or 1.0)
+
+
+def positions(names: list[str]) -> list[tuple[str, str]]:
+    """Pairs of a latitude and a longitude: names that differ only in that word."""
+    found: dict[tuple[str, ...], dict[bool, str]] = {}
+    for name in names:
+        parts = words(name)
+        if set(parts) & (_LATITUDES | _LONGITUDES):
+            rest = tuple(word for word in parts if word not in _LATITUDES | _LONGITUDES)
+            found.setdefault(rest, {}).setdefault(bool(set(parts) & _LATITUDES), name)
+    return [(pair[True], pair[False]) for pair in found.values() if len(pair) == 2]
+
+
+def _is_named_as_id(name: str) -> bool:
+    parts = words(name)
+    return parts[-1] in _IDS or parts[0] == "id" or parts[-1] in ("label", "labels") or "".join(parts) in _LABELS
+
+
+def _are_known_codes(values: np.ndarray) -> bool:
+    return len(values) >= 20 and any(
+        np.mean(values == telltale) > 0.002
+        and np.mean(np.isin(values, list(codes))) >= share
+        and len(codes & set(np.unique(values).tolist())) >= 2
+        for codes, telltale, share in _KNOWN_CODES
+    )

@@ -1,0 +1,125 @@
+"""Batches from files and from Python objects."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from streamfold.errors import InputError
+from streamfold.tuples.batch import Batch
+from streamfold.tuples.cells import is_matrix
+from streamfold.tuples.convert import convert
+from streamfold.tuples.infer import infer, is_sample
+from streamfold.tuples.origins import records_of
+from streamfold.tuples.overrides import check_settings, given_profile
+from streamfold.tuples.profile import VECTOR, Profile
+from streamfold.tuples.records import Records, Reject
+from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.times import ABSENT
+
+__all__ = ["Reject", "read"]
+
+
+def read(
+    data: Any,
+    settings: InputSettings,
+    profile: Profile | None = None,
+    *,
+    on_reject: Callable[[Reject], None] | None = None,
+    on_progress: Callable[[int], None] | None = None,
+) -> Iterator[Batch]:
+    """The tuples of `data`, in batches whose profile may grow. A batch is empty if all its records were bad.
+
+    `data` is an array, a sparse matrix, a data frame, an Arrow table, a path, "-" for standard input, or an iterable
+    of records, or of batches of any of those. Offsets number its records from 0, bad ones too. A bad record goes to
+    `on_reject`, or else raises InputError. `on_progress` gets the bytes of input files consumed so far. `profile` is
+    that of an archive being added to.
+    """
+    if profile is not None:
+        check_settings(profile, settings)
+    profile = profile or given_profile(settings)
+    parts = records_of(_as_rows(data, profile), settings, lambda: profile, on_progress)
+    offset, last_time = 0, None
+    while profile is None and (first := first_records(parts)):
+        if profile := infer(first, settings):
+            _require_features(profile)
+            parts = chain(_drained(first), parts)
+        else:
+            for part in first:
+                report(part, dict.fromkeys(range(part.length), "it has no values") | part.faults, offset, on_reject)
+                offset += part.length
+    for part in parts:
+        assert profile is not None
+        batch, faults = convert(_respelled(part, profile), profile, settings)
+        if len(faults) == part.length > 0 and not part.faults:
+            _refuse_other_shape(part, profile, next(iter(faults.values())))
+        report(part, faults, offset, on_reject)
+        profile, times = batch.profile, _filled(batch.times, last_time)
+        last_time = last_time if times is None or not len(times) else int(times[-1])
+        yield replace(batch, offsets=batch.offsets + offset, times=times)
+        offset += part.length
+
+
+def first_records(parts: Iterator[Records]) -> list[Records]:
+    """Enough to judge a profile by, or what a slow pipe has."""
+    first = []
+    for part in parts:
+        first.append(part)
+        if part.paused or is_sample(first):
+            break
+    return first
+
+
+def report(part: Records, faults: dict[int, str], offset: int, on_reject: Callable[[Reject], None] | None) -> None:
+    for reject in part.rejects(faults, offset):
+        if on_reject is None:
+            raise InputError(f"{reject}.")
+        on_reject(reject)
+
+
+def _drained(parts: list[Records]) -> Iterator[Records]:
+    while parts:
+        yield parts.pop(0)
+
+
+def _as_rows(data: Any, profile: Profile | None) -> Any:
+    """A flat array is a column of numbers, unless it is just one tuple of a known stream."""
+    flat = isinstance(data, np.ndarray) and profile is not None and data.shape == (profile.width,)
+    return data[None] if flat and not data.dtype.names else data
+
+
+def _require_features(profile: Profile) -> None:
+    if not profile.numeric and not profile.categories:
+        names = ", ".join(name[:30] for name in list(profile.by_name)[:12])
+        raise InputError(
+            f"There is nothing to factor or cluster: all columns ({names}) look like ids, times or free text. "
+            "Name the features with --columns or --categories, or check --delimiter."
+        )
+
+
+def _respelled(part: Records, profile: Profile) -> Records:
+    """A later file may spell the same column in another case."""
+    if part.columns.keys() <= profile.by_name.keys():
+        return part
+    absent = {name.casefold(): name for name in profile.by_name if name not in part.columns}
+    names = [name if name in profile.by_name else absent.pop(name.casefold(), name) for name in part.columns]
+    return replace(part, columns=dict(zip(names, part.columns.values(), strict=True)))
+
+
+def _refuse_other_shape(part: Records, profile: Profile, cause: str) -> None:
+    """A whole array or table of another shape is a mistake in the command, not so many bad rows."""
+    vector, known = part.columns.get(VECTOR), profile.by_name.get(VECTOR)
+    other_width = is_matrix(vector) and known and not known.sparse and vector.shape[1] != known.width  # type: ignore[union-attr]
+    if other_width or (part.length > 100 and cause.startswith("it is not")):
+        raise InputError(f"{part.file or 'The data'} does not fit the stream: each record is refused because {cause}.")
+
+
+def _filled(times: np.ndarray | None, last: int | None) -> np.ndarray | None:
+    """A tuple with no time takes that of the one before it. Its time column stays missing."""
+    if times is None or not (absent := times == ABSENT).any():
+        return times
+    first = last if last is not None else 0 if absent.all() else times[~absent][0]
+    latest = np.maximum.accumulate(np.where(absent, -1, np.arange(len(times))))
+    return np.where(latest < 0, first, times[latest])
