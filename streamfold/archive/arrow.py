@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from streamfold.archive.parts import Part, Parts
 from streamfold.factors.matrices import dense
 from streamfold.tuples.batch import Matrix, kept_table
 from streamfold.tuples.features import to_values
-from streamfold.tuples.profile import Column
+from streamfold.tuples.profile import Column, Profile
 
 _ADDED = {"time": pa.timestamp("us", "UTC"), "partition": pa.int32(), "offset": pa.int64(), "row": pa.int32()}
 
@@ -24,13 +24,20 @@ def free_name(name: str, taken: Container[str]) -> str:
     return free_name(f"_{name}", taken) if name in taken else name
 
 
+def led_by(table: pa.Table, results: Mapping[str, Any]) -> pa.Table:
+    """`table`, after a column for each of `results`."""
+    for name, values in reversed(list(results.items())):
+        table = table.add_column(0, free_name(name, table.column_names), pa.array(values))
+    return table
+
+
 def schema(parts: Parts, *, numeric: bool = True) -> pa.Schema:
     """The same for every row of an archive. Without `numeric`, only what is stored beside the factors."""
     layout = parts.layout
     profile = layout.profile
     fields = {column.name: _type(column, layout) for column in (profile.columns if numeric else profile.kept)}
     shown = profile.time is not None and pa.types.is_timestamp(profile.time.arrow_type)
-    timed = not shown and any(stored.entry.extent.times for stored in parts.source.sections)
+    timed = parts.source.timed and not shown
     fields |= {free_name(name, profile.by_name): kind for name, kind in _ADDED.items() if timed or name != "time"}
     return pa.schema(fields)
 
@@ -39,6 +46,11 @@ def table(parts: Parts, wanted: pa.Schema, rows: Any = None) -> pa.Table:
     parts, order = parts.take(rows)
     joined = pa.concat_tables([_table(part, wanted) for part in parts]) if parts else wanted.empty_table()
     return joined if order is None else joined.take(order)
+
+
+def tables(parts: Parts, wanted: pa.Schema, size: int | None = None) -> Iterator[pa.Table]:
+    """There is at least one, so that even an empty archive shows its columns."""
+    return (table(batch, wanted) for batch in (parts.batches(size) if parts else [parts]))
 
 
 def _table(part: Part, wanted: pa.Schema) -> pa.Table:
@@ -68,7 +80,7 @@ def _type(column: Column, layout: Layout) -> pa.DataType:
     if column.role != "number" or pa.types.is_floating(kind) or statistics is None:
         return kind
     # The type is that of the first tuples. Later ones may have had fractions, or outgrown it.
-    only = type(layout.profile)(columns=(column,))
+    only = Profile(columns=(column,))
     least, greatest = np.rint(to_values(np.array([[statistics.least], [statistics.greatest]]), only)[:, 0])
     if column.name in layout.summary.fractional or max(-least, greatest) >= 2.0**62:
         return pa.float64()

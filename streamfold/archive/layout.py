@@ -56,12 +56,20 @@ class Layout:
         return scales
 
     @cached_property
+    def factors(self) -> np.ndarray:
+        return 1 / self.scales
+
+    @cached_property
     def typical(self) -> np.ndarray:
         """What mining takes a feature to be in a section that has no value for it: a number's mean, or else 0."""
         typical = np.zeros(self.width)
         for name, statistics in self.summary.numbers.items():
             typical[self.profile.spans[name]] = statistics.mean
         return typical
+
+    def absent(self, summary: Summary) -> np.ndarray:
+        """The features of the numbers that have no value in a section."""
+        return np.array([self.profile.spans[name].start for name in self.summary.numbers.keys() - summary.numbers], int)
 
     def places(self, profile: Profile) -> np.ndarray:
         """Where each number and vector element of a section's `profile` lies among the features."""
@@ -86,6 +94,8 @@ class Layout:
     def codes(self, kept: Mapping[str, Any], length: int) -> np.ndarray:
         """Each tuple's feature for each category, or -1 where it is missing or is a value that the archive lacks."""
         codes = np.full((length, len(self._counts)), -1, np.int64)
+        if not self._counts:
+            return codes
         table = kept_table(kept, Profile(columns=self.profile.categories), length)
         for place, (name, counts) in enumerate(self._counts.items()):
             found = pc.call_function("index_in", [table[name]], pc.SetLookupOptions(counts["value"].combine_chunks()))
@@ -98,6 +108,12 @@ class Layout:
         present = codes >= 0
         return csr(np.ones(present.sum(), self.dtype), codes[present], present.sum(axis=1), self.width)
 
+    def spanning(self, masks: Mapping[str, np.ndarray], length: int) -> Matrix:
+        """A CSR matrix with 1 in all of a category's features, for the tuples in that category's mask."""
+        rows = np.column_stack([np.zeros((length, 0)), *(masks[name] for name in self._counts)])
+        columns = np.arange(self.profile.width, self.width)
+        return sp.csr_array(rows) @ csr(np.ones(len(columns)), columns, np.diff(self._starts), self.width)
+
     def features(self, numeric: Matrix, profile: Profile, codes: np.ndarray) -> Matrix:
         """Whole features, from those of a section's numbers and vectors and from its categories' `codes`."""
         features = self.placed(sp.csr_array(numeric) if self.sparse else dense(numeric), profile)
@@ -107,10 +123,6 @@ class Layout:
             rows, categories = np.nonzero(codes >= 0)
             features[rows, codes[rows, categories]] = 1
         return features.astype(self.dtype, copy=False)
-
-    def category_span(self, name: str) -> slice:
-        place = list(self._counts).index(name)
-        return slice(self._starts[place], self._starts[place + 1])
 
 
 def element_names(column: Column, profile: Profile) -> list[str]:

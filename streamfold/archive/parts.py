@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +20,10 @@ from streamfold.archive.stored import StoredSection
 from streamfold.archive.writer import Writer
 from streamfold.errors import ArchiveError, SettingError
 from streamfold.factors.section import Section
-from streamfold.tuples.batch import Matrix, stack
+from streamfold.tuples.batch import Batch, Matrix, stack
+
+#: A batch has about so many features in all, unless its size is given.
+_BATCH_CELLS = 1 << 20
 
 
 class Source:
@@ -33,6 +36,7 @@ class Source:
         self.sections = [stored for stored, fault in zip(sections, faults, strict=True) if not fault]
         #: What is wrong with each section that was left out.
         self.skipped = [fault for fault in faults if fault]
+        self.timed = any(stored.entry.extent.times for stored in self.sections)
         self.cache = Cache()
         self.closed = False
 
@@ -46,6 +50,10 @@ class Source:
                 summaries.append(stored.summary)
         return Layout(summaries)
 
+    def close(self) -> None:
+        self.closed = True
+        self.cache.clear()
+
     def require_open(self) -> None:
         if self.closed:
             raise ArchiveError("This archive was closed, or compacted after this selection was made. Open it again.")
@@ -55,26 +63,36 @@ class Source:
 class Part:
     source: Source
     stored: StoredSection
-    #: Which of the section's tuples, in any order; None for all of them.
+    #: Which of the section's tuples, in their order; None for all of them.
     tuples: np.ndarray | None = None
+    #: Tuples that are looked up here and there are worth holding their section for. A pass over all holds nothing.
+    scattered: bool = False
 
     def __len__(self) -> int:
         return self.stored.entry.tuples if self.tuples is None else len(self.tuples)
 
-    def take(self, chosen: np.ndarray) -> Part:
+    def take(self, chosen: np.ndarray, scattered: bool = False) -> Part:
         if len(chosen) == len(self) and np.array_equal(chosen, np.arange(len(self))):
             return self
-        return Part(self.source, self.stored, self.of(np.arange(self.stored.entry.tuples))[chosen])
+        return Part(self.source, self.stored, self.of(np.arange(self.stored.entry.tuples))[chosen], scattered)
 
     def of(self, whole: Any) -> Any:
         """This part's share of an array or a matrix that has a row for each tuple of the section."""
         return whole if self.tuples is None else whole[self.tuples]
 
-    def section(self) -> Section:
-        """A few tuples are looked up again and again, so their section is held. A pass over many holds nothing."""
+    @property
+    def nbytes(self) -> int:
+        """Those of the section and its categories, until mining has made a piece of them; then all that is held."""
+        piece, section = self.source.cache.held(self, "piece"), self.source.cache.held(self.stored, "section")
+        if piece is None:
+            return self.section().nbytes + len(self) * len(self.stored.summary.profile.categories)
+        approximation = section and section.contents.approximation
+        shared = piece.block.nbytes if approximation and approximation.residuals.block is piece.block else 0
+        return piece.nbytes + (0 if section is None else section.nbytes - shared)
+
+    def section(self, *, hold: bool = False) -> Section:
         self.source.require_open()
-        hold = len(self) < min(self.stored.entry.tuples, 256)
-        return self.source.cache.get(self.stored, "section", self.stored.read_factors, hold=hold)
+        return self.source.cache.get(self.stored, "section", self.stored.read_factors, hold=hold or self.scattered)
 
     def kept(self, names: Collection[str] | None = None) -> Kept:
         """What is stored beside the factors: times, positions, and the columns of these `names`, or all."""
@@ -93,6 +111,11 @@ class Part:
         table = self.kept(names).table if names else {}
         return self.source.layout.codes({name: table[name] for name in names}, len(self))
 
+    def batch(self) -> Batch:
+        section, kept = self.section(), self.kept()
+        values = section.values(self.tuples)
+        return Batch(section.profile, values, kept.table, kept.times, kept.offsets, kept.rows, self.stored.partition)
+
     def features(self) -> Matrix:
         section = self.section()
         return self.source.layout.features(section.features(self.tuples), section.profile, self.codes())
@@ -105,6 +128,8 @@ class Parts(Sequence[Part]):
         #: The number of each part's first tuple, and then the count of all.
         self.starts = np.cumsum([0, *map(len, self._parts)])
         self.tuples = int(self.starts[-1])
+        #: Told how many tuples a pass over them has reached.
+        self.report: Callable[[int], None] = lambda done: None
 
     def __len__(self) -> int:
         return len(self._parts)
@@ -123,17 +148,24 @@ class Parts(Sequence[Part]):
         """The parts that hold `rows`; and where each of `rows` is among their tuples, unless that is in order."""
         if rows is None:
             return self, None
-        rows = _numbers(rows, self.tuples)
+        rows, scattered = _numbers(rows, self.tuples), not isinstance(rows, slice)
         order = None if (rows[1:] >= rows[:-1]).all() else np.argsort(rows, kind="stable")
         rising = rows if order is None else rows[order]
         cuts = np.searchsorted(rising, self.starts)
-        taken = [self[i].take(rising[cuts[i] : cuts[i + 1]] - self.starts[i]) for i in np.flatnonzero(np.diff(cuts))]
+        taken = [
+            self[place].take(rising[cuts[place] : cuts[place + 1]] - self.starts[place], scattered)
+            for place in np.flatnonzero(np.diff(cuts))
+        ]
         return Parts(self.source, taken), None if order is None else np.argsort(order)
 
-    def batches(self, size: int) -> Iterator[Parts]:
+    def batches(self, size: int | None = None) -> Iterator[Parts]:
+        if size is None:
+            size = max(_BATCH_CELLS // (256 if self.layout.sparse else max(self.layout.width, 8)), 16)
         if size < 1:
             raise SettingError(f"A batch cannot have {size} tuples: give 1 or more.")
-        return (self.take(slice(start, start + size))[0] for start in range(0, self.tuples, size))
+        for start in range(0, self.tuples, size):
+            yield self.take(slice(start, start + size))[0]
+            self.report(min(start + size, self.tuples))
 
     def features(self, rows: Any = None) -> Matrix:
         (parts, order), layout = self.take(rows), self.layout

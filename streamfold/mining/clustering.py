@@ -1,0 +1,71 @@
+"""A clustering of an archive, and the paper's two measures of one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamfold.errors import SettingError
+from streamfold.tuples.batch import Matrix
+
+
+@dataclass(frozen=True)
+class Clustering:
+    #: Each tuple's cluster, from 0.
+    labels: np.ndarray = field(repr=False)
+    #: Each cluster's mean, as features.
+    centroids: Matrix = field(repr=False)
+    sizes: np.ndarray
+    #: For each cluster, the sum of its tuples' squared distances from its centroid, in scaled units.
+    scatters: np.ndarray = field(repr=False)
+    #: PDDP's splits.
+    tree: Splits | None = field(default=None, repr=False)
+    #: How many rounds k-means took.
+    iterations: int | None = None
+
+    @property
+    def scatter(self) -> float:
+        """The sum of `scatters`; scikit-learn calls it inertia."""
+        return float(self.scatters.sum())
+
+    def entropy(self, classes: Any) -> float:
+        """How mixed the clusters are in the tuples' known `classes`: 0 if each is pure."""
+        return entropy(self.labels, classes)
+
+
+@dataclass(frozen=True)
+class Splits:
+    """PDDP's tree, with an entry for each node. Node 0 is the root, and split i made nodes 2i + 1 and 2i + 2."""
+
+    #: The root's is -1.
+    parents: np.ndarray
+    sizes: np.ndarray
+    scatters: np.ndarray
+    #: The node of each cluster.
+    leaves: np.ndarray
+
+    def cut(self, k: int) -> np.ndarray:
+        """For each cluster, the one that it was part of when there were only `k`: index it with the labels."""
+        if not 1 <= k <= len(self.leaves):
+            raise SettingError(f"k cannot be {k}: the tree has {len(self.leaves)} leaves.")
+        nodes = self.leaves
+        while (later := nodes >= 2 * k - 1).any():
+            nodes = np.where(later, self.parents[nodes], nodes)
+        return np.unique(nodes, return_inverse=True)[1]
+
+
+def entropy(labels: np.ndarray, classes: Any) -> float:
+    """The mean over all tuples of their cluster's entropy, in nats. Tuples whose class is missing are left out."""
+    classes = (
+        classes if isinstance(classes, pa.ChunkedArray) else pa.chunked_array([pa.array(classes, from_pandas=True)])
+    )
+    if len(classes) != len(labels):
+        raise SettingError(f"There are {len(classes):,} classes for {len(labels):,} tuples: give one for each.")
+    coded = classes.combine_chunks().dictionary_encode()
+    codes = coded.indices.fill_null(-1).to_numpy()
+    labels, kinds = labels[codes >= 0].astype(np.int64), max(len(coded.dictionary), 1)
+    pairs, counts = np.unique(labels * kinds + codes[codes >= 0], return_counts=True)
+    return float(counts @ np.log(np.bincount(labels)[pairs // kinds] / counts) / max(len(labels), 1))

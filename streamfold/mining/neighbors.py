@@ -1,0 +1,153 @@
+"""Nearest neighbours among the reconstructed tuples: an exact scan, at an addition for each loading."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+import scipy.sparse as sp
+
+from streamfold.archive.parts import Parts
+from streamfold.errors import SettingError
+from streamfold.factors.matrices import blocks, scaled_rows, squared_norms
+from streamfold.mining import loops
+from streamfold.mining.piece import Piece
+from streamfold.mining.queries import as_features
+from streamfold.mining.space import Space
+from streamfold.tuples.batch import Matrix
+
+Metric = Literal["euclidean", "cosine"]
+
+#: Where scores may be off by rounding, so many more neighbours are fetched, and all are then measured directly.
+_SPARE = 4
+
+
+def neighbors(parts: Parts, given: Any, k: int | None, radius: float | None, metric: Metric) -> tuple[Any, Any]:
+    """The distances and rows for each query, nearest first. The features that a query lacks (NaN) are ignored."""
+    if metric not in ("euclidean", "cosine"):
+        raise SettingError(f"There is no metric {metric!r}: use euclidean or cosine.")
+    if radius is not None and not radius >= 0:
+        raise SettingError(f"radius cannot be {radius}: give a distance from 0 up.")
+    queries, single = as_features(given, parts.layout)
+    if k is None and radius is None:
+        k = max(min(10, parts.tuples), 1)
+    if k is not None and (radius is None or parts.tuples):
+        Space(parts).require(k if radius is None else min(k, 1), "k")
+    distances: list[Any] = [None] * queries.shape[0]
+    rows = list(distances)
+    for ignored, places in _by_missing(queries):
+        search = _Search(Space(parts, ignored), queries if len(places) == len(rows) else queries[places], metric)
+        answers = search.within(radius) if radius is not None else search.nearest(k or 0)
+        for place, (near, found) in zip(places, answers, strict=True):
+            distances[place], rows[place] = near[:k], found[:k]
+    if single:
+        return distances[0], rows[0]
+    if radius is not None:
+        return distances, rows
+    return np.array(distances, np.float64).reshape(-1, k or 0), np.array(rows, np.int64).reshape(-1, k or 0)
+
+
+def _by_missing(queries: Matrix) -> Iterator[tuple[np.ndarray | None, np.ndarray]]:
+    """The queries that lack the same features, after a mask of those."""
+    sparse = sp.issparse(queries)
+    if not np.isnan(queries.data if sparse else queries).any():
+        yield None, np.arange(queries.shape[0])
+        return
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for place in range(queries.shape[0]):
+        query = queries[place : place + 1]
+        lacking = query.indices[np.isnan(query.data)] if sparse else np.flatnonzero(np.isnan(query))
+        groups.setdefault(tuple(lacking), []).append(place)
+    for lacking, places in groups.items():
+        ignored = np.zeros(queries.shape[1], bool)
+        ignored[list(lacking)] = True
+        if ignored.all():
+            raise SettingError("A query has no value for any of the archive's features.")
+        yield ignored if lacking else None, np.array(places)
+
+
+class _Search:
+    """A score is a squared Euclidean distance, or a cosine distance."""
+
+    def __init__(self, space: Space, queries: Matrix, metric: Metric) -> None:
+        self.space, self.cosine = space, metric == "cosine"
+        self.queries = _unit(space.scaled(queries)) if self.cosine else space.scaled(queries)
+        self.count = queries.shape[0]
+        #: Whether some scores were too coarse to report.
+        self.doubtful = False
+
+    def nearest(self, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        size = min(k + _SPARE, self.space.parts.tuples)
+        best, found = np.full((self.count, size), np.inf), np.zeros((self.count, size), np.int64)
+        worst = np.full(self.count, np.inf)
+        for start, piece in self.space:
+            for group, run, scores in self._scores(piece, rough=True):
+                firsts = piece.firsts[run.start : run.stop + 1]
+                loops.keep_nearest(scores, firsts, piece.members, start, worst[group], best[group], found[group])
+        if self.doubtful:
+            best = self._measured(np.repeat(np.arange(self.count), size), found.reshape(-1)).reshape(found.shape)
+        order = np.arange(self.count)[:, None], np.lexsort((found, best))
+        return zip(self._distances(best[order]), found[order], strict=True)
+
+    def within(self, radius: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        limit = radius if self.cosine else radius * radius
+        hits = [(np.arange(0), np.arange(0))]
+        for start, piece in self.space:
+            # Rounding grows with the distance from the centre, and in `reconstruct` with that from the origin.
+            rounding = 4 * float(np.finfo(self.space.layout.dtype).eps)
+            slack = 2 * rounding if self.cosine else rounding * np.sqrt(piece.norms + piece.centre @ piece.centre)
+            limits = limit + slack + 0 * piece.norms if self.cosine else (radius + slack) ** 2 + 1e-14 * piece.norms
+            for group, run, scores in self._scores(piece, rough=False):
+                rows, queries = np.nonzero(scores <= limits[run, None])
+                places, tuples = piece.tuples_of(rows + run.start)
+                hits.append((group.start + queries[places], start + tuples))
+        queries, rows = map(np.concatenate, zip(*hits, strict=True))
+        distances = self._distances(self._measured(queries, rows))
+        order = np.lexsort((rows, distances, queries))
+        order = order[distances[order] <= radius]
+        cuts = np.searchsorted(queries[order], np.arange(1, self.count))
+        return zip(np.split(distances[order], cuts)[: self.count], np.split(rows[order], cuts), strict=False)
+
+    def _scores(self, piece: Piece, rough: bool) -> Iterator[tuple[slice, slice, np.ndarray]]:
+        """Groups of queries and runs of rows, with their scores."""
+        self.doubtful |= piece.delicate or (piece.unfactored and self.count > 1)
+        factors = self._inverse_lengths(piece) if self.cosine else None
+        for group in blocks(self.count, 1, piece.most_vectors):
+            queries = self.queries if self.count == 1 else self.queries[group]
+            probe = piece.products(-queries, rough=rough) if self.cosine else piece.distances(queries, rough=rough)
+            for run, scores in probe.scores():
+                if factors is not None:
+                    scores *= factors[run, None]
+                    scores += 1
+                yield group, run, scores
+
+    def _inverse_lengths(self, piece: Piece) -> np.ndarray:
+        def make() -> np.ndarray:
+            squares = piece.norms if piece.sparse else piece.distances(np.zeros((1, len(piece.centre)))).all()[:, 0]
+            return np.where(squares > 1e-12 * piece.norms, squares, np.inf) ** -0.5
+
+        return self.space.parts.source.cache.get(piece, "inverse lengths", make, hold=True)
+
+    def _measured(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The score of each pair of a query and a row, from the reconstructed tuple itself."""
+        scores, order, layout = np.empty(len(rows)), np.argsort(rows), self.space.layout
+        for run in blocks(len(rows), 256 if layout.sparse else layout.width):
+            pairs = order[run]
+            tuples, these = self.space.scaled(self.space.parts.features(rows[pairs])), self.queries[queries[pairs]]
+            if self.cosine:
+                tuples = _unit(tuples)
+                blank = squared_norms(tuples) * squared_norms(these) == 0
+                scores[pairs] = np.where(blank, 1.0, squared_norms(tuples - these) / 2)
+            else:
+                scores[pairs] = squared_norms(tuples - these)
+        return scores
+
+    def _distances(self, scores: np.ndarray) -> np.ndarray:
+        scores = np.maximum(scores, 0.0)
+        return scores if self.cosine else np.sqrt(scores)
+
+
+def _unit(vectors: Matrix) -> Matrix:
+    norms = squared_norms(vectors)
+    return scaled_rows(vectors, np.where(norms > 0, norms, np.inf) ** -0.5)

@@ -1,0 +1,63 @@
+"""What a user may give as a query or as a starting centroid, turned into features."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from streamfold.archive.layout import Layout
+from streamfold.errors import SettingError
+from streamfold.factors.matrices import dense, entries
+from streamfold.tuples.batch import Matrix, stack
+from streamfold.tuples.features import to_features
+from streamfold.tuples.profile import Profile
+
+
+def as_features(given: Any, layout: Layout) -> tuple[Matrix, bool]:
+    """A row of features for each vector or record, with NaN for what a record lacks; and whether just one was given."""
+    listed = isinstance(given, list | tuple) and len(given) and isinstance(given[0], Mapping)
+    if isinstance(given, Mapping):
+        return _of_records([given], layout), True
+    if listed or hasattr(given, "columns"):
+        return _of_records(given, layout), False
+    try:
+        vectors = given.astype(np.float64) if sp.issparse(given) else np.asarray(given, np.float64)
+    except (TypeError, ValueError):
+        raise SettingError(
+            "Give vectors of numbers, all of one length; or records, as dicts or a data frame."
+        ) from None
+    if vectors.ndim not in (1, 2) or vectors.shape[-1] != layout.width:
+        hint = " Give a record as a dict, and it is turned into features." if len(layout.profile.columns) > 1 else ""
+        raise SettingError(
+            f"The archive has {layout.width:,} features, and these vectors have the shape {vectors.shape}.{hint}"
+        )
+    matrix = vectors.reshape(1, -1) if vectors.ndim == 1 else vectors
+    matrix = sp.csr_array(matrix) if layout.sparse else dense(matrix)
+    if np.isinf(entries(matrix)).any():
+        raise SettingError("A vector holds an infinite value.")
+    return matrix, vectors.ndim == 1
+
+
+def _of_records(records: Any, layout: Layout) -> Matrix:
+    from streamfold.tuples.settings import InputSettings
+    from streamfold.tuples.sources import read
+
+    # A query needs no time or id, and one that it has is not looked at.
+    wanted = tuple(column for column in layout.profile.columns if column.numeric or column.role == "category")
+    profile, rows = Profile(columns=wanted, missing=layout.profile.missing), []
+    for batch in read(records, InputSettings(), profile):
+        if strange := [name for name in batch.profile.by_name if name not in layout.profile.by_name]:
+            known = ", ".join(column.name for column in wanted[:20])
+            raise SettingError(f"The archive has no column {strange[0]!r}. Its features come from: {known}.")
+        blocks = [batch.values[:, batch.profile.spans[c.name]][:, : c.width] for c in profile.numeric]
+        values = sp.hstack(blocks, format="csr") if layout.sparse else np.hstack([batch.values[:, :0], *blocks])
+        named = {column.name: batch.kept[column.name] for column in profile.categories}
+        features = layout.features(to_features(values, profile), profile, layout.codes(named, len(batch)))
+        lacking = layout.spanning({name: column.is_null().to_numpy() for name, column in named.items()}, len(batch))
+        rows.append(features + lacking * np.nan if layout.sparse else features + dense(lacking * np.nan))
+    if not rows:
+        raise SettingError("There is no record to look for.")
+    return stack(rows).astype(np.float64)
