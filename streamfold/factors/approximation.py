@@ -35,7 +35,9 @@ class Approximation(Packed, frozen=True):
         names = "loadings", "residuals", "missing"
         return replace(parts[0], **{name: Quanta.stacked([getattr(part, name) for part in parts]) for name in names})
 
-    def factored(self, rows: np.ndarray, sparse: bool, dtype: Any, missing: float, only_used: bool = False) -> Factored:
+    def factored(
+        self, rows: np.ndarray, sparse: bool, dtype: Any, missing: float, only_used: bool = False, block: bool = True
+    ) -> Factored:
         """The `rows` in the features' own units, with the centre as the first centroid, and `missing` added to gaps."""
         centre = csr(self.centre, self.centre_columns, np.array([len(self.centre)]), len(self.columns))
         Z = self.loadings.sparse_part(rows)
@@ -49,10 +51,10 @@ class Approximation(Packed, frozen=True):
         if missing and self.missing.size:
             gaps = self.missing.matrix(True, rows)
             residuals = residuals + with_entries(gaps, np.full(gaps.nnz, missing))
-        block_rows, block = self.residuals.dense_part(rows, dtype)
-        block *= self.scales.astype(dtype) if len(block_rows) else 1
+        block_rows, values = self.residuals.dense_part(rows if block else rows[:0], dtype)
+        values *= self.scales.astype(dtype) if len(block_rows) else 1
         centroids = stack([centre if sparse else centre.toarray(), centroids])
-        return Factored(csr(*loadings, len(used) + 1), centroids, residuals, block_rows, block)
+        return Factored(csr(*loadings, len(used) + 1), centroids, residuals, block_rows, values)
 
     @np.errstate(over="ignore", invalid="ignore")
     def features(self, rows: np.ndarray, sparse: bool, dtype: Any, skipped: np.ndarray) -> Matrix:

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from streamfold.factors.codec import encode
 from streamfold.factors.exact import Exact
-from streamfold.factors.factoring import LOADINGS
+from streamfold.factors.factoring import LOADINGS, PAPER_GRAIN, loading_grain
 from streamfold.factors.folding import exact_section, factored_section
 from streamfold.factors.merging import Merger, joined
+from streamfold.factors.packing import Quanta
 from streamfold.factors.planning import over_cap, plan, ripe
 from streamfold.factors.recoding import Recoder
 from streamfold.factors.section import Section
@@ -22,6 +23,8 @@ __all__ = ["Method", "compact", "plan"]
 Method = Literal["hybrid", "rebuild", "factor"]
 #: `hybrid` rebuilds once factoring would leave this many times the usual loadings.
 _TOO_DENSE = 3
+#: The error that pure factors may gain: so many times what they had, and this share of their spread.
+_HARM_UNASKED, _HARM_ON_REQUEST = (0.6, 0.002), (2.0, 0.2)
 
 
 def compact(
@@ -53,10 +56,12 @@ def compact(
     if forced and settings.max_centroids:
         # Unasked, leave room for the sections to come.
         count = min(settings.centroids or MOST_CENTROIDS, settings.max_centroids // (1 if on_request else 2))
-    recoder = Recoder(merger.parts, merger.weights, int(np.clip(count, 1, MOST_CENTROIDS)), merger.typical, settings)
-    for loadings in _attempts(recoder, final, method, forced):
-        merged, added = merger.merged(recoder.centroids, loadings)
-        if forced or (_smaller(merged, sections) and not _spoiled(merger, added)):
+    count = int(np.clip(count, 1, MOST_CENTROIDS))
+    recoder = Recoder(merger.rows, np.concatenate(merger.weights), count, merger.typical, settings)
+    for centroids, loadings in _attempts(recoder, final, method, forced):
+        grain = loading_grain(loadings, recoder.weights, merger.typical, bounded=bool(merger.budgets))
+        merged, added = merger.merged(centroids, loadings, PAPER_GRAIN if settings.coder == "nearest" else grain)
+        if forced or (_smaller(merged, sections) and not _spoiled(merger, added, on_request)):
             return merged
     return None
 
@@ -83,23 +88,24 @@ def _exactly(sections: Sequence[Section]) -> Section:
     return Section(bare.profile, replace(bare.contents, exact=Exact.of(rows), errors=errors))
 
 
-def _attempts(recoder: Recoder, sections: Sequence[Section], method: Method, forced: bool) -> Iterator[list[Matrix]]:
-    """New loadings for each section, the cheaper way first."""
-    old = [section.contents.approximation.loadings for section in sections if section.contents.approximation]
-    had, rows = sum(Z.size for Z in old), sum(section.copies.rows for section in sections)
-    usual, parts = recoder.settings.loadings or LOADINGS, range(len(sections))
-    # What Z may take if the section is to shrink, counted in loadings that may need a wider index than before.
-    saved = sum(s.contents.approximation.centroids.nbytes for s in sections if s.contents.approximation)
-    room = sum(Z.columns.nbytes + Z.multiples.nbytes for Z in old) + saved - recoder.centroids.nbytes
-    each = max(Z.multiples.itemsize for Z in old) + (1 if recoder.centroids.shape[0] <= 256 else 2)
-    affordable = np.inf if forced else 0.93 * room / each / rows
+def _attempts(
+    recoder: Recoder, sections: Sequence[Section], method: Method, forced: bool
+) -> Iterator[tuple[Quanta, Matrix]]:
+    """New factors, the cheaper way first."""
+    old = [section.contents.approximation for section in sections if section.contents.approximation]
+    rows, usual = len(recoder.weights), recoder.settings.loadings or LOADINGS
+    # The loadings a row that leave the section smaller, given that their index may now need two bytes.
+    halved = 1 - recoder.count / max(sum(each.centroids.shape[0] for each in old), 1)
+    room = sum(each.loadings.columns.nbytes + each.loadings.multiples.nbytes for each in old)
+    room += halved * sum(each.centroids.nbytes for each in old) / 2
+    size = max(each.loadings.multiples.itemsize for each in old) + (1 if recoder.count <= 256 else 2)
+    affordable = np.inf if forced else max(0.93 * room / size / rows, 0.5)
     if method != "rebuild":
-        loadings = [recoder.factored(part) for part in parts]
-        if method == "factor" or sum(Z.nnz for Z in loadings) / rows <= min(_TOO_DENSE * usual, affordable):
-            yield loadings
+        centroids, loadings = recoder.factor()
+        if method == "factor" or loadings.nnz / rows <= min(_TOO_DENSE * usual, affordable):
+            yield centroids, loadings
     if method != "factor":
-        average = min(usual, affordable, max(had / rows, 1))
-        yield [recoder.rebuilt(part, average) for part in parts]
+        yield recoder.rebuild(min(usual, affordable, max(sum(each.loadings.size for each in old) / rows, 1)))
 
 
 def _bytes(sections: Sequence[Section]) -> int:
@@ -110,12 +116,13 @@ def _smaller(merged: Section, sections: Sequence[Section]) -> bool:
     return merged.nbytes < sum(section.nbytes for section in sections) and _bytes([merged]) < _bytes(sections)
 
 
-def _spoiled(merger: Merger, added: Sequence[np.ndarray]) -> bool:
-    """Whether some section of pure factors would more than double its error, as one unlike its neighbours can."""
+def _spoiled(merger: Merger, added: Sequence[np.ndarray], on_request: bool) -> bool:
+    """Whether some section of pure factors would lose too much, as one unlike its neighbours can."""
+    times, share = _HARM_ON_REQUEST if on_request else _HARM_UNASKED
     for section, weights, old, new in zip(merger.sections, merger.weights, merger.errors, added, strict=True):
         approximation = section.contents.approximation
         unit = approximation.unit if approximation else merger.unit
         had, gained = (np.average((errors / unit) ** 2, weights=weights) for errors in (old, new))
-        if section.tolerance is None and gained > 3 * had + 0.02**2:
+        if section.tolerance is None and gained > times**2 * had + share**2:
             return True
     return False

@@ -9,15 +9,18 @@ import scipy.sparse as sp
 from scipy.linalg import cho_factor, cho_solve
 
 from streamfold.factors.coders import Code, Demands, greedy
+from streamfold.factors.factored import Factored
 from streamfold.factors.matrices import csr, greatest_in_rows, scaled_rows, squared_norms
 from streamfold.factors.packing import Quanta
-from streamfold.factors.pddp import means, pddp
+from streamfold.factors.pddp import Tree, means, pddp
 from streamfold.tuples.batch import Matrix
 
 #: Sample rows for each centroid.
 _SAMPLE = 12
 #: A sparse centroid keeps this many terms, or twice as many as a row has.
 _TERMS = 200
+#: The bytes a row that a dictionary may take for the sake of rows that combine its centroids.
+_ALLOWANCE = 10
 
 
 class Work(NamedTuple):
@@ -32,13 +35,23 @@ class Work(NamedTuple):
         return Work(self.rows[chosen], self.norms[chosen], self.weights[chosen])
 
 
-def learn(work: Work, count: int, demands: Demands, least_scatter: float, whole: bool = False) -> tuple[Matrix, Code, Work]:
-    """Up to `count` centroids of length 1; and the last code of the sample, with the sample."""
-    chosen, chances = _sample(work, len(work.norms) if whole else _SAMPLE * max(count, 128))
+def learn(work: Work, count: int, demands: Demands, enough: float | None = None) -> tuple[Matrix, Code, Work]:
+    """Up to `count` centroids of length 1; and the last code of the sample, with the sample.
+
+    Given a squared error that is small `enough`, only as many as are worth their bytes.
+    """
+    chosen, chances = _sample(work, max(_SAMPLE * min(count, 256), _SAMPLE // 2 * count, 1536))
     sample, demands = work.take(chosen), demands.take(chosen)
-    sample = sample._replace(weights=sample.weights / chances)
-    tree = pddp(sample.rows, count, sample.weights, norms=sample.norms, least_scatter=least_scatter, steps=2)
-    centroids = means(sample.rows, tree.labels(), sample.weights)
+    rows = sample.rows.product().astype(np.float32) if isinstance(sample.rows, Factored) else sample.rows
+    sample = Work(rows, sample.norms, sample.weights / chances)
+    if enough is not None and sp.issparse(rows):
+        count = min(count, max(len(chosen) // 32, 8))
+    tree = pddp(rows, count, sample.weights, norms=sample.norms, least_scatter=8 * (enough or 0), steps=2)
+    sized = enough is not None and not sp.issparse(rows)
+    labels = tree.labels(_worthwhile(tree, rows, 1 / chances, enough or 0) if sized else None)
+    # With the fullest leaves first, the high byte of an index is mostly zero.
+    fullest = np.argsort(-np.bincount(labels, 1 / chances), kind="stable")
+    centroids = means(rows, labels, sample.weights)[fullest]
     if sp.issparse(centroids):
         centroids = _normalised(largest_terms(centroids, work.rows))
         return centroids, greedy(sample.rows, sample.norms, centroids, demands), sample
@@ -79,6 +92,20 @@ def largest_terms(centroids: Matrix, rows: Matrix) -> Matrix:
     cut = csr(centroids.data[kept], centroids.indices[kept], np.minimum(counts, most), centroids.shape[1])
     cut.sort_indices()
     return cut
+
+
+def _worthwhile(tree: Tree, sample: np.ndarray, stands_for: np.ndarray, enough: float) -> int:
+    """How many of the leaves to keep: those that fit the allowance, or more while splits save more than they cost."""
+    size = min(sample.shape[1], 3 * np.count_nonzero(sample[:64]) / len(sample[:64]) + 1)
+    before = np.append(0, np.cumsum(stands_for[tree.order]))
+    rows = before[tree.stops] - before[tree.starts]
+    # What a node's rows would take as residuals from its mean: half a bit a column for each doubling of their scatter.
+    # Small nodes fit their own mean too well, which the divisor makes up for.
+    members = tree.stops - tree.starts
+    variances = tree.scatters / tree.weights * members / np.maximum(members - 1, 1)
+    taken = rows * size / 16 * np.log2(np.maximum(variances / max(enough, variances[0] / 1e4, 1e-300), 1))
+    saved = np.cumsum(np.append(0, taken[tree.parents[1::2]] - taken[1::2] - taken[2::2] - size))
+    return int(max(saved.argmax() + 1, _ALLOWANCE * rows[0] / size, rows[0] / 32, 8))
 
 
 def _normalised(centroids: Matrix) -> Matrix:

@@ -14,10 +14,11 @@ from streamfold.factors.pddp import means, pddp
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.batch import Matrix
 
-#: Unless told otherwise: so many centroids that an index fits a byte, with at least so many rows to each.
-_CENTROIDS, _ROWS_EACH = 256, 24
+#: Unless told otherwise, a section has no more centroids than a byte can index.
+_CENTROIDS = 256
 #: Pure factors have this many loadings a row on average. Under a bound, no row has more than the second figure.
 LOADINGS, _MOST_LOADINGS = 4, 24
+PAPER_LOADINGS = 3
 #: What a loading costs on disk.
 _LOADING_BITS = 16
 #: Rows on which a choice is tried.
@@ -28,7 +29,7 @@ def factor(work: Work, tolerances: np.ndarray | None, settings: FactorSettings) 
     """C and Z. With `tolerances`, they aim at the fewest bytes once residuals are added; else at the least error."""
     if settings.coder == "nearest":
         return _as_in_the_paper(work, settings)
-    count = settings.centroids or int(np.clip(len(work.norms) // _ROWS_EACH, min(len(work.norms), 8), _CENTROIDS))
+    count = settings.centroids or min(max(len(work.norms) // 4, 8), _CENTROIDS)
     if tolerances is None:
         return _pure(work, min(count, settings.max_centroids or count), settings)
     return _bounded(work._replace(weights=np.ones(len(tolerances))), tolerances, count, settings)
@@ -37,13 +38,13 @@ def factor(work: Work, tolerances: np.ndarray | None, settings: FactorSettings) 
 def _as_in_the_paper(work: Work, settings: FactorSettings) -> tuple[Quanta, Quanta]:
     count = settings.centroids or min(max(int(work.weights.sum()) // 100, 8), 4 * _CENTROIDS)
     centroids = paper_centroids(work, min(count, settings.max_centroids or count))
-    loadings = nearest(work.rows, centroids.matrix(sp.issparse(work.rows)), settings.loadings or 3)
-    return centroids, Quanta.rounded(loadings, np.zeros(1), 2**23)
+    loadings = nearest(work.rows, centroids.matrix(sp.issparse(work.rows)), settings.loadings or PAPER_LOADINGS)
+    return centroids, PAPER_GRAIN.packed(loadings)
 
 
 def paper_centroids(work: Work, count: int) -> Quanta:
     """The means of PDDP's leaves over all rows, uncut and hardly rounded."""
-    labels = pddp(work.rows, count, work.weights, norms=work.norms).labels()
+    labels = pddp(work.rows, count, work.weights, norms=work.norms, steps=40, accuracy=1e-6).labels()
     return Quanta.rounded(means(work.rows, labels, work.weights), np.zeros(1), 2**15 - 1)
 
 
@@ -52,8 +53,8 @@ def _pure(work: Work, count: int, settings: FactorSettings) -> tuple[Quanta, Qua
     average = settings.loadings or min(LOADINGS, max(width // 2, 1))
     negligible = 1e-9 * np.median(work.norms) + 1e-7 * work.norms
     demands = Demands(negligible, np.zeros(height), np.zeros(height), average)
-    least_scatter = 0.0 if settings.centroids else 1e-7 * float(work.weights @ work.norms)
-    learned, code, sample = dictionary.learn(work, count, demands, least_scatter)
+    enough = None if settings.centroids else 1e-8 * float(np.average(work.norms, weights=work.weights))
+    learned, code, sample = dictionary.learn(work, count, demands, enough)
     typical = float(np.average(np.maximum(code.left, 1e-7 * sample.norms), weights=sample.weights)) / 2
     centroids = dictionary.packed(learned, code, sample, typical)
     matrix = centroids.matrix(sp.issparse(work.rows)).astype(np.float32)
@@ -83,6 +84,10 @@ class Grain(NamedTuple):
         return Quanta.rounded(loadings, np.array([self.step]), self.most, top=self.step * 2**15)
 
 
+#: The paper does not round its loadings; this is about as fine as float32.
+PAPER_GRAIN = Grain(2**-20, 2**24)
+
+
 def loading_grain(loadings: Matrix, weights: np.ndarray, typical: float, bounded: bool) -> Grain:
     """A grain that adds little to a squared error of `typical`: a byte a loading, if that is fine enough."""
     step = 0.2 * float(np.sqrt(typical))
@@ -99,7 +104,7 @@ def _bounded(work: Work, tolerances: np.ndarray, count: int, settings: FactorSet
     share = 0.5 if sparse else 1 - 2 ** (-2 * _LOADING_BITS / width)
     demands = Demands(0.94 * tolerances**2, np.zeros(height), np.full(height, share), settings.loadings or _MOST_LOADINGS)
     early = demands._replace(most=min(demands.most, 2 * LOADINGS))
-    learned, code, sample = dictionary.learn(work, count, early, 0.0 if settings.centroids else 8 * typical)
+    learned, code, sample = dictionary.learn(work, count, early, None if settings.centroids else typical)
     centroids = dictionary.packed(learned, code, sample, typical)
     matrix = centroids.matrix(sparse).astype(np.float32)
     chosen = _trial(work)

@@ -68,7 +68,8 @@ class Target:
         if tolerances is not None:
             approximation = self._mended(approximation, work, errors, tolerances, top)
         failed = far | ~(errors <= (np.finfo(np.float32).max if tolerances is None else tolerances))
-        errors[failed] = 0
+        if failed.any():
+            errors[failed], approximation = 0, replace(approximation, loadings=loadings.cleared(failed))
         return Fit(approximation, errors, np.flatnonzero(failed))
 
     def _mended(self, bare: Approximation, work: Work, errors: np.ndarray, tolerances: np.ndarray, top: float) -> Approximation:

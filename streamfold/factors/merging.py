@@ -14,7 +14,7 @@ from streamfold.factors.approximation import Approximation
 from streamfold.factors.copies import Copies
 from streamfold.factors.dictionary import Work
 from streamfold.factors.factored import Factored
-from streamfold.factors.factoring import loading_grain
+from streamfold.factors.factoring import Grain
 from streamfold.factors.fitting import FAR, Fit, Target
 from streamfold.factors.folding import assemble
 from streamfold.factors.matrices import blocks, dense, differences, scaled_columns, scaled_rows, take_columns
@@ -82,19 +82,18 @@ class Merger:
         return max(float(np.average(sizes**2, weights=np.concatenate(self.weights))), 1e-10)
 
     @cached_property
-    def parts(self) -> list[Factored]:
-        """Each section's rows in the frame, as float32. Its first centroid is how far its own centre is off."""
-        return [self._framed(section) for section in self.sections]
+    def rows(self) -> Factored:
+        """All rows in the frame, as float32. Each section's first centroid is how far its own centre is off."""
+        return Factored.stacked([self._framed(section) for section in self.sections])
 
-    def merged(self, centroids: Quanta, loadings: Sequence[Matrix]) -> tuple[Section, list[np.ndarray]]:
-        """The section with these `centroids` and each part's `loadings`; and the error that each row has gained."""
-        grain = loading_grain(stack(loadings), np.concatenate(self.weights), self.typical, bool(self.budgets))
+    def merged(self, centroids: Quanta, loadings: Matrix, grain: Grain) -> tuple[Section, list[np.ndarray]]:
+        """The section with these `centroids` and `loadings`; and the error that each row has gained."""
         top = top_step(np.concatenate(self.budgets)) if self.budgets else 0.0
         fits, verbatim, added, first = [], [], [[] for _ in self.sections], 0
         for part, section in enumerate(self.sections):
             for rows, target, work, far in self._blocks(part):
                 budgets = self.budgets[part][rows] if self.budgets else None
-                fit = target.fit(work, centroids, grain.packed(loadings[part][rows]), far, budgets, top)
+                fit = target.fit(work, centroids, grain.packed(loadings[first : first + len(rows)]), far, budgets, top)
                 verbatim.append(section.distinct_values(rows[fit.verbatim_rows]))
                 added[part].append(fit.errors * self.unit)
                 errors = self.errors[part][rows] + added[part][-1]

@@ -16,5 +16,3 @@ class Outline(msgspec.Struct, frozen=True, kw_only=True):
     tolerance: float | None
     mean_error: float
     greatest_error: float
-    #: How many sections, as they were first factored, it is made of.
-    parts: int

@@ -80,7 +80,7 @@ class Quanta(Packed, frozen=True):
         rows = np.arange(height) if rows is None else rows
         if sp.issparse(multiples):
             full, block = np.zeros(len(rows), bool), np.zeros((0, width), np.int8)
-            rest = place_rows(multiples, rows, height)
+            rest = place_rows(multiples.copy(), rows, height)
             rest.eliminate_zeros()
         else:
             block = multiples.astype(np.int8)
@@ -133,6 +133,12 @@ class Quanta(Packed, frozen=True):
         found, places = find(rows, self.block_rows)
         parts = self.counts[rows], self.columns[stored], self.multiples[stored], found
         return Quanta(Magnitudes(self.steps.top, narrow(self.steps.rungs[rows])), *map(narrow, parts), self.block[places])
+
+    def cleared(self, rows: np.ndarray) -> Quanta:
+        """A matrix that has no block, with zeros in the `rows` of a mask."""
+        stored = np.repeat(~rows, self.counts)
+        parts = {"counts": self.counts * ~rows, "columns": self.columns[stored], "multiples": self.multiples[stored]}
+        return msgspec.structs.replace(self, **{name: narrow(part) for name, part in parts.items()})
 
     def renumbered(self, places: np.ndarray, width: int) -> Quanta:
         """A matrix that has no block, with each column moved to its place among `width`."""

@@ -18,9 +18,6 @@ from streamfold.factors.products import Rows, accumulate, project, touch
 from streamfold.kernels import kernel
 from streamfold.tuples.batch import Matrix
 
-#: A principal direction is good enough when its residual is this share of its eigenvalue.
-_ACCURACY = 3e-3
-
 
 @dataclass(frozen=True)
 class Tree:
@@ -62,12 +59,15 @@ def pddp(
     stop_ratio: float = 0.0,
     least_scatter: float = 0.0,
     steps: int = 24,
+    accuracy: float = 3e-3,
 ) -> Tree:
     """Split the rows of `data` into `clusters`, or fewer if no leaf can be split or one of these tests stops it.
 
     Boley's test stops when no leaf has more than `stop_ratio` × the scatter of the leaves' centroids; the other, when
-    none has more than `least_scatter`. `steps` limits the Lanczos steps a split, and `norms` are the rows' squared
-    norms, if those are at hand. The rows are read as float32, so centre data that has a large offset.
+    none has more than `least_scatter`. A split takes Lanczos `steps` until its direction's residual is `accuracy` × its
+    eigenvalue. `norms` are the rows' squared norms, if those are at hand.
+
+    The rows are read as float32, so centre data that has a large offset.
     """
     data = data if isinstance(data, Factored) else Factored.plain(data)
     height = data.shape[0]
@@ -86,7 +86,7 @@ def pddp(
         *(np.zeros(size, np.bool_) for size in (width, atoms)),
         *(np.zeros(size) for size in (width, width, atoms, height, steps * width, (3, steps))),
     )
-    made = _grow(parts, weights, norms, float(stop_ratio), float(least_scatter), order, links, sums, space)
+    made = _grow(parts, weights, norms, float(stop_ratio), float(least_scatter), accuracy, order, links, sums, space)
     return Tree(order, *links[:, :made], *sums[:2, :made])
 
 
@@ -104,6 +104,7 @@ def _grow(
     norms: np.ndarray,
     stop_ratio: float,
     least_scatter: float,
+    accuracy: float,
     order: np.ndarray,
     links: np.ndarray,
     sums: np.ndarray,
@@ -125,7 +126,7 @@ def _grow(
             column_seen[column] = False
         fresh = 1
         if node >= 0:
-            _find_sides(parts, members, atoms, columns, weights, sums[0, node], vector, loads, sides, basis, tridiagonal)
+            _find_sides(parts, members, atoms, columns, weights, sums[0, node], accuracy, vector, loads, sides, basis, tridiagonal)
             middle = links[0, node] + _partition(members, sides, spare)
             fresh, sums[2, node] = 2 if links[0, node] < middle < links[1, node] else 0, 0.0
             if fresh:
@@ -205,6 +206,7 @@ def _find_sides(
     columns: np.ndarray,
     weights: np.ndarray,
     weight: float,
+    accuracy: float,
     vector: np.ndarray,
     loads: np.ndarray,
     sides: np.ndarray,
@@ -240,7 +242,7 @@ def _find_sides(
             beta = beta**0.5
         if step >= 0:
             alphas[step], betas[step] = alpha, beta
-            last = not _leading_eigenvector(alphas[: step + 1], betas, mix) > _ACCURACY
+            last = not _leading_eigenvector(alphas[: step + 1], betas, mix) > accuracy
         for place in range(size):
             if last:
                 value = 0.0
@@ -257,7 +259,7 @@ def _leading_eigenvector(alphas: np.ndarray, betas: np.ndarray, mix: np.ndarray)
     low, high = 0.0, 0.0
     for place in range(len(alphas)):
         low, high = max(low, alphas[place]), high + alphas[place]
-    for _ in range(4 * min(len(alphas), 11) if len(alphas) > 1 else 0):
+    for _ in range(50 if len(alphas) > 1 else 0):
         middle = (low + high) / 2
         pivot = middle - alphas[0]
         for place in range(1, len(alphas)):

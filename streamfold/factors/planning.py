@@ -43,8 +43,8 @@ def ripe(settings: FactorSettings) -> int:
 def _kind(outline: Outline) -> str:
     if outline.provisional or outline.tolerance is None:
         return "provisional" if outline.provisional else "pure"
-    # Under a bound, merging can pay only where dictionaries and headers weigh much and some tolerance is left to spend.
-    if outline.tuples > SECTION_SIZE // 4 or outline.mean_error > 0.75 * outline.tolerance:
+    # Under a bound, merging can pay only where dictionaries and headers weigh much and most tolerance is left to spend.
+    if outline.tuples > SECTION_SIZE // 4 or outline.mean_error > 0.25 * outline.tolerance:
         return "spent"
     return "bounded" if outline.tolerance else "exact"
 

@@ -106,7 +106,6 @@ class Section:
             tolerance=self.tolerance,
             mean_error=float((errors / max(len(self), 1)).sum()),
             greatest_error=float(errors.max(initial=0)),
-            parts=len(self.copies.part_tuples),
         )
 
     @property
@@ -135,16 +134,17 @@ class Section:
         residuals = self.factored(missing=np.nan).all_residuals()
         return residuals[self.copies.rows_of()].astype(self._feature_type)
 
-    def factored(self, distinct: np.ndarray | None = None, missing: float = 0.0) -> Factored:
+    def factored(self, distinct: np.ndarray | None = None, missing: float = 0.0, quantised: bool = True) -> Factored:
         """The features of the `distinct` rows, or of all, as Z·C + R. Row 0 of C is the centre, with a loading of 1.
 
         By default a missing value is at or near the centre. The block has the features' type; all else is float64.
+        Unless `quantised`, R lacks the approximation's block of bytes, for a caller that reads it in place.
         """
         distinct = np.arange(self.copies.rows) if distinct is None else distinct
         height, width, sparse = len(distinct), self.profile.width, self.profile.sparse
         approximation, dtype = self.contents.approximation, self._feature_type
         if approximation:
-            base = approximation.factored(distinct, sparse, dtype, missing)
+            base = approximation.factored(distinct, sparse, dtype, missing, block=quantised)
             centroids, residuals, block = (
                 place_columns(part, approximation.columns, width)
                 for part in (base.centroids, base.residuals, base.block)

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.factors.matrices import blocks, dense, greatest_in_rows, take_columns
+from streamfold.factors.matrices import blocks, dense, entries, greatest_in_rows, scaled_rows, squared_norms, take_columns, with_entries
 from streamfold.tuples.batch import Matrix
 
 
@@ -58,7 +58,9 @@ def spread(norms: np.ndarray, weights: np.ndarray) -> float:
 
 
 def unit(offsets: Matrix) -> float:
-    """A power of two near the size of the larger `offsets`, in which float32 can square them without overflow."""
-    sizes = np.sort(greatest_in_rows(offsets))
-    sizes = sizes[sizes > 0]
+    """A power of two near the length of the longer `offsets`, in which float32 can square them without overflow."""
+    greatest = greatest_in_rows(offsets)
+    shrunk = scaled_rows(offsets, 1 / np.maximum(greatest, 1e-300))
+    sizes = greatest * np.sqrt(squared_norms(with_entries(shrunk, np.nan_to_num(entries(shrunk)))))
+    sizes = np.sort(sizes[sizes > 0])
     return float(np.ldexp(1.0, min(np.frexp(sizes[int(0.9 * (len(sizes) - 1))])[1], 1023))) if len(sizes) else 1.0
