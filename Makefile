@@ -47,3 +47,8 @@ kafka: $(READY)
 
 demo-kafka: $(READY)
 	$(BIN)/python -m tests.demo_kafka
+
+.PHONY: chaos
+
+chaos: $(READY)
+	$(BIN)/python -m tests.worker.chaos

@@ -1,0 +1,55 @@
+"""Under a time window, keeps a partition from running far ahead of the others, whose slides the grid must wait for.
+
+The grid commits, in the group NAME-pace, how far it has taken each partition that is not more than a window ahead of
+the slowest. A partition may send only so many points past that offset. The slowest is never held, so all move on.
+"""
+
+from collections import deque
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from .context import Config
+
+ALLOWANCE = 250_000
+
+
+@asynccontextmanager
+async def pace_group(config: Config) -> AsyncIterator[AIOKafkaConsumer]:
+    options = {"group_id": f"{config.name}-pace", "enable_auto_commit": False, "auto_offset_reset": "none"}
+    client = AIOKafkaConsumer(**config.connection.options(), **options)
+    try:
+        await client.start()
+        yield client
+    finally:
+        await client.stop()
+
+
+async def release(group: AIOKafkaConsumer, offsets: Mapping[TopicPartition, int]) -> None:
+    if not group.assignment().issuperset(offsets):
+        group.assign([*group.assignment().union(offsets)])
+        group.pause(*group.assignment())
+    await group.commit(dict(offsets))
+
+
+class Pace:
+    """One partition's points that the grid has not released yet."""
+
+    def __init__(self, group: AIOKafkaConsumer, where: TopicPartition) -> None:
+        self._group = group
+        self._where = where
+        self._sent: deque[tuple[int, int]] = deque()
+        self._points = 0
+
+    def sent(self, end: int, points: int) -> None:
+        if points:
+            self._sent.append((end, points))
+            self._points += points
+
+    async def allows(self) -> bool:
+        if self._points >= ALLOWANCE:
+            released = await self._group.committed(self._where) or 0
+            while self._sent and self._sent[0][0] <= released:
+                self._points -= self._sent.popleft()[1]
+        return self._points < ALLOWANCE

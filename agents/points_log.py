@@ -1,0 +1,131 @@
+"""NAME-points, and the grid as a function of it.
+
+Whatever depends on a clock enters the log as a record. So whoever reads the log from a snapshot on publishes the same
+updates under the same numbers, and a crash can repeat an update but never change one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import numpy as np
+
+from streamfold.archive.manifest import Position
+from streamfold.grid.engine import Grid, Slide
+from streamfold.grid.points import Points
+from streamfold.grid.settings import GridSettings
+from streamfold.topics import MESSAGE_BYTES
+from streamfold.tuples.profile import Profile
+
+#: Points go to the grid this many slides at a time, which bounds the updates that wait to be published.
+_SLIDES = 8
+
+
+class Block(msgspec.Struct, tag=0, array_like=True):
+    """The points of every tuple of a partition from `start` up to `end`."""
+
+    partition: int
+    start: Position
+    end: Position
+    points: bytes | None
+    #: The version of the profile that they were made with, and the source's partitions at the time.
+    version: int
+    partitions: int
+
+
+class Idle(msgspec.Struct, tag=1, array_like=True):
+    """A partition ends at `end`, and has been quiet."""
+
+    partition: int
+    end: Position
+
+
+class Quiet(msgspec.Struct, tag=2, array_like=True):
+    """Slide `seq` has been open for long enough."""
+
+    seq: int
+
+
+Entry = Block | Idle | Quiet
+encode = msgspec.msgpack.encode
+decode = msgspec.msgpack.Decoder(Entry).decode
+
+
+def blocks(points: Points | None, whole: Block) -> Iterator[Block]:
+    """`whole` with `points` in it, cut into as many blocks as Kafka's message size calls for."""
+    if points is None or not len(points):
+        yield whole
+        return
+    row_bytes = points.coordinates[0].nbytes + points.fingerprints[0].nbytes + 20
+    step = max(1, int(0.95 * MESSAGE_BYTES) // row_bytes)
+    start = whole.start
+    for first in range(0, len(points), step):
+        after = first + step
+        end = Position(int(points.offsets[after]), int(points.rows[after])) if after < len(points) else whole.end
+        yield msgspec.structs.replace(whole, start=start, end=end, points=points[first:after].to_bytes())
+        start = end
+
+
+class _Snapshot(msgspec.Struct):
+    grid: bytes | None
+    marks: dict[int, Position]
+    idle: list[int]
+
+
+class Follower:
+    """The grid, and for each partition the mark before which it has counted every tuple."""
+
+    def __init__(self, settings: GridSettings, stream: str, run: str, snapshot: bytes | None = None) -> None:
+        saved = msgspec.msgpack.decode(snapshot, type=_Snapshot) if snapshot else _Snapshot(None, {}, [])
+        self.grid = Grid.restore(saved.grid, settings) if saved.grid else None
+        self.marks = saved.marks
+        #: Partitions that fell idle before there was a grid to tell.
+        self._idle = set(saved.idle)
+        self._settings, self._stream, self._run = settings, stream, run
+        self._learned: Profile | None = None
+
+    def snapshot(self) -> bytes:
+        return encode(_Snapshot(self.grid and self.grid.snapshot(), self.marks, sorted(self._idle)))
+
+    def apply(self, entry: Entry, profiles: Sequence[Profile]) -> Iterator[Slide]:
+        if isinstance(entry, Block):
+            yield from self._add(entry, profiles)
+        elif isinstance(entry, Quiet):
+            if self.grid and entry.seq == self.grid.seq:
+                yield from self.grid.flush()
+        elif entry.end == self.marks.get(entry.partition, Position(0)):
+            if self.grid:
+                yield from self.grid.idle(entry.partition)
+            else:
+                self._idle.add(entry.partition)
+
+    def _add(self, block: Block, profiles: Sequence[Profile]) -> Iterator[Slide]:
+        """A block after a hole is skipped: the write before it failed, and its sender is going to send both again."""
+        mark = self.marks.get(block.partition, Position(0))
+        if not block.start <= mark < block.end:
+            return
+        self.marks[block.partition] = block.end
+        if block.points is None:
+            return
+        points = unseen(Points.from_bytes(block.points), mark)
+        grid = self._grid_for(profiles[block.version], block.partitions)
+        step = len(points) if self._settings.timed else _SLIDES * self._settings.slide_length
+        for first in range(0, len(points), max(1, step)):
+            yield from grid.add(points[first : first + step])
+
+    def _grid_for(self, profile: Profile, partitions: int) -> Grid:
+        if self.grid is None:
+            self.grid = Grid(self._settings, profile, stream=self._stream, run=self._run, partitions=partitions)
+            for partition in sorted(self._idle):
+                self.grid.idle(partition)
+        elif profile is not self._learned:
+            self.grid.learn(profile)
+        self._learned = profile
+        return self.grid
+
+
+def unseen(points: Points, mark: Position) -> Points:
+    """Points that are sent again after a crash are cut differently, so a block may begin before the mark."""
+    seen = (points.offsets < mark.offset) | ((points.offsets == mark.offset) & (points.rows < mark.row))
+    return points[int(np.count_nonzero(seen)) :]

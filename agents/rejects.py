@@ -1,0 +1,53 @@
+"""NAME-rejected: what is not a tuple of the stream, with its original bytes, its cause and its place."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+from aiokafka import TopicPartition
+
+from streamfold.topics import REJECTED_BYTES
+from streamfold.tuples.records import Reject
+
+from .task import Task
+
+log = logging.getLogger("streamfold.worker")
+
+_CAUSE_BYTES = 2000
+_VALUE_BYTES = REJECTED_BYTES - 2 * _CAUSE_BYTES
+_LOG_EVERY = 10.0
+
+
+class Rejects:
+    """They are sent at least once. The key is the source position, so a reader can drop repeats."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._logged = -_LOG_EVERY
+
+    async def send(self, rejects: Sequence[Reject], tuples: int) -> None:
+        task, figures = self._task, self._task.context.figures
+        for reject in rejects:
+            await task.writes.send(TopicPartition(task.context.topics.rejected, 0), *_record(reject, task.where))
+        was_rejecting = figures.rejecting
+        figures.count(tuples, len(rejects))
+        if not rejects:
+            return
+        figures.last_reject = cause = rejects[-1].cause[:_CAUSE_BYTES]
+        fields = {"partition": task.where.partition, "offset": rejects[-1].offset, "rejects": len(rejects)}
+        if figures.rejecting and not was_rejecting:
+            remedy = f"Check the topic and the settings; {task.context.topics.rejected} has the messages"
+            log.error("Nearly everything is rejected: %s. %s.", cause, remedy, extra=fields)
+        elif time.monotonic() - self._logged > _LOG_EVERY:
+            self._logged = time.monotonic()
+            log.warning("Rejected: %s", cause, extra=fields)
+
+
+def _record(reject: Reject, source: TopicPartition) -> tuple[bytes, bytes, list[tuple[str, bytes]]]:
+    value = reject.original.encode() if isinstance(reject.original, str) else reject.original
+    place = {"partition": source.partition, "offset": reject.offset, "row": reject.row}
+    place = {name: b"%d" % number for name, number in place.items() if number is not None}
+    headers = {"cause": reject.cause.encode(errors="replace")[:_CAUSE_BYTES], "topic": source.topic.encode(), **place}
+    if len(value) > _VALUE_BYTES:
+        headers["cut-from"] = b"%d" % len(value)
+    return b"/".join(place.values()), value[:_VALUE_BYTES], list(headers.items())

@@ -1,0 +1,50 @@
+"""The first messages of a stream: held until there are enough for a profile that one bad message cannot decide."""
+
+import asyncio
+import time
+from itertools import chain, zip_longest
+
+from streamfold.tuples.messages import infer_profile
+
+from ..app.settings import seconds
+from .context import off_loop
+from .feed import BACKLOG_BYTES, Fetch
+from .task import TICK, Task
+
+_AMPLE_BYTES = 16 << 10
+_FEW = 3
+
+
+async def find_profile(task: Task, fetch: Fetch) -> None:
+    """Extend `fetch` until a profile is agreed on, or until it is clear that these messages give none."""
+    context, agreement = task.context, task.context.agreement
+    context.samples[task.where.partition] = fetch
+    began = looked = time.monotonic()
+    while agreement.profile is None and not task.finishing and time.monotonic() - began < _patience(task):
+        await asyncio.sleep(TICK / 2)
+        await task.cursor.extend(fetch, 0)
+        task.progressed()
+        if time.monotonic() - looked > 1:
+            await agreement.refresh()
+            looked = time.monotonic()
+    async with context.proposing:
+        if agreement.profile is None and not task.finishing:
+            await agreement.refresh()
+        if agreement.profile is None and not task.finishing:
+            # In turn from each partition, since a keyed topic's partitions may differ.
+            turns = chain.from_iterable(zip_longest(*(each.records for each in context.samples.values())))
+            sample = [record for record in turns if record is not None]
+            if profile := await off_loop(context.decoding, infer_profile, sample, task.config.reading):
+                await agreement.propose(profile, task.producer)
+    context.samples.pop(task.where.partition, None)
+
+
+def _patience(task: Task) -> float:
+    """The fewer messages there are, the longer it is worth waiting for more."""
+    settings, samples = task.config.worker, task.context.samples.values()
+    size = sum(each.size for each in samples)
+    if task.config.reading.profile or size >= BACKLOG_BYTES:
+        return 0
+    if size >= _AMPLE_BYTES:
+        return min(1, seconds(settings.quiet_after))
+    return seconds(settings.quiet_after if sum(len(each.records) for each in samples) >= _FEW else settings.flush_after)

@@ -1,0 +1,118 @@
+"""The Faust application."""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+from typing import Any
+
+import mode
+from threadpoolctl import threadpool_limits
+
+from streamfold.archive.settings import ArchiveSettings
+from streamfold.connection import Connection, NameSettings, TopicSettings
+from streamfold.factors.settings import FactorSettings
+from streamfold.grid.settings import GridSettings
+from streamfold.kafka import explained
+from streamfold.settings import build
+from streamfold.tuples.settings import InputSettings
+
+from ..agents.context import Config, Context
+from ..agents.streams import add_agents
+from ..agents.tasks import Tasks
+from . import logs, transport, web
+from .options import given
+from .placement import GRID, Placement
+from .settings import WorkerSettings
+from .state_folder import StateFolder
+
+log = logging.getLogger("streamfold.worker")
+
+#: After a signal: seconds to store the tuples that wait, and until the process ends whatever Kafka does.
+_FINISH_SECONDS = 15
+_EXIT_SECONDS = 25
+
+
+class App(transport.App):
+    def __init__(self, config: Config, **options: Any) -> None:
+        super().__init__(
+            config.name,
+            # It is only shown: the transport takes the connection from `config`.
+            broker=[f"kafka://{server}" for server in config.connection.servers],
+            store="rocksdb://",
+            datadir=config.worker.state_dir,
+            agent_supervisor=mode.CrashingSupervisor,
+            worker_redirect_stdouts=False,
+            **options,
+        )
+        self.config = config
+        self.context = Context(config, self)
+        self.tasks = Tasks(self.context)
+        self.placement = Placement(config.topic, self.context.topics.points, self._holdings)
+        add_agents(self, self.context, self.tasks)
+        self.on_partitions_revoked.connect(self._revoked)
+        self.on_partitions_assigned.connect(self._assigned)
+
+    async def on_first_start(self) -> None:
+        """All that can be wrong with the cluster or the settings shows here, before the worker joins the group."""
+        config, context = self.config, self.context
+        logs.set_up(config.worker)
+        # Sections are factored side by side, each on one thread, so that workers on one host do not fight for cores.
+        threadpool_limits(1)
+        await self.tasks.check_topics()
+        with explained(config.connection):
+            await context.agreement.join(await self.producer.current())
+        self.folder = StateFolder(config.worker.state_dir, config.name)
+        for table in (context.sections, context.cells):
+            await table.open(self.folder.for_run(context.agreement.run))
+        server = await web.serve(context)
+        self.async_exit_stack.push_async_callback(server.cleanup)
+        host, port, *_ = server.addresses[0]
+        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        fields = {"application": config.name, "run": context.agreement.run, "state": str(self.folder.path)}
+        log.info("Started", extra=fields | {"web": address, "pid": os.getpid()})
+
+    async def on_stop(self) -> None:
+        last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [1])
+        last_resort.daemon = True
+        last_resort.start()
+        await self.tasks.finish(0 if self.crash_reason else _FINISH_SECONDS)
+        await super().on_stop()
+
+    async def _revoked(self, *_: Any, **__: Any) -> None:
+        self.tasks.revoke()
+
+    async def _assigned(self, _: Any, assigned: set[Any], **__: Any) -> None:
+        self.tasks.assign(assigned)
+
+    def _holdings(self) -> dict[int, int]:
+        replicas = self.context.sections.replicas | {GRID: self.context.cells.replicas.get(0)}
+        return {partition: replica.offset for partition, replica in replicas.items() if replica and replica.offset}
+
+
+def from_environment() -> App:
+    """For `faust -A streamfold.app worker`, whose settings come from STREAMFOLD_* and the file in STREAMFOLD_CONFIG."""
+    values = given({})
+    source = build(Connection, values), build(TopicSettings, values).topic, build(NameSettings, values).name
+    groups: Any = (InputSettings, FactorSettings, ArchiveSettings, GridSettings, WorkerSettings)
+    return App(Config(*source, *(build(group, values) for group in groups)))
+
+
+async def serve(config: Config) -> None:
+    """Run a worker until a signal, or raise what stopped it."""
+    loop = asyncio.get_running_loop()
+    app = App(config, loop=loop)
+
+    async def run() -> None:
+        await app.start()
+        await app.wait_until_stopped()
+
+    running = asyncio.create_task(run())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, running.cancel)
+    await asyncio.wait([running])
+    await app.stop()
+    if failure := app.crash_reason or (not running.cancelled() and running.exception()):
+        raise failure
+    log.info("Stopped")

@@ -1,0 +1,107 @@
+"""Runs the real `streamfold worker` command in a forked process, patched to die or freeze at a chosen step.
+
+The fork server imports this module once, so a worker starts with its imports done and its kernels loaded.
+"""
+
+import asyncio
+import os
+import sys
+
+import numpy as np
+from streamfold.agents import compaction, grid, points_log, shelf
+from streamfold.app import cli, factory  # noqa: F401
+from streamfold.tables import log, replica
+from threadpoolctl import threadpool_limits
+
+from streamfold.archive.journal import is_checkpoint
+
+#: A trap springs just before the step that it names.
+STEPS = [
+    *("points", "section"),
+    *(
+        f"{owner} {step}"
+        for owner in ("section", "compaction", "grid")
+        for step in ("checkpoint", "tombstones", "disk")
+    ),
+    *("cells", "update", "merge", "snapshot"),
+]
+
+
+def main(arguments, log_path, trap, without):
+    """`trap` is shared with the test: the index of a step plus one, and the signal to raise there."""
+    with open(log_path, "ab") as file:
+        os.dup2(file.fileno(), 2)
+        os.dup2(file.fileno(), 1)
+    _set_traps(trap)
+    for safeguard in without:
+        SAFEGUARDS[safeguard]()
+    sys.argv = ["streamfold", "worker", *arguments]
+    cli.main()
+
+
+def _set_traps(trap):
+    def reached(step):
+        if trap[0] == STEPS.index(step) + 1:
+            trap[0] = 0
+            os.kill(os.getpid(), trap[1])
+
+    def before(owner, name, step_of):
+        original = getattr(owner, name)
+
+        def patched(*arguments, **options):
+            if step := step_of(*arguments):
+                reached(step)
+            return original(*arguments, **options)
+
+        setattr(owner, name, patched)
+
+    def committer():
+        name = asyncio.current_task().get_coro().__name__
+        return {"_round": "compaction", "_save": "grid"}.get(name, "section")
+
+    def sending(_, where, key, value, *__):
+        if where.topic.endswith("-changelog"):
+            step = "tombstones" if value is None else "checkpoint" if is_checkpoint(key) else None
+            return step and f"{committer()} {step}"
+        return {"points": "points", "cells": "cells", "clusters": "update"}.get(where.topic.rpartition("-")[2])
+
+    def writing(_, job, *__):
+        restoring = asyncio.current_task().get_coro().__name__ == "_keep"
+        return job.__name__ == "_write" and not restoring and f"{committer()} disk"
+
+    before(log.Writes, "send", sending)
+    before(replica.Replica, "on_disk", writing)
+    before(shelf.Shelf, "add", lambda *_: "section")
+    before(compaction, "merge", lambda *_: "merge")
+    before(grid.GridTask, "_take_snapshot", lambda *_: "snapshot")
+
+
+def _without_fencing():
+    append = replica.Replica._append
+    replica.Replica._append = lambda self, writes, records, _, *headers: append(self, writes, records, None, *headers)
+
+
+def _without_marks():
+    add = points_log.Follower._add
+
+    def forgetful(self, block, profiles):
+        self.marks[block.partition] = block.start
+        return add(self, block, profiles)
+
+    points_log.Follower._add = forgetful
+
+
+SAFEGUARDS = {"fencing": _without_fencing, "marks": _without_marks}
+
+
+def _warm():
+    import streamfold as sf
+
+    tuples = np.random.default_rng(0).normal(size=(3000, 6)).astype(np.float32)
+    with threadpool_limits(1):
+        sf.fold(tuples)
+        sf.GridClusterer(window=1000, cell_size=1.0, min_density=3).update(tuples)
+
+
+if "multiprocessing.forkserver" in " ".join(sys.orig_argv):
+    _warm()

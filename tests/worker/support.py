@@ -1,0 +1,218 @@
+"""An application on a real broker: its worker processes, and plain ways to write and read its topics."""
+
+import asyncio
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import time
+import urllib.error
+import urllib.request
+from collections import defaultdict
+from contextlib import suppress
+
+import msgpack
+import numpy as np
+from aiokafka import TopicPartition
+from aiokafka.admin import NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from prometheus_client.parser import text_string_to_metric_families
+from streamfold.tables.fencing import changes
+from streamfold.tables.log import opened
+
+from streamfold import kafka, topics, wire
+from streamfold.archive.store import MemoryStore
+from streamfold.archive.writer import Writer
+from streamfold.connection import Connection
+from streamfold.errors import ArchiveError
+from tests.worker import launcher
+
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(["tests.worker.launcher"])
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+#: Small state and short waits, so that every step comes round often.
+QUICK = {"flush_after": "1s", "quiet_after": "500ms", "compact_every": "500ms", "session_timeout": "3s", "web_port": 0}
+QUICK |= {"section_size": 2000, "window": 5000, "slide": 1000, "cell_size": 1.0, "min_density": 3, "threads": 1}
+
+
+def until(condition, what, seconds=90):
+    """The first true value of `condition`. The limit is only there to end a test that has failed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return value
+
+
+def tuples(count, seed=0):
+    """Six columns round four centres, all distinct."""
+    random = np.random.default_rng(seed)
+    return (4 * np.eye(6)[random.integers(4, size=count)] + random.normal(0, 0.3, (count, 6))).astype(np.float32)
+
+
+def block(values, **fields):
+    shape, dtype = values.shape, values.dtype.str
+    return msgpack.packb({"v": 1, "shape": shape, "dtype": dtype, "data": values.tobytes(), **fields})
+
+
+class Worker:
+    def __init__(self, arguments, log, without=()):
+        self.log = log
+        self.trap = _forks.RawArray("i", 2)
+        self.process = _forks.Process(target=launcher.main, args=(arguments, log, self.trap, without), daemon=True)
+        log.touch()
+        self.process.start()
+
+    def arm(self, step, number):
+        """Have the worker raise signal `number` when it next comes to `step`."""
+        self.trap[1] = number
+        self.trap[0] = launcher.STEPS.index(step) + 1
+
+    @property
+    def armed(self):
+        return bool(self.trap[0])
+
+    def raise_signal(self, number):
+        if self.process.is_alive():
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, number)
+
+    def end(self, number=signal.SIGKILL):
+        """Its exit status."""
+        self.raise_signal(number)
+        self.process.join(60)
+        return self.process.exitcode
+
+    def events(self, message=""):
+        lines = self.log.read_text().split("\n")[:-1]
+        return [event for line in lines if line.startswith("{") if message in (event := json.loads(line))["message"]]
+
+    @property
+    def started(self):
+        until(lambda: self.events("Started") or not self.process.is_alive(), "the worker to start")
+        assert self.events("Started"), self.log.read_text()
+        return self.events("Started")[0]
+
+    def get(self, path):
+        try:
+            with _direct.open(self.started["web"] + path, timeout=30) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
+    def ready(self):
+        until(lambda: self.get("/ready")[0] == 200, f"readiness; see {self.log}")
+        return self
+
+    def metric(self, name):
+        """Summed over partitions."""
+        families = text_string_to_metric_families(self.get("/metrics")[1])
+        return sum(each.value for family in families for each in family.samples if each.name == f"streamfold_{name}")
+
+    def wipe(self):
+        """Delete the tables of a worker that has ended, and its identity too."""
+        for event in self.events("Started"):
+            shutil.rmtree(event["state"], ignore_errors=True)
+
+
+class Application:
+    """Use it in a `with` block, which kills its workers at the end."""
+
+    def __init__(self, broker, name, folder, partitions=1, settings=QUICK):
+        self.connection = Connection(broker=broker.address)
+        self.name, self.source, self.topics = name, f"{name}-source", topics.Topics(name)
+        self.folder, self.partitions, self.settings = folder, partitions, settings
+        self.workers = []
+        self.admin(lambda admin: admin.create_topics([NewTopic(self.source, partitions, 1)]))
+        until(lambda: self.admin(lambda admin: topics.partition_counts(admin, [self.source])), "the topic")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for worker in self.workers:
+            worker.end()
+
+    def arguments(self, **settings):
+        chosen = {"broker": self.connection.broker, "topic": self.source, "name": self.name}
+        chosen |= {"state_dir": self.folder / "state", **self.settings, **settings}
+        return [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items() if value is not None]
+
+    def start(self, without=(), **settings):
+        log = self.folder / f"{self.name}-{len(self.workers)}.log"
+        self.workers.append(Worker(self.arguments(**settings), log, without))
+        return self.workers[-1]
+
+    def admin(self, request):
+        async def ask():
+            async with kafka.admin(self.connection) as admin:
+                return await request(admin)
+
+        return asyncio.run(ask())
+
+    def configure(self, topic, **changed):
+        """Set a topic's configs to its usual ones, but for `changed`."""
+        usual = {each.name: each.configs for each in self.topics.wanted(1)}[topic]
+        configs = usual | {name.replace("_", "."): str(value) for name, value in changed.items()}
+        self.admin(lambda admin: admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, configs)]))
+
+    def send(self, messages, partition=0, **options):
+        """Each message is bytes, or a partition and bytes. Returns their offsets."""
+
+        async def produce():
+            async with kafka.producer(self.connection, **options) as producer:
+                pairs = (message if isinstance(message, tuple) else (partition, message) for message in messages)
+                sent = [await producer.send(self.source, value, partition=number) for number, value in pairs]
+                return [(await each).offset for each in sent]
+
+        return asyncio.run(produce())
+
+    def send_in_transaction(self, messages, partition, *, commit):
+        async def produce():
+            async with kafka.producer(self.connection, transactional_id=self.name) as producer:
+                await producer.begin_transaction()
+                sent = [await producer.send_and_wait(self.source, value, partition=partition) for value in messages]
+                await (producer.commit_transaction() if commit else producer.abort_transaction())
+                return [each.offset for each in sent]
+
+        return asyncio.run(produce())
+
+    def read(self, topic, partition=0):
+        async def consume():
+            async with opened(self.connection, TopicPartition(topic, partition)) as log:
+                return [record async for records, _ in log.to_end(await log.beginning()) for record in records]
+
+        return asyncio.run(consume())
+
+    def writer(self, partition=0):
+        """A partition of the archive, as its changelog alone has it."""
+        store = MemoryStore()
+        store.records = dict(changes(self.read(self.topics.sections_changelog, partition))[0])
+        return Writer(store, partition)
+
+    def archived(self, partition=0):
+        """The offsets, rows, values and tolerances of a partition's tuples."""
+        writer, columns = self.writer(partition), defaultdict(list)
+        for stored in writer.stored(writer.entries):
+            kept, section = stored.read_kept(), stored.read_factors()
+            parts = kept.offsets, kept.rows, section.values(), section.tolerances
+            for number, part in enumerate(parts):
+                columns[number].append(part)
+        return [np.concatenate(parts) for parts in columns.values()] or [np.zeros(0)] * 4
+
+    def count(self):
+        with suppress(ArchiveError):  # the log was compacted while it was being read
+            return sum(entry.tuples for number in range(self.partitions) for entry in self.writer(number).entries)
+
+    def messages(self, topic):
+        joiner = wire.Joiner()
+        return [whole for each in self.read(topic) if (whole := joiner.add(each.key, each.value, each.headers))]
+
+    def updates(self):
+        """Without repeats."""
+        return list({each.seq: json.loads(each.value) for each in self.messages(self.topics.clusters)}.values())
+
+    def arrived(self):
+        return sum(update["window"]["arrived"] for update in self.updates())
