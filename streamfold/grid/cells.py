@@ -49,7 +49,7 @@ class Cells:
 
     def label_coordinates(self, coordinates: np.ndarray) -> np.ndarray:
         coordinates = np.array(widened(coordinates[:, : self.width], self.width), np.float64, order="C")
-        placed = np.isfinite(coordinates).all(axis=1)
+        placed = (np.abs(coordinates) < self.layout.limit).all(axis=1)
         labels = np.full(len(coordinates), -1)
         labels[placed] = self.ids[self.labeller.label(coordinates[placed])]
         return labels

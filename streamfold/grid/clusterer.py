@@ -19,8 +19,9 @@ from streamfold.grid.points import Points, points_of
 from streamfold.grid.settings import GridSettings
 from streamfold.grid.updates import Update
 from streamfold.settings import build, refuse_unknown
+from streamfold.tuples.profile import Profile
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.times import to_microseconds
+from streamfold.tuples.times import UNREADABLE, to_ticks
 
 # Calls with so few tuples are gathered until a slide can close, or there are this many.
 _FEW, _GATHERED = 64, 4096
@@ -74,7 +75,7 @@ class GridClusterer:
             data = X if isinstance(X, dict) else arrays.as_matrix(X, grid.profile.width)
             if self._gather(grid, data, times):
                 return []
-        return self._publish([*self._gathered(), *self._points(X, times)])
+        return self._publish(self._gathered()) + self._publish(list(self._points(X, times)))
 
     def flush(self) -> list[Update]:
         """Close the open slide, if it holds anything."""
@@ -126,7 +127,7 @@ class GridClusterer:
         """Keep a record or a few rows for later, if they are sound and can close no slide."""
         if isinstance(data, np.ndarray) and data.shape[1] == grid.profile.width and not grid.profile.kept:
             count = len(data)
-        elif isinstance(data, dict):
+        elif isinstance(data, dict) and _is_sound(data, grid.profile):
             count = 1
         else:
             return False
@@ -201,12 +202,22 @@ def _slides(grid: Grid, parts: list[Points], flush: bool, final: bool) -> Iterat
         yield from grid.flush(final)
 
 
+def _is_sound(record: dict[str, Any], profile: Profile) -> bool:
+    """Whether a record is sure to be read without an error, which would otherwise come at some later call."""
+    for name, value in record.items():
+        role = column.role if (column := profile.by_name.get(str(name))) else None
+        number = isinstance(value, int | float) and abs(value) < 2**63
+        if role in (None, "vector") or not (number or (isinstance(value, str) and role in ("category", "kept"))):
+            return False
+    return bool(record)
+
+
 def _microseconds(times: Any) -> np.ndarray:
     times = np.atleast_1d(np.asarray(times))
     if times.ndim == 1 and times.dtype.kind in "fiu" and (np.abs(times) < _MOST_SECONDS).all():
         return np.rint(times * np.float64(1e6)).astype(np.int64)
     if times.ndim == 1 and times.dtype.kind == "M" and not np.isnat(times).any():
         return times.astype("datetime64[us]").astype(np.int64)
-    if times.ndim == 1 and times.dtype.kind in "OU":
-        return np.array([to_microseconds(time) for time in times.tolist()], np.int64)
+    if times.ndim == 1 and times.dtype.kind in "OU" and ((ticks := to_ticks(times.tolist())) > UNREADABLE).all():
+        return ticks
     raise InputError("times must be a flat array of datetimes, or of seconds since 1970, with none missing.")

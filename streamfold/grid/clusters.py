@@ -1,7 +1,7 @@
 """The window's clusters: each tuple's way through the mode, the cells' totals and the tracker."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from streamfold.grid.points import widened
 from streamfold.grid.settings import GridSettings
 from streamfold.grid.state import Stateful, grown
 from streamfold.grid.tallies import Tallies
-from streamfold.grid.tracking import Groups, Tracker, overlaps
+from streamfold.grid.tracking import Groups, Overlaps, Tracker
 from streamfold.grid.updates import Cluster, Event, Novel
 from streamfold.grid.window import TIME, Arrivals, Departures, Window
 from streamfold.tuples.profile import Profile
@@ -38,13 +38,12 @@ class Clusters(Stateful):
                 "Give one side for all, or one for each."
             )
         self._settings, self._layout = settings, layout
-        self.window = Window(layout.width, settings.suppress_duplicates, settings.timed)
+        self.window = Window(layout.width, settings.suppress_duplicates, settings.timed, layout.limit)
         self.mode = self._mode(layout.width)
         self.tallies = Tallies(layout.width)
-        self.tracker = Tracker(settings.window_length // settings.slide_length)
-        #: When the last slide closed: the group of each cell, and the id of each group. Both end with -1, for -1.
+        self.tracker = Tracker(settings.turnover)
+        #: The group of each cell when the last slide closed, and then -1, for cell -1.
         self.groups = np.full(1, -1, np.int32)
-        self.ids = np.full(1, -1)
         #: The last slide's group of each slot, while the cells that it was for are gone.
         self._earlier: np.ndarray | None = None
 
@@ -95,32 +94,33 @@ class Clusters(Stateful):
         grouping = grouping._replace(cells=grouping.cells.astype(np.int64), groups=grouping.groups.astype(np.int32))
         moves = self._regroup(grouping)
         summary = self.tallies.summary(grouping)
-        sizes, tuples = summary.distinct.tolist(), summary.tuples.tolist()
         examples = self.window.examples(summary.landmarks[:, :_EXAMPLES])
         landmarks = np.where(summary.landmarks >= 0, summary.landmarks, summary.landmarks[:, :1])
-        filling = self.window.tuples == self.window.arrived
+        filling, count = self.window.tuples == self.window.arrived, len(examples)
         groups = Groups(
-            sizes=sizes,
-            firm=[True] * len(sizes) if grouping.firm is None else grouping.firm.tolist(),
+            sizes=summary.distinct,
+            firm=np.ones(count, bool) if grouping.firm is None else grouping.firm[:count],
+            apart=np.ones(count, bool) if grouping.apart is None else grouping.apart[:count],
             examples=examples,
             landmarks=self.window.coordinates.take(landmarks, axis=0),
             label=grouping.labeller.label,
             filling=filling,
-            from_the_start=cache(partial(self._from_the_start, seq, len(sizes), filling)),
+            from_the_start=partial(self._from_the_start, seq, count, filling),
         )
         events = self.tracker.follow(moves, groups, seq)
-        self.ids = np.full(len(sizes) + 1, -1)
+        ids = self.tracker.ids[:-1]
         shapes = self.layout.to_values(summary.shapes.reshape(-1, self.width))
-        shapes = shapes.reshape(len(sizes), 3, shapes.shape[1]).tolist()
-        found = []
-        for group, track in sorted(self.tracker.tracks.items(), key=lambda pair: pair[1].id):
-            self.ids[group] = track.id
-            centroid, *bounds = shapes[group]
-            found.append(Cluster(track.id, tuples[group], sizes[group], centroid, bounds, examples[group]))
-        return found, events, grouping.labeller
+        shapes = shapes.reshape(count, 3, shapes.shape[1])
+        columns = (ids, summary.tuples, summary.distinct, shapes[:, 0], shapes[:, 1:])
+        found = list(map(Cluster, *(column.tolist() for column in columns), examples))
+        return (
+            [found[group] for group in np.argsort(ids)[np.count_nonzero(ids < 0) :].tolist()],
+            events,
+            grouping.labeller,
+        )
 
     def ids_of(self, slots: np.ndarray | slice) -> np.ndarray:
-        return self.ids.take(self.groups).take(self.window.cells[slots])
+        return self.tracker.ids.take(self.groups).take(self.window.cells[slots])
 
     def novel(self, new: np.ndarray) -> list[Novel]:
         window = self.window
@@ -128,9 +128,9 @@ class Clusters(Stateful):
         cells = np.flatnonzero(self.groups[:-1] >= 0)
         cells = cells[self.tallies.distinct.take(cells) > 0]
         if len(cells) > _ANCHORS:
-            one_each = np.zeros(len(self.ids), np.int64)
+            one_each = np.full(len(self.tracker.ids), -1)
             one_each[self.groups.take(cells)] = cells
-            cells = np.concatenate([cells[:: len(cells) // _ANCHORS + 1], one_each[self.ids >= 0]])
+            cells = np.concatenate([cells[:: len(cells) // _ANCHORS + 1], one_each[one_each >= 0]])
         rows, distances = farthest(window.coordinates.take(noise, axis=0), self.tallies.means(cells))
         sources = window.sources[noise[rows], :TIME].tolist()
         return [Novel(*source, distance) for source, distance in zip(sources, distances.tolist(), strict=True)]
@@ -152,7 +152,7 @@ class Clusters(Stateful):
         sizes[layout.places] = (
             sides if len(sides) == 1 else np.append(sides, [np.inf] * (len(layout.places) - len(sides)))
         )
-        return Fixed(sizes[:width], settings.min_density)
+        return Fixed(sizes[:width], settings.min_density, settings.turnover)
 
     def _place(self, slots: np.ndarray) -> None:
         self.window.cells[slots] = self.mode.add(self.window, slots)
@@ -164,8 +164,8 @@ class Clusters(Stateful):
         self.tallies.count(window, slots, 1)
         self.tallies.count_copies(window, slots, window.copies.take(slots))
 
-    def _regroup(self, grouping: Grouping) -> list[tuple[int, int, int]]:
-        """Take on the new groups, and return their `overlaps` with the old: by cell or, if cells are new, by tuple."""
+    def _regroup(self, grouping: Grouping) -> Overlaps:
+        """Take on the new groups, and return their overlaps with the old: by cell or, if cells are new, by tuple."""
         window, earlier, before = self.window, self._earlier, self.groups
         before = grown(before, len(self.tallies.distinct) + 1, -1)
         if grouping.moved is not None:
@@ -178,16 +178,16 @@ class Clusters(Stateful):
         self._earlier = None
         if earlier is not None:
             slots = np.flatnonzero(window.placed[: len(earlier)])
-            return overlaps(earlier.take(slots), self.groups.take(window.cells.take(slots)), None)
+            return Overlaps.of(earlier.take(slots), self.groups.take(window.cells.take(slots)), None)
         cells = np.flatnonzero(before >= 0)
-        return overlaps(before.take(cells), self.groups.take(cells), self.tallies.distinct.take(cells))
+        return Overlaps.of(before.take(cells), self.groups.take(cells), self.tallies.distinct.take(cells))
 
-    def _from_the_start(self, seq: int, groups: int, filling: bool) -> list[bool]:
+    def _from_the_start(self, seq: int, groups: int, filling: bool) -> np.ndarray:
         """For each group, whether the window is still filling and it has a fair part of its tuples from the window's first third."""
         if not filling:
-            return [seq == 0] * groups
+            return np.full(groups, seq == 0)
         window = self.window
         group, entered = self.groups.take(window.cells) + 1, window.entered
         early = window.placed & (entered <= seq // 3)
         sizes, olds = np.bincount(group, minlength=groups + 1), np.bincount(group[early], minlength=groups + 1)
-        return (3 * olds * window.placed.sum() >= sizes * early.sum())[1:].tolist()
+        return (3 * olds * window.placed.sum() >= sizes * early.sum())[1:]

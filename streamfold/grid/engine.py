@@ -22,6 +22,7 @@ from streamfold.grid.updates import Event, Update, Window
 from streamfold.grid.watermarks import NEVER
 from streamfold.grid.window import Arrivals
 from streamfold.tuples.profile import Profile
+from streamfold.tuples.times import to_iso
 
 
 class Slide(NamedTuple):
@@ -43,7 +44,7 @@ class Grid(Stateful):
         self.schedule: Schedule = (
             ByTime(window, slide, settings.grace_length, partitions) if settings.timed else ByCount(window, slide)
         )
-        self.floods = Floods(window // slide)
+        self.floods = Floods(settings.turnover)
         self.clusters = Clusters(settings, layout_of(profile, settings.fixed, settings.distinct_by))
 
     @property
@@ -68,6 +69,15 @@ class Grid(Stateful):
     def closed_until(self) -> int | None:
         """In a time window, the microsecond at which the next slide starts; None while no tuple is in or waiting."""
         return self.schedule.closed_until
+
+    @property
+    def pending(self) -> bool:
+        """Whether tuples have come that a `flush` would publish."""
+        return self.schedule.pending
+
+    def runs_ahead(self, partition: int) -> bool:
+        """Whether a partition is over a window ahead of the slowest active one, so that its points would only wait."""
+        return self.schedule.runs_ahead(partition)
 
     def learn(self, profile: Profile) -> None:
         """Take a profile that has grown, at any time before its points are added."""
@@ -119,8 +129,8 @@ class Grid(Stateful):
         if flood:
             events.append(self._flood(slots, copies))
         window = Window(
-            start=_iso(schedule.start),
-            end=_iso(schedule.end),
+            start=to_iso(schedule.start) if schedule.start > NEVER else None,
+            end=to_iso(schedule.end) if schedule.end > NEVER else None,
             tuples=clusters.window.tuples,
             distinct=len(clusters.window),
             noise=len(clusters.window) - sum(cluster.distinct for cluster in found),
@@ -140,7 +150,9 @@ class Grid(Stateful):
             events=events,
             novel=clusters.novel(new),
         )
-        cells = Cells(self.run, self.seq, clusters.layout, clusters.width, labeller, clusters.ids, clusters.drawer())
+        cells = Cells(
+            self.run, self.seq, clusters.layout, clusters.width, labeller, clusters.tracker.ids, clusters.drawer()
+        )
         self.seq, self.duplicates, self.late_told = self.seq + 1, self.duplicates + copies, self.late
         return Slide(update, cells)
 
@@ -150,9 +162,3 @@ class Grid(Stateful):
         most = repeated[np.argsort(-counts, kind="stable")[:3]]
         ids = sorted(set(self.clusters.ids_of(most).tolist()) - {-1})
         return Event("flood", [], ids, copies=copies, examples=self.clusters.window.examples(most[None])[0])
-
-
-def _iso(time: int) -> str | None:
-    if time <= NEVER:
-        return None
-    return f"{np.datetime_as_string(np.datetime64(time, 'us'), 'us' if time % 10**6 else 's')}Z"

@@ -38,6 +38,15 @@ class ByTime(Stateful):
     def closed_until(self) -> int | None:
         return None if (due := self._due()) == FOREVER else due - self._slide
 
+    @property
+    def pending(self) -> bool:
+        return (
+            bool(self.behind) or min(self.waiting, default=FOREVER) <= self.watermarks.settled(self.end) // self._slide
+        )
+
+    def runs_ahead(self, partition: int) -> bool:
+        return self.watermarks.runs_ahead(partition)
+
     def can_wait(self, count: int, earliest: int, latest: int) -> bool:
         due = self._due()
         return latest < due + self._grace and (earliest >= due - self._slide or bool(self.leaving))
@@ -53,8 +62,9 @@ class ByTime(Stateful):
             start = stop
 
     def flush(self, final: bool) -> Iterator[Parts]:
-        self.watermarks.settle(self.end, final)
-        yield from self._close((self.watermarks.highest // self._slide + 1) * self._slide)
+        latest = self.watermarks.settled(self.end, final) // self._slide
+        if due := [slide for slide in self.waiting if slide <= latest]:
+            yield from self._close((max(due) + 1) * self._slide)
         if self.behind:
             parts, self.behind = self.behind, []
             yield parts
@@ -95,11 +105,13 @@ class ByTime(Stateful):
         offset = points.offsets.max()
         highest = [int(offset), int(points.rows[points.offsets == offset].max())]
         self.last[points.partition] = max(self.last.get(points.partition, highest), highest)
-        arrivals = Arrivals.of(points)
-        slides = np.maximum(times // self._slide, self.end // self._slide - 1)
-        if (slides[1:] < slides[:-1]).any():
+        arrivals, slides = Arrivals.of(points), np.maximum(times // self._slide, self.end // self._slide - 1)
+        late = times < self.start
+        if late.any() or (slides[1:] < slides[:-1]).any():
             order = np.argsort(slides, kind="stable")
+            order = order[~late[order]]
             arrivals, slides = arrivals.take(order), slides[order]
+            self.late += len(times) - len(order)
         for slide, rows in _runs(slides):
             part = Arrivals(*(array[rows].copy() for array in arrivals))
             (self.waiting.setdefault(slide, []) if slide * self._slide >= self.end else self.behind).append(part)
@@ -117,7 +129,7 @@ class ByTime(Stateful):
             yield parts
 
     def _far(self) -> list[int]:
-        nearest = self.watermarks.horizon // self._slide
+        nearest = (max(self.watermarks.highest, self.end) + self._window + self._grace) // self._slide
         return sorted(slide for slide in self.waiting if slide > nearest)
 
     def _size(self, slide: int) -> int:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from streamfold.grid.mode import Contents, Grouping
-from streamfold.grid.state import Stateful
+from streamfold.grid.state import Stateful, grown
 from streamfold.grid.table import Table
 
-# A cluster is firm if it has this many standard deviations more tuples than its cells need, or this share of the window.
-_DEVIATIONS = 4
-_SHARE = 0.05
+# A cluster is firm if it has so many standard deviations more tuples than its cells need; or so many more than they
+# usually hold; or this share of the window.
+_OVER_NEEDED, _OVER_USUAL, _SHARE = 8, 5, 0.05
+# A cell that is fewer deviations than this short of dense may be dense at the next slide.
+_NEARLY = 4
 
 
 def cells_of(coordinates: np.ndarray, cell_size: np.ndarray) -> np.ndarray:
@@ -45,10 +47,15 @@ class DenseCells:
 
 
 class Fixed(Stateful):
-    def __init__(self, cell_size: np.ndarray, min_density: int) -> None:
+    def __init__(self, cell_size: np.ndarray, min_density: int, turnover: int) -> None:
+        """`turnover` is the number of slides in a window."""
+        self._turnover = turnover
         self._cell_size = cell_size
         self._min_density = min_density
         self.table = Table(len(cell_size))
+        #: Each cell's share of the window, averaged over the last two windows.
+        self.usual = np.zeros(0)
+        self.slides = 0
 
     def add(self, window: Contents, slots: np.ndarray) -> np.ndarray:
         return self.table.add(cells_of(window.coordinates.take(slots, axis=0), self._cell_size))[0]
@@ -60,10 +67,33 @@ class Fixed(Stateful):
         counts = self.table.counts
         dense = np.flatnonzero(counts >= self._min_density)
         groups = self.table.components(dense)
-        needed, held = np.bincount(groups) * self._min_density, np.bincount(groups, counts[dense])
-        firm = (held >= needed + _DEVIATIONS * np.sqrt(needed)) | (held >= _SHARE * counts.sum())
+        held = np.bincount(groups, counts[dense])
+        apart = self._apart(groups, held)
+        needed, usual = np.bincount(groups) * self._min_density, np.bincount(groups, self._usual_counts(dense))
+        clear = (held >= needed + _OVER_NEEDED * np.sqrt(needed)) | (held >= usual + _OVER_USUAL * np.sqrt(usual + 1))
+        firm = (apart & clear) | (held >= _SHARE * counts.sum())
         cells = self.table.keys.take(dense, axis=0).view(np.float64)
-        return Grouping(dense, groups, DenseCells(self._cell_size, cells, groups), firm)
+        return Grouping(dense, groups, DenseCells(self._cell_size, cells, groups), firm, apart=apart)
+
+    def _usual_counts(self, cells: np.ndarray) -> np.ndarray:
+        counts = self.table.counts
+        total = max(int(counts.sum()), 1)
+        self.slides += 1
+        rate = 1 / min(self.slides, 2 * self._turnover + 2)
+        self.usual = grown(self.usual, len(counts))[: len(counts)] * ((counts > 0) * (1 - rate)) + counts * (
+            rate / total
+        )
+        return self.usual.take(cells) * total
+
+    def _apart(self, groups: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """Which groups would not join a larger one if the cells that only chance keeps from being dense were so."""
+        least = self._min_density
+        nearly = np.flatnonzero(self.table.counts >= max(least - _NEARLY * least**0.5, least / 2))
+        families = np.zeros(len(held), np.int64)
+        families[groups] = self.table.components(nearly)[self.table.counts.take(nearly) >= least]
+        largest = np.zeros(len(nearly))
+        np.maximum.at(largest, families, held)
+        return held == largest[families]
 
     @staticmethod
     def labeller(state: dict[str, Any]) -> DenseCells:

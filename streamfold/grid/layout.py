@@ -21,6 +21,8 @@ _WIDEST_FIXED = 1024
 class Layout:
     def __init__(self, profile: Profile, fixed: bool, distinct_by: tuple[str, ...]) -> None:
         self.profile, self.fixed, self.distinct_by = profile, fixed, distinct_by
+        #: A tuple with a coordinate this large is noise. Automatic mode must be able to square distances.
+        self.limit = np.inf if fixed else 1e150
         #: The columns that place a tuple, and those that tell tuples apart.
         self.columns = _grid_columns(profile, distinct_by)
         self.identity = self.columns + [

@@ -46,6 +46,8 @@ class Grouping(NamedTuple):
     firm: np.ndarray | None = None
     #: If the mode has drawn new cells: the cell of every slot, -1 where none is placed. `cells` are then new too.
     moved: np.ndarray | None = None
+    #: For each group, whether the gap between it and any larger one is clear of chance, as a split must be.
+    apart: np.ndarray | None = None
 
 
 class Mode(Protocol):

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import IO, Self
 
 import numpy as np
 
@@ -32,6 +32,13 @@ class Spool:
         #: For each piece in the file: its first time, its place and its length.
         self._pieces: list[tuple[int, int, int]] = []
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file:
+            self._file.close()
+
     def add(self, points: Points) -> None:
         if len(points.event_times):
             self._held.append(points)
@@ -42,26 +49,22 @@ class Spool:
 
     def drain(self) -> Iterator[Points]:
         """All the points, in batches. About one piece of each run is in memory at a time."""
-        if not self._file:
+        if not (file := self._file):
             yield from self._sorted()
             return
-        with self._file as file:
-            self._spill(file)
-            pieces, held, fresh = sorted(self._pieces), [], 0
-            for (_, place, length), following in zip(pieces, [*pieces[1:], None], strict=True):
-                file.seek(place)
-                held.append(Points.from_bytes(file.read(length)))
-                fresh += len(held[-1])
-                # Sorting only once as much is new as was left over keeps the work in proportion.
-                if following is None or fresh >= len(held[0]):
-                    points = in_time_order(held)
-                    ready = (
-                        len(points)
-                        if following is None
-                        else int(points.event_times.searchsorted(following[0], "right"))
-                    )
-                    yield points[:ready]
-                    held, fresh = [points[ready:]], 0
+        self._spill(file)
+        pieces, held, fresh = sorted(self._pieces), [], 0
+        for (_, place, length), following in zip(pieces, [*pieces[1:], None], strict=True):
+            file.seek(place)
+            held.append(Points.from_bytes(file.read(length)))
+            fresh += len(held[-1])
+            if following is None:
+                yield in_time_order(held)
+            elif fresh >= len(held[0]):  # sorting only once as much is new as was left over keeps the work linear
+                points = in_time_order(held)
+                ready = int(points.event_times.searchsorted(following[0], "right"))
+                yield points[:ready]
+                held, fresh = [points[ready:]], 0
 
     def _sorted(self) -> Iterator[Points]:
         held, self._held, self._numbers = self._held, [], 0

@@ -31,6 +31,11 @@ class Schedule(Protocol):
     def ahead(self) -> int: ...
 
     @property
+    def pending(self) -> bool: ...
+
+    def runs_ahead(self, partition: int) -> bool: ...
+
+    @property
     def closed_until(self) -> int | None: ...
 
     def can_wait(self, count: int, earliest: int, latest: int) -> bool:
@@ -71,6 +76,13 @@ class ByCount(Stateful):
         self.first: dict[int, list[int]] = {}
         self.last: dict[int, list[int]] = {}
         self.start = self.end = int(NO_TIME)
+
+    @property
+    def pending(self) -> bool:
+        return self.waiting > 0
+
+    def runs_ahead(self, partition: int) -> bool:
+        return False
 
     def can_wait(self, count: int, earliest: int, latest: int) -> bool:
         return self.waiting + count < self._slide

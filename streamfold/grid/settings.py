@@ -75,6 +75,11 @@ class GridSettings(Settings, frozen=True, kw_only=True):
         return max(self.window_length // 10, 1) if self.timed else min(self.window_length, _SLIDE)
 
     @property
+    def turnover(self) -> int:
+        """The number of slides in a window."""
+        return self.window_length // self.slide_length
+
+    @property
     def grace_length(self) -> int:
         length = 0 if self.grace == "0" else duration(self.grace)
         if length is None:

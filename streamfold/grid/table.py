@@ -28,7 +28,7 @@ class Table(Stateful):
         """Count rows (any 64-bit type, compared by bits). Return their numbers, and which rows were the first of a kind."""
         self._reserve(self.size + len(keys))
         numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
-        found = _add(_words(keys), *self._arrays(), self.counts, self.free[self.size :], numbers, firsts)
+        found = _look_up(_words(keys), *self._arrays(), self.counts, self.free[self.size :], numbers, firsts)
         self.size += found
         return numbers, firsts[:found]
 
@@ -42,18 +42,15 @@ class Table(Stateful):
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The number of each row, or -1."""
         numbers = np.empty(len(keys), np.int32)
-        _find(_words(keys), *self._arrays(), numbers)
+        _look_up(_words(keys), *self._arrays(), self.counts, self.free, numbers, numbers[:0])
         return numbers
 
     def components(self, numbers: np.ndarray) -> np.ndarray:
-        """Groups, from 0, of these rows: two are joined if, read as float64, they differ by 1 in just one place."""
-        parents = np.full(len(self.counts), -1, np.int32)
-        groups = np.empty(len(numbers), np.int32)
-        above = (self.keys[numbers].view(np.float64) + 1).view(np.uint64)
+        """A group, from 0, for each of these rising numbers. Rows join if, as float64, they differ by 1 in one place."""
+        parents, groups = np.full(len(self.counts), -1, np.int32), np.empty(len(self.counts), np.int32)
+        above = (self.keys.take(numbers, axis=0).view(np.float64) + 1).view(np.uint64)
         _components(numbers.astype(np.int32), above, *self._arrays(), parents, groups)
-        roots = numbers[groups == numbers]
-        parents[roots] = np.arange(len(roots))
-        return parents[groups]
+        return groups.take(numbers)
 
     def load(self, state: dict) -> None:
         super().load(state)
@@ -69,7 +66,7 @@ class Table(Stateful):
             self._rehash()
 
     def _rehash(self) -> None:
-        self._buckets = np.full(1 << (4 * len(self.counts)).bit_length(), -1, np.int32)
+        self._buckets = np.full(1 << (3 * len(self.counts)).bit_length(), -1, np.int32)
         _rehash(self._buckets, self.hashes, self.counts)
 
 
@@ -87,34 +84,7 @@ def word_hash(word: np.uint64, place: int) -> np.uint64:
 
 
 @kernel
-def _probe(
-    rows: np.ndarray, i: int, total: np.uint64, buckets: np.ndarray, keys: np.ndarray, hashes: np.ndarray
-) -> int:
-    """The bucket that holds `rows[i]`, whose hash is `total`, or the empty one where it would go."""
-    mask = len(buckets) - 1
-    at = np.int64(total) & mask
-    while buckets[at] >= 0:
-        number = buckets[at]
-        if hashes[number] == total:
-            same = True
-            for j in range(rows.shape[1]):
-                same &= keys[number, j] == rows[i, j]
-            if same:
-                break
-        at = (at + 1) & mask
-    return at
-
-
-@kernel
-def _row_hash(rows: np.ndarray, i: int) -> np.uint64:
-    total = np.uint64(0)
-    for j in range(rows.shape[1]):
-        total += word_hash(rows[i, j], j)
-    return total
-
-
-@kernel
-def _add(
+def _look_up(
     rows: np.ndarray,
     buckets: np.ndarray,
     keys: np.ndarray,
@@ -124,27 +94,35 @@ def _add(
     numbers: np.ndarray,
     firsts: np.ndarray,
 ) -> int:
-    found = 0
+    """Fill in `numbers`. If there are `firsts` to fill in too, count the rows and give new ones a `free` number."""
+    mask, found = len(buckets) - 1, 0
+    totals = np.empty(len(rows), np.uint64)
     for i in range(len(rows)):
-        total = _row_hash(rows, i)
-        at = _probe(rows, i, total, buckets, keys, hashes)
-        number = buckets[at]
-        if number < 0:
-            number = buckets[at] = free[found]
-            hashes[number] = total
-            for j in range(rows.shape[1]):
-                keys[number, j] = rows[i, j]
-            firsts[found] = i
-            found += 1
-        counts[number] += 1
-        numbers[i] = number
+        total = np.uint64(0)
+        for j in range(rows.shape[1]):
+            total += word_hash(rows[i, j], j)
+        totals[i] = total
+    # A loop with no branch reads the buckets, so that their cache misses overlap.
+    for i in range(len(rows)):
+        numbers[i] = buckets[np.int64(totals[i]) & mask]
+    for i in range(len(rows)):
+        at = np.int64(totals[i]) & mask
+        while buckets[at] >= 0:
+            same = hashes[buckets[at]] == totals[i]
+            for j in range(rows.shape[1] if same else 0):
+                same &= keys[buckets[at], j] == rows[i, j]
+            if same:
+                break
+            at = (at + 1) & mask
+        if len(firsts):
+            if buckets[at] < 0:
+                buckets[at], hashes[free[found]], firsts[found] = free[found], totals[i], i
+                for j in range(rows.shape[1]):
+                    keys[free[found], j] = rows[i, j]
+                found += 1
+            counts[buckets[at]] += 1
+        numbers[i] = buckets[at]
     return found
-
-
-@kernel
-def _find(rows: np.ndarray, buckets: np.ndarray, keys: np.ndarray, hashes: np.ndarray, numbers: np.ndarray) -> None:
-    for i in range(len(rows)):
-        numbers[i] = buckets[_probe(rows, i, _row_hash(rows, i), buckets, keys, hashes)]
 
 
 @kernel
@@ -159,6 +137,10 @@ def _remove(
     size: int,
 ) -> tuple[int, int]:
     mask = len(buckets) - 1
+    # A loop with no branch reads the buckets, so that their cache misses overlap.
+    homes = np.empty(len(numbers), np.int32)
+    for i in range(len(numbers)):
+        homes[i] = buckets[np.int64(hashes[numbers[i]]) & mask]
     used = 0
     while used < len(numbers) and size > keep:
         number = numbers[used]
@@ -205,26 +187,26 @@ def _components(
     """Union-find over `numbers`. `parents` comes filled with -1; `above` is their rows with 1 added everywhere."""
     for number in numbers:
         parents[number] = number
-    probe = np.empty((1, keys.shape[1]), np.uint64)
+    mask = len(buckets) - 1
     for i in range(len(numbers)):
         number = numbers[i]
         for j in range(keys.shape[1]):
-            probe[0, j] = keys[number, j]
-        for j in range(keys.shape[1]):
-            probe[0, j] = above[i, j]
             total = hashes[number] - word_hash(keys[number, j], j) + word_hash(above[i, j], j)
-            other = buckets[_probe(probe, np.int64(0), total, buckets, keys, hashes)]
-            probe[0, j] = keys[number, j]
-            if other >= 0 and parents[other] >= 0:
-                a, b = _root(parents, number), _root(parents, other)
-                parents[max(a, b)] = min(a, b)
+            at = np.int64(total) & mask
+            while buckets[at] >= 0:
+                other, at = buckets[at], (at + 1) & mask
+                joined = hashes[other] == total and parents[other] >= 0
+                for k in range(keys.shape[1] if joined else 0):
+                    joined &= keys[other, k] == (above[i, k] if k == j else keys[number, k])
+                # Rem's union: climb from both sides, pointing each step at the lower parent.
+                a, b = number, other
+                while joined and parents[a] != parents[b]:
+                    if parents[a] < parents[b]:
+                        a, b = b, a
+                    parents[a], a = parents[b], parents[a]
+    count = 0
     for i in range(len(numbers)):
-        groups[i] = _root(parents, numbers[i])
-
-
-@kernel
-def _root(parents: np.ndarray, number: int) -> int:
-    while parents[number] != number:
-        parents[number] = parents[parents[number]]
-        number = parents[number]
-    return number
+        number = numbers[i]
+        if parents[number] == number:
+            count += 1
+        groups[number] = count - 1 if parents[number] == number else groups[parents[number]]

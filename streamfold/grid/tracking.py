@@ -1,9 +1,13 @@
-"""Ids that last, and events. A cluster goes on as the group that now holds most of what it held."""
+"""Ids that last, and events. A cluster goes on as the group that now holds most of what it held.
+
+Every cluster has an id, but events tell only of firm ones: a cluster that comes and goes on the edge of chance is never
+announced, and so it neither vanishes nor merges.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from streamfold.grid.points import widened
@@ -12,152 +16,166 @@ from streamfold.grid.updates import Event, Example
 
 #: Vanished clusters that are remembered, so as to know them again.
 _REMEMBERED = 500
-
-
-class Track(msgspec.Struct, kw_only=True):
-    id: int
-    #: Its size at best, fading over a few windows, and points from its densest cells at that size.
-    peak: float = 0.0
-    landmarks: Any = None
-    examples: list[Example] = []
-    #: Whether an event has told of it. One that comes and goes on the edge of chance never is.
-    announced: bool = False
-    startup: bool = False
-    #: The cluster that it split from.
-    parent: int | None = None
-    #: The seq before which it is not announced, and the same for any part that leaves it.
-    held_until: int = 0
-    holds_until: int = 0
+# A track's row: its id; its size at best, fading over a few windows; whether an event has told of it, and if that is
+# only start-up; the id that it split from; the seq before which it is not announced, and the same for a part that leaves.
+_ID, _PEAK, _ANNOUNCED, _STARTUP, _PARENT, _HELD, _HOLDS = range(7)
+_NO_TRACK = np.array([[-1, 0, 0, 0, -1, 0, 0]])
 
 
 class Groups(NamedTuple):
-    """A slide's groups, as tracking needs them."""
+    """A slide's groups, as tracking needs them. Those of size 0 get no id."""
 
-    sizes: list[int]
-    firm: list[bool]
+    sizes: np.ndarray
+    firm: np.ndarray
+    apart: np.ndarray
     examples: list[list[Example]]
+    #: Points from each group's fullest cells.
     landmarks: np.ndarray
     label: Callable[[np.ndarray], np.ndarray]
-    #: Whether the window is still filling, and if so whether each group's tuples have been coming from the start.
+    #: Whether the window is still filling; and for each group, whether its tuples have been coming from the start.
     filling: bool
-    from_the_start: Callable[[], list[bool]]
+    from_the_start: Callable[[], np.ndarray]
 
 
-def overlaps(before: np.ndarray, after: np.ndarray, weights: np.ndarray | None) -> list[tuple[int, int, int]]:
-    """How many tuples went from each old group to each new one, most first. -1 stands for noise on either side."""
-    width = int(after.max(initial=0)) + 2
-    pairs = (before.astype(np.int64) + 1) * width + after + 1
-    if pairs.max(initial=0) > 8 * len(pairs):
-        kinds, pairs = np.unique(pairs, return_inverse=True)
-    else:
-        kinds = np.arange(pairs.max(initial=0) + 1)
-    counts = np.bincount(pairs, weights).astype(np.int64)
-    found = np.flatnonzero(counts)
-    found = found[np.argsort(-counts[found], kind="stable")]
-    old, new = np.divmod(kinds[found], width)
-    return list(zip((old - 1).tolist(), (new - 1).tolist(), counts[found].tolist(), strict=True))
+class Overlaps(NamedTuple):
+    """How many tuples went from an old group to a new one or, as -1, to noise. The largest counts come first."""
+
+    before: np.ndarray
+    after: np.ndarray
+    counts: np.ndarray
+
+    @staticmethod
+    def of(before: np.ndarray, after: np.ndarray, weights: np.ndarray | None) -> "Overlaps":
+        width = int(after.max(initial=0)) + 2
+        pairs = (before.astype(np.int64) + 1) * width + after + 1
+        if (highest := pairs.max(initial=0)) > 16 * len(pairs):
+            kinds, pairs = np.unique(pairs, return_inverse=True)
+        else:
+            kinds = np.arange(highest + 1)
+        counts = np.bincount(pairs, weights, len(kinds))
+        found = np.flatnonzero((counts > 0) & (kinds >= width))
+        found = found[np.argsort(-counts[found], kind="stable")]
+        old, new = np.divmod(kinds[found], width)
+        return Overlaps(old - 1, new - 1, counts[found])
 
 
 class Tracker(Stateful):
     def __init__(self, turnover: int) -> None:
         """`turnover` is the number of slides in a window."""
         self._turnover = turnover
-        #: The track of each of the last slide's groups that held tuples.
-        self.tracks: dict[int, Track] = {}
-        self.vanished: list[Track] = []
+        #: By group of the last slide: its track (and one more row, for -1), its landmarks at its peak, its examples.
+        self.tracks = _NO_TRACK.copy()
+        self.landmarks = np.zeros((0, 0, 0))
+        self.examples: list = []
+        #: The id and the landmarks of each cluster that has vanished and not come back.
+        self.vanished: dict[int, np.ndarray] = {}
         self.next_id = 0
 
-    def load(self, state: dict[str, Any]) -> None:
-        self.tracks = msgspec.convert(state["tracks"], dict[int, Track])
-        self.vanished = msgspec.convert(state["vanished"], list[Track])
-        self.next_id = state["next_id"]
+    @property
+    def ids(self) -> np.ndarray:
+        """The id of each group, and then -1."""
+        return self.tracks[:, _ID].copy()
 
-    def follow(self, moves: list[tuple[int, int, int]], groups: Groups, seq: int) -> list[Event]:
-        """Give each group its track, from the `overlaps` with the groups of the slide before."""
-        old, self.tracks = self.tracks, {}
-        moves = [move for move in moves if move[0] in old]
-        events = self._inherit(old, moves, groups, seq)
-        parents = {after: (old[before], count) for before, after, count in reversed(moves)}
-        for group in sorted(range(len(groups.sizes)), key=lambda group: -groups.sizes[group]):
-            if groups.sizes[group] and group not in self.tracks:
-                track = self.tracks[group] = Track(id=self.next_id, startup=groups.from_the_start()[group])
-                self.next_id += 1
-                parent, shared = parents.get(group, (None, 0))
-                if parent and 2 * shared >= groups.sizes[group]:
-                    track.parent = parent.id if parent.announced else parent.parent
-                    track.held_until = parent.holds_until
-        for group, track in self.tracks.items():
-            size = groups.sizes[group]
-            track.peak = max(size, track.peak * (1 - 0.5 / self._turnover))
-            track.examples = groups.examples[group]
-            if size >= 0.8 * track.peak:
-                track.landmarks = groups.landmarks[group].copy()
+    def follow(self, moves: Overlaps, groups: Groups, seq: int) -> list[Event]:
+        old, sizes = self.tracks, groups.sizes
+        left = np.bincount(moves.before, moves.counts, len(old))
+        # Each old group's heir is its largest fair share; each heir goes on as the one that gave most, if announced.
+        fair = (moves.after >= 0) & (
+            4 * moves.counts >= np.minimum(left[moves.before], np.append(sizes, 0)[moves.after])
+        )
+        claims = _firsts(moves.before, np.flatnonzero(fair), len(old))
+        ranked = np.sort(claims[claims >= 0])
+        ranked = ranked[np.argsort(-old[moves.before[ranked], _ANNOUNCED], kind="stable")]
+        sources = np.append(moves.before, -1)[_firsts(moves.after, ranked, len(sizes))]
+        self.tracks = old[np.append(sources, -1)]
+        self._begin(np.flatnonzero((sources < 0) & (sizes > 0)), old, moves, groups)
+
+        ended = old[:, _ANNOUNCED] > 0
+        ended[sources] = False
+        merged: dict[int, list[int]] = {}
+        events = []
+        for before in np.flatnonzero(ended).tolist():
+            claim, name = claims[before], int(old[before, _ID])
+            # The last tuples of a fading cluster may fall to a neighbour, but that is no merge.
+            if claim >= 0 and moves.counts[claim] >= max(left[before] / 2, old[before, _PEAK] / 5):
+                merged.setdefault(int(moves.after[claim]), []).append(name)
+            else:
+                events.append(self._vanish(name, before))
+        events += [self._merge(heir, others, groups, seq) for heir, others in merged.items()]
+        self._remember(sources, groups)
         return events + self._announce(groups, seq)
 
-    def _inherit(
-        self, old: dict[int, Track], moves: list[tuple[int, int, int]], groups: Groups, seq: int
-    ) -> list[Event]:
-        """Pass old tracks on to their heirs. Those that get no group of their own have merged or vanished."""
-        left = dict.fromkeys(old, 0)
-        for before, _, count in moves:
-            left[before] += count
-        heirs: dict[int, tuple[int, int]] = {}
-        for before, after, count in moves:
-            if after >= 0 and 4 * count >= min(left[before], groups.sizes[after]):
-                heirs.setdefault(before, (after, count))
-        merged: dict[int, list[int]] = {}
-        gone = dict(old)
-        for before in sorted(heirs, key=lambda before: not old[before].announced):
-            track, (heir, count) = old[before], heirs[before]
-            if heir not in self.tracks:
-                self.tracks[heir] = gone.pop(before)
-            # The last tuples of a fading cluster may fall to a neighbour, but that is no merge.
-            elif track.announced and 2 * count >= left[before] and 5 * count >= track.peak:
-                merged.setdefault(heir, []).append(gone.pop(before).id)
-        events = []
-        for heir, others in merged.items():
-            track = self.tracks[heir]
-            # If they part again within a window, the bridge is on the edge of chance: wait to see if the parting lasts.
-            track.holds_until = seq + self._turnover
-            parts, startup = sorted([track.id, *others]), groups.filling and seq < self._turnover
-            events.append(Event("merge", parts, [track.id], startup, examples=groups.examples[heir]))
-        for track in gone.values():
-            if track.announced:
-                self.vanished = [*self.vanished[1 - _REMEMBERED :], track]
-                events.append(Event("vanish", [track.id], [], examples=track.examples))
-        return events
+    def _begin(self, new: np.ndarray, old: np.ndarray, moves: Overlaps, groups: Groups) -> None:
+        """Give tracks to new groups, the largest first. One that is mostly from an old cluster has split from it."""
+        if not len(new):
+            return
+        new = new[np.argsort(-groups.sizes[new], kind="stable")]
+        self.tracks[new, _ID] = self.next_id + np.arange(len(new))
+        self.next_id += len(new)
+        self.tracks[new, _STARTUP] = groups.from_the_start()[new]
+        most = np.flatnonzero((moves.after >= 0) & (2 * moves.counts >= np.append(groups.sizes, 0)[moves.after]))
+        parents = old[np.append(moves.before, -1)[_firsts(moves.after, most, len(groups.sizes))[new]]]
+        self.tracks[new, _PARENT] = np.where(parents[:, _ANNOUNCED], parents[:, _ID], parents[:, _PARENT])
+        self.tracks[new, _HELD] = parents[:, _HOLDS]
+
+    def _vanish(self, name: int, before: int) -> Event:
+        self.vanished[name] = self.landmarks[before].copy()
+        if len(self.vanished) > _REMEMBERED:
+            del self.vanished[next(iter(self.vanished))]
+        return Event("vanish", [name], [], examples=[Example(**example) for example in self.examples[before]])
+
+    def _merge(self, heir: int, others: list[int], groups: Groups, seq: int) -> Event:
+        name = int(self.tracks[heir, _ID])
+        self.tracks[np.isin(self.tracks[:, _PARENT], others), _PARENT] = name
+        # If they part again within a window, the bridge is on the edge of chance: wait to see if the parting lasts.
+        self.tracks[heir, _HOLDS] = seq + self._turnover
+        startup = groups.filling and seq < self._turnover
+        return Event("merge", sorted([name, *others]), [name], startup, examples=groups.examples[heir])
+
+    def _remember(self, sources: np.ndarray, groups: Groups) -> None:
+        peaks = self.tracks[:-1, _PEAK]
+        peaks[:] = np.maximum(groups.sizes, peaks * (1 - 0.5 / self._turnover))
+        fading = np.flatnonzero(groups.sizes < 0.8 * peaks)
+        if len(fading) and self.landmarks.shape[1:] == groups.landmarks.shape[1:]:
+            groups.landmarks[fading] = self.landmarks[sources[fading]]
+        self.landmarks, self.examples = groups.landmarks, groups.examples
 
     def _announce(self, groups: Groups, seq: int) -> list[Event]:
-        new = [
-            (group, track)
-            for group, track in self.tracks.items()
-            if not track.announced and groups.firm[group] and seq >= track.held_until
-        ]
-        if not new:
+        tracks = self.tracks[:-1]
+        ready = (tracks[:, _ANNOUNCED] == 0) & (groups.sizes > 0) & groups.firm & (tracks[:, _HELD] <= seq)
+        if not ready.any():
             return []
-        alive = {track.id for track in self.tracks.values()}
-        known = self._returned(groups)
-        events: list[Event] = []
+        alive = set(tracks[:, _ID].tolist()) - {-1}
+        known = cache(partial(self._returned, groups))
+        appeared: list[Event] = []
         splits: dict[int, Event] = {}
-        for group, track in sorted(new, key=lambda pair: pair[1].id):
-            track.announced = True
-            if track.parent is not None and track.parent in alive:
-                if track.parent not in splits:
-                    splits[track.parent] = Event("split", [track.parent], [track.parent], track.startup)
-                splits[track.parent].to.append(track.id)
-                splits[track.parent].examples += track.examples
-            else:
-                previous = known.get(group)
-                self.vanished = [other for other in self.vanished if other.id != previous]
+        for name, group in sorted(zip(tracks[ready, _ID].tolist(), np.flatnonzero(ready).tolist(), strict=True)):
+            parent, startup = int(tracks[group, _PARENT]), bool(tracks[group, _STARTUP])
+            if parent not in alive:
+                previous = known().get(group)
+                self.vanished.pop(-1 if previous is None else previous, None)
                 seen = previous is not None
-                events.append(Event("appear", [], [track.id], track.startup, seen, previous, examples=track.examples))
-        return [*splits.values(), *events]
+                appeared.append(Event("appear", [], [name], startup, seen, previous, examples=groups.examples[group]))
+            elif groups.apart[group]:
+                split = splits.setdefault(parent, Event("split", [parent], [parent], startup))
+                split.to.append(name)
+                split.examples += groups.examples[group]
+            else:
+                continue
+            tracks[group, _ANNOUNCED] = 1
+        return [*splits.values(), *appeared]
 
     def _returned(self, groups: Groups) -> dict[int, int]:
         """For each group that covers a landmark of a vanished cluster, the id of the latest such."""
         if not self.vanished:
             return {}
-        width = groups.landmarks.shape[2]
-        landmarks = np.concatenate([widened(track.landmarks, width) for track in self.vanished])
-        ids = [track.id for track in self.vanished for _ in track.landmarks]
+        landmarks = np.concatenate([widened(points, groups.landmarks.shape[2]) for points in self.vanished.values()])
+        ids = [name for name, points in self.vanished.items() for _ in points]
         return dict(zip(groups.label(landmarks).tolist(), ids, strict=True))
+
+
+def _firsts(keys: np.ndarray, among: np.ndarray, size: int) -> np.ndarray:
+    """For each key below `size`, the first of the places `among` that has it, or -1."""
+    ranks = np.full(size, len(among))
+    np.minimum.at(ranks, keys[among], np.arange(len(among)))
+    return np.append(among, -1)[ranks]

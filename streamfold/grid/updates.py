@@ -7,7 +7,7 @@ import msgspec
 EventType = Literal["appear", "vanish", "merge", "split", "flood"]
 
 
-class Message(msgspec.Struct, kw_only=True):
+class Message(msgspec.Struct, gc=False):
     """Fields can be read as attributes, or by their names in the message as in a dict."""
 
     def __getitem__(self, name: str) -> Any:

@@ -41,10 +41,6 @@ class Watermarks(Stateful):
     def highest(self) -> int:
         return int(self.rows[:, _HIGH].max())
 
-    @property
-    def horizon(self) -> int:
-        return self.highest + self._horizon
-
     def advance(self, partition: int, times: np.ndarray, closed: int, due: int) -> int:
         """Take `times` up to the one that closes a slide, and return how many that was.
 
@@ -59,13 +55,16 @@ class Watermarks(Stateful):
         self._include(partition)
         self.active[partition] = False
 
-    def settle(self, closed: int, final: bool) -> None:
-        """The stream is quiet, so nothing will bear a leap out: believe the short ones."""
-        for row in self.rows:
-            if row[_RUN] and (
-                row[_LAST] <= max(row[_HIGH], closed) + self._short or (final and row[_RUN] >= _AT_THE_END)
-            ):
-                row[_HIGH], row[_RUN] = row[_LAST], 0
+    def runs_ahead(self, partition: int) -> bool:
+        return partition < len(self.rows) and bool(
+            self.rows[partition, _HIGH] > self.passed + self._grace + self._horizon
+        )
+
+    def settled(self, closed: int, final: bool = False) -> int:
+        """The latest time to believe once the stream is quiet. Nothing will bear a leap out then: short ones count."""
+        high, run, last = self.rows[:, [_HIGH, _RUN, _LAST]].T
+        believed = (last <= np.maximum(high, closed) + self._short) | (final & (run >= _AT_THE_END))
+        return int(np.where((run > 0) & believed, last, high).max())
 
     def _include(self, partition: int) -> None:
         if (missing := partition + 1 - len(self.rows)) > 0:
@@ -101,8 +100,9 @@ def _advance(
             if closed == NEVER:
                 needed = min(needed, max(row[_BELIEVED], _FEW))
             if row[_RUN] >= needed:
-                row[_HIGH], row[_RUN] = twice, 0
-        if max(time, closed) < due - slide:
+                alone = time > twice + window + grace  # this one leaps yet again
+                row[_HIGH], row[_RUN], row[_EARLIEST] = twice if alone else time, alone, time
+        if time >= closed - window and max(time, closed) < due - slide:
             due = (max(time, closed) // slide + 1) * slide
         if min(row[_HIGH], others) >= due + grace:
             return i + 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,8 @@ class Departures(NamedTuple):
 class Window(Stateful):
     """A tuple stays while any copy of it does, so a slot counts its copies, and copies leave oldest first."""
 
-    def __init__(self, width: int, suppress_duplicates: bool, timed: bool) -> None:
+    def __init__(self, width: int, suppress_duplicates: bool, timed: bool, limit: float) -> None:
+        self._limit = limit
         self._suppress_duplicates, self._timed = suppress_duplicates, timed
         self.table = Table(1)
         self.coordinates = np.zeros((0, width))
@@ -97,7 +99,15 @@ class Window(Stateful):
         self.entered[new] = seq
         order = arrivals.sources[:, TIME].copy() if self._timed else np.arange(self.arrived, self.arrived + count)
         _store(
-            arrivals.coordinates, arrivals.sources, order, slots, firsts, self.coordinates, self.sources, self.placed
+            arrivals.coordinates,
+            arrivals.sources,
+            order,
+            slots,
+            firsts,
+            self.coordinates,
+            self.sources,
+            self.placed,
+            self._limit,
         )
         self.arrived += count
         self.tuples += count
@@ -105,8 +115,9 @@ class Window(Stateful):
 
     def examples(self, slots: np.ndarray) -> list[list[Example]]:
         """The tuples in each row of `slots`, leaving out -1."""
-        rows = zip(self.sources[slots, :TIME].tolist(), (slots >= 0).sum(axis=1).tolist(), strict=True)
-        return [[Example(*source) for source in sources[:count]] for sources, count in rows]
+        known = slots >= 0
+        examples = list(map(Example, *self.sources[slots[known], :TIME].T.tolist()))
+        return [examples[a:b] for a, b in pairwise([0, *known.sum(axis=1).cumsum().tolist()])]
 
     def leave(self, slots: np.ndarray, copies: np.ndarray, keep: int = -1) -> Departures:
         """Copies leave in order, until `keep` distinct tuples are left."""
@@ -125,12 +136,13 @@ def _store(
     stored: np.ndarray,
     latest: np.ndarray,
     placed: np.ndarray,
+    limit: float,
 ) -> None:
     for i in firsts:
         slot, finite = slots[i], True
         for j in range(coordinates.shape[1]):
             stored[slot, j] = coordinates[i, j]
-            finite &= abs(coordinates[i, j]) < np.inf
+            finite &= abs(coordinates[i, j]) < limit
         placed[slot] = finite
         latest[slot, TIME] = NO_TIME
     for i in range(len(slots)):

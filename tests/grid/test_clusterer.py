@@ -1,0 +1,129 @@
+import json
+
+import msgspec
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse as sp
+
+from streamfold import GridClusterer
+from streamfold.errors import InputError, SettingError
+from streamfold.grid.updates import Update
+from tests.grid.support import blobs
+
+X = blobs(np.random.default_rng(0), 600, [[0, 0], [20, 5]])
+FIXED = {"cell_size": 2, "min_density": 3}
+
+
+def plain(updates):
+    return [update.to_dict() | {"run": ""} for update in updates]
+
+
+def test_fit_predict_finds_the_groups_of_a_small_set():
+    labels = GridClusterer().fit_predict(X[:300])
+    left = X[:300, 0] < 10
+    assert len(set(labels) - {-1}) == 2 and (labels >= 0).mean() > 0.9
+    assert not set(labels[left]) & set(labels[~left]) - {-1}
+
+
+@pytest.mark.parametrize(
+    "form", [np.ndarray.tolist, sp.csr_array, sp.coo_matrix, pd.DataFrame, pl.DataFrame, np.asfortranarray]
+)
+def test_every_form_of_the_same_numbers_gives_the_same_labels(form):
+    grid = GridClusterer(**FIXED)
+    expected = GridClusterer(**FIXED).fit_predict(X)
+    np.testing.assert_array_equal(grid.fit_predict(form(X)), expected)
+    np.testing.assert_array_equal(grid.predict(form(X)), expected)
+    np.testing.assert_array_equal(grid.predict(X), expected)
+
+
+@pytest.mark.parametrize("window", [{"window": 200, "slide": 50}, {"window": "20s", "slide": "5s"}])
+@pytest.mark.parametrize("records", [False, True])
+def test_single_tuples_give_the_same_updates_at_the_same_tuples(window, records):
+    seconds = np.arange(600) / 10 - np.arange(600) % 7
+    rows = [{"x": x, "y": y} for x, y in X.tolist()] if records else X
+    grid, whole, reused = GridClusterer(**window, **FIXED), GridClusterer(**window, **FIXED), np.empty(2)
+    updates = []
+    for at in range(600):
+        reused[:] = X[at]
+        closed = grid.update(rows[at] if records else reused, seconds[at])
+        assert all(update.window.ranges[0].last == (at, 0) for update in closed)
+        updates += closed
+    assert plain(updates + grid.flush()) == plain(whole.update(rows, seconds) + whole.flush())
+
+
+def test_times_may_be_seconds_datetimes_or_a_column():
+    moments = np.datetime64("2024-05-01") + np.arange(600) * np.timedelta64(1, "s")
+    frame = pd.DataFrame({"x": X[:, 0], "y": X[:, 1], "when": moments})
+    seconds = moments.astype(np.int64)
+    zoned = frame["when"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+    found = [
+        GridClusterer("2m", "1m", **FIXED).update(X, times) for times in (moments, seconds, zoned, moments.tolist())
+    ]
+    found.append(GridClusterer("2m", "1m", time_column="when", **FIXED).update(frame))
+    assert all([update.window for update in updates] == [update.window for update in found[0]] for updates in found)
+    assert found[0][1].window.start == "2024-05-01T00:00:00Z" and found[0][1].window.tuples == 120
+
+
+def test_badly_late_tuples_are_not_dropped_in_silence_and_fit_sorts_them():
+    seconds = np.arange(600.0).reshape(-1, 2).T.ravel()
+    with pytest.warns(UserWarning, match="older than the window.*Sort"):
+        GridClusterer("1m", "10s", **FIXED).update(X, seconds)
+    assert GridClusterer("1m", "10s", **FIXED).fit(X, times=seconds).cells.density_map().counts.sum() >= 58
+
+
+def test_predict_changes_nothing_and_sees_all_of_a_partial_fit():
+    grid, other = GridClusterer(**FIXED), GridClusterer(**FIXED)
+    assert grid.predict(X).tolist() == [-1] * 600
+    labels = grid.partial_fit(X).predict(X)
+    other.update(X)
+    assert plain(grid.flush()) == plain(other.flush())
+    np.testing.assert_array_equal(other.predict(X), labels)
+    assert set(labels) >= {0, 1}
+
+
+def test_an_update_reads_like_its_message():
+    [update] = GridClusterer(slide=600, **FIXED).update(X)
+    message = json.loads(msgspec.json.encode(update))
+    assert list(message) == list(dict(update)) and message["v"] == update["v"] == 1
+    assert message["events"][0]["from"] == update["events"][0]["from"] == []
+    assert message["clusters"][0]["examples"][0].keys() == {"partition", "offset", "row"}
+    assert msgspec.json.decode(msgspec.json.encode(update), type=Update) == update
+    with pytest.raises(KeyError):
+        update["keys"]
+
+
+@pytest.mark.parametrize("mode", [{}, FIXED], ids=["automatic", "fixed"])
+@pytest.mark.parametrize(
+    "data",
+    [np.zeros((0, 2)), [], np.zeros((1, 2)), np.ones((50, 3)), np.full((9, 2), np.nan), X[:3] * 1e306, X[:2, :1]],
+)
+@pytest.mark.filterwarnings("error")
+def test_degenerate_input_gives_no_cluster_and_no_error(mode, data):
+    grid = GridClusterer(**mode)
+    assert grid.fit_predict(data).tolist() == [-1] * len(data)
+    assert grid.cells is None or grid.cells.to_bytes()
+
+
+@pytest.mark.parametrize(
+    ("data", "times", "message"),
+    [
+        (np.zeros((2, 3)), None, "3 values, but the grid's have 2"),
+        ([0.0, np.inf], None, "infinite"),
+        (np.zeros((2, 2, 2)), None, "two-dimensional"),
+        (X[:2], [1.0], "2 tuples but 1 times"),
+        (X[:2], [1.0, np.nan], "none missing"),
+    ],
+)
+def test_bad_input_is_refused_and_leaves_the_grid_as_it_was(data, times, message):
+    grid = GridClusterer(**FIXED)
+    grid.update(X[:10]), grid.update(X[10])
+    with pytest.raises(InputError, match=message):
+        grid.update(data, times)
+    assert grid.flush()[0].window.tuples == 11
+
+
+def test_a_misspelt_setting_is_refused():
+    with pytest.raises(SettingError, match="distinct_by"):
+        GridClusterer(distinct="car")
