@@ -26,12 +26,12 @@ class Feed:
         self._ahead: deque[Batch | Reject] = deque()
         threading.Thread(target=self._read, args=(data, settings, profile), name="read", daemon=True).start()
 
-    def begun(self) -> "Feed":
-        """Wait for the first tuple, so that input that cannot be read fails before anything is written."""
+    def first(self) -> Batch:
+        """Wait for the first batch that has a tuple. Iterating still yields it."""
         while (item := self._next(None)) is not _END:
             self._ahead.append(item)
             if isinstance(item, Batch) and len(item):
-                return self
+                return item
         first = next((f" {item}" for item in self._ahead if isinstance(item, Reject)), "")
         raise InputError(f"The input holds no tuples.{first}")
 

@@ -15,6 +15,7 @@ from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import WritableStore
 from streamfold.errors import InputError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
+from streamfold.grid.engine import Grid
 from streamfold.grid.settings import GridSettings
 from streamfold.settings import build, declared
 from streamfold.tuples.batch import Batch
@@ -60,7 +61,7 @@ class Source:
 def ingest(source: Source, folder: Folder, existing: Existing, given: dict[str, Any]) -> Outcome:
     """`given` are the settings that the user gave; an archive's own fill in the rest."""
     fresh = existing == "overwrite" or not folder.exists
-    feed = Feed(source.data, build(InputSettings, given)).begun() if fresh else None
+    feed = _tried(source, given) if fresh else None
     with folder.write(existing if fresh else "append") as store:
         archived = Archived(store)
         ledger = Ledger(archived)
@@ -90,6 +91,13 @@ def ingest(source: Source, folder: Folder, existing: Existing, given: dict[str, 
         first = earlier.stored if earlier and unfinished(ledger.notes) != job.key else 0
         feed = feed or Feed(source.data, build(InputSettings, values), archived.profile)
         return _pump(feed, first, sum(file.size for file in source.marks), ledger, folder, store, job)
+
+
+def _tried(source: Source, given: dict[str, Any]) -> Feed:
+    """Input that cannot be read, or does not suit the settings, must fail before an archive is replaced."""
+    feed, grid = Feed(source.data, build(InputSettings, given)), build(GridSettings, given)
+    Grid(grid, feed.first().profile, stream=source.name, run="")
+    return feed
 
 
 def _pump(feed: Feed, first: int, size: int, ledger: Ledger, folder: Folder, store: WritableStore, job: Job) -> Outcome:

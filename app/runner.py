@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +42,6 @@ class Job:
     live: bool = False
     #: The `run` of the updates, where it must not be left to chance.
     run: str | None = None
-    on_slide: Callable[[Slide], None] | None = None
 
 
 class _Unfinished(msgspec.Struct):
@@ -151,5 +150,3 @@ class Runner:
             self._slide_at = time.monotonic()
             self._history.add_cells(update.run, update.seq, slide.cells.to_bytes())
             self._history.add_update(msgspec.json.encode(update))
-            if self.job.on_slide:
-                self.job.on_slide(slide)

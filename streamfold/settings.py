@@ -5,8 +5,10 @@ manual all take their names, defaults and help from these declarations, so their
 """
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, get_args
 
 import msgspec
@@ -83,25 +85,32 @@ def _convert(setting: Setting, value: Any) -> Any:
 def _plain(value: Any, kinds: set[type]) -> Any:
     """Turn numpy values, paths and the text of a flag into the plain values that `kinds` allows."""
     types = msgspec.inspect
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if hasattr(value, "__fspath__"):
-        return str(value)
+    numeric = bool(kinds & {types.IntType, types.FloatType})
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None or (types.NoneType in kinds and str(value).strip().lower() == "none"):
+        return None
+    if types.DictType in kinds and isinstance(value, str | dict):
+        pairs = value.items() if isinstance(value, dict) else (pair.rpartition("=")[::2] for pair in value.split(","))
+        return {str(name).strip(): _number(item) for name, item in pairs}
+    if types.VarTupleType in kinds:
+        if isinstance(value, str) and ("," in value or not numeric):
+            value = [item.strip() for item in value.split(",") if item.strip()]
+        if isinstance(value, Iterable) and not isinstance(value, str):
+            return [_number(item) if numeric else str(item) for item in value]
+        return _number(value) if numeric else [str(value)]
+    if numeric:
+        return _number(value)
+    # Besides paths: columns of a file with no header are named 0, 1, ..., and people give those as numbers.
+    return str(value) if types.StrType in kinds and isinstance(value, int | os.PathLike) else value
+
+
+def _number(value: Any) -> Any:
+    """The number that `value` spells, if it spells one."""
     if isinstance(value, str):
-        if types.NoneType in kinds and value.strip().lower() == "none":
-            return None
-        if types.DictType in kinds:
-            return {name.strip(): item.strip() for name, _, item in (pair.rpartition("=") for pair in value.split(","))}
-        if types.VarTupleType in kinds and ("," in value or types.FloatType not in kinds):
-            return [item.strip() for item in value.split(",") if item.strip()]
-        if types.IntType in kinds and re.fullmatch(r"[-+]?\d+(_\d+)*", value):
-            return int(value)
-        if types.FloatType in kinds and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
-            return float(value)
-    elif types.VarTupleType in kinds and types.FloatType not in kinds and value is not None:
-        # Columns of a file with no header are named 0, 1, ..., and people give those as numbers.
-        return [str(item) for item in (value if isinstance(value, list | tuple) else [value])]
-    return value
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

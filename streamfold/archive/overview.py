@@ -83,6 +83,8 @@ def _bounds(sections: list[StoredSection]) -> list[ColumnBound]:
 
 def _bound(column: Column, summary: Summary) -> ColumnBound:
     bound = summary.bounds.get(column.name, column.precision or 0.0)
+    if known := summary.numbers.get(column.name):
+        bound = min(bound, known.greatest - known.least)
     if column.transform == "asinh" and column.precision is None:
         # sinh(a + e) - sinh(a) is at most |sinh(a)| (exp(e) - 1) + sinh(e).
         bound = min(bound, 700)
