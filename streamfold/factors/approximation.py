@@ -79,5 +79,11 @@ class Approximation(Packed, frozen=True):
             used[columns] = True
         places, kept = np.cumsum(used) - 1, np.flatnonzero(used)
         centroids, residuals, missing = (part.renumbered(places, len(kept)) for part in quanta)
-        parts = narrow(self.columns[kept]), narrow(places[self.centre_columns]), self.centre, shared(self.scales[kept]), self.unit
+        parts = (
+            narrow(self.columns[kept]),
+            narrow(places[self.centre_columns]),
+            self.centre,
+            shared(self.scales[kept]),
+            self.unit,
+        )
         return Approximation(*parts, centroids, self.loadings, residuals, missing)

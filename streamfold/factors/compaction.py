@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
-from msgspec.structs import replace
 
 from streamfold.factors.codec import encode
 from streamfold.factors.exact import Exact
 from streamfold.factors.factoring import LOADINGS, PAPER_GRAIN, loading_grain
-from streamfold.factors.folding import exact_section, factored_section
+from streamfold.factors.folding import provisional_section, final_section
 from streamfold.factors.merging import Merger, joined
-from streamfold.factors.packing import Quanta
+from streamfold.factors.packing import Magnitudes, Quanta
 from streamfold.factors.planning import over_cap, plan, ripe
 from streamfold.factors.recoding import Recoder
 from streamfold.factors.section import Section
@@ -39,7 +38,7 @@ def compact(
         return _settled(sections, settings, on_request)
     forced = over_cap([section.outline for section in sections], settings)
     final = [
-        factored_section(section.values(), section.profile, settings) if section.contents.provisional else section
+        final_section(section.values(), section.profile, settings) if section.contents.provisional else section
         for section in sections
     ]
     if len({section.tolerance is None for section in final}) > 1:
@@ -48,7 +47,7 @@ def compact(
         merged = _exactly(final)
         return merged if _bytes([merged]) < _bytes(sections) else None
     # A tolerance is a distance in its section's own scales, which a merged section could not keep.
-    scales = [section.contents.deviations for section in final]
+    scales = [section.contents.scales for section in final]
     if final[0].tolerance is not None and not all(np.array_equal(scales[0], other) for other in scales):
         return None
     merger = Merger(final)
@@ -71,21 +70,20 @@ def _settled(sections: Sequence[Section], settings: FactorSettings, on_request: 
     values, profile = stack([section.values() for section in sections]), sections[0].profile
     enough = values.shape[0] >= ripe(settings)
     if not (on_request or enough or len(sections) == 1):
-        return exact_section(values, profile)
-    merged, before = factored_section(values, profile, settings), _bytes(sections)
+        return provisional_section(values, profile)
+    merged, before = final_section(values, profile, settings), _bytes(sections)
     if _bytes([merged]) <= before:
         return merged
-    exact = exact_section(values, profile)
+    exact = provisional_section(values, profile)
     if enough:
-        return Section(profile, replace(exact.contents, provisional=False))
+        return exact.with_contents(provisional=False)
     return exact if len(sections) > 1 else None
 
 
 def _exactly(sections: Sequence[Section]) -> Section:
     bare = joined(sections)
     rows = stack([section.exact_values(np.arange(section.copies.rows)) for section in sections])
-    errors = replace(bare.contents.errors, rungs=np.broadcast_to(np.uint8(0), bare.copies.rows))
-    return Section(bare.profile, replace(bare.contents, exact=Exact.of(rows), errors=errors))
+    return bare.with_contents(exact=Exact.of(rows), errors=Magnitudes.zeros(bare.copies.rows))
 
 
 def _attempts(

@@ -40,7 +40,7 @@ def learn(work: Work, count: int, demands: Demands, enough: float | None = None)
 
     Given a squared error that is small `enough`, only as many as are worth their bytes.
     """
-    chosen, chances = _sample(work, max(_SAMPLE * min(count, 256), _SAMPLE // 2 * count, 1536))
+    chosen, chances = _sample(work, max(_SAMPLE * min(count, 512), _SAMPLE // 2 * count, 1536))
     sample, demands = work.take(chosen), demands.take(chosen)
     rows = sample.rows.product().astype(np.float32) if isinstance(sample.rows, Factored) else sample.rows
     sample = Work(rows, sample.norms, sample.weights / chances)
@@ -122,7 +122,9 @@ def _sample(work: Work, size: int) -> tuple[np.ndarray, np.ndarray]:
     chances = work.weights * (work.norms + np.average(work.norms, weights=work.weights))
     certain = np.zeros(height, bool)
     for _ in range(4):
-        chances = np.minimum(chances * (size - certain.sum()) / (chances[~certain].sum() + 1e-300), 1, where=~certain, out=chances)
+        chances = np.minimum(
+            chances * (size - certain.sum()) / (chances[~certain].sum() + 1e-300), 1, where=~certain, out=chances
+        )
         certain = chances >= 1
         chances[certain] = 1
     chosen = np.flatnonzero(np.random.default_rng(0).random(height) < chances)

@@ -102,7 +102,9 @@ def _bounded(work: Work, tolerances: np.ndarray, count: int, settings: FactorSet
     # Halving the squared error saves half a bit in each column of a dense residual. A sparse centroid brings its own
     # terms into the residual, so it must do much more to pay.
     share = 0.5 if sparse else 1 - 2 ** (-2 * _LOADING_BITS / width)
-    demands = Demands(0.94 * tolerances**2, np.zeros(height), np.full(height, share), settings.loadings or _MOST_LOADINGS)
+    demands = Demands(
+        0.94 * tolerances**2, np.zeros(height), np.full(height, share), settings.loadings or _MOST_LOADINGS
+    )
     early = demands._replace(most=min(demands.most, 2 * LOADINGS))
     learned, code, sample = dictionary.learn(work, count, early, None if settings.centroids else typical)
     centroids = dictionary.packed(learned, code, sample, typical)

@@ -30,7 +30,7 @@ _AIMS = 0.999, 0.85, 0.48
 
 class Fit(NamedTuple):
     approximation: Approximation
-    #: For each row; 0 for those that must be stored verbatim.
+    #: For each row, in scaled units; 0 for those that must be stored verbatim.
     errors: np.ndarray
     verbatim_rows: np.ndarray
 
@@ -50,7 +50,15 @@ class Target:
     scales: np.ndarray
     unit: float
 
-    def fit(self, work: Work, centroids: Quanta, loadings: Quanta, far: np.ndarray, tolerances: np.ndarray | None, top: float) -> Fit:
+    def fit(
+        self,
+        work: Work,
+        centroids: Quanta,
+        loadings: Quanta,
+        far: np.ndarray,
+        tolerances: np.ndarray | None,
+        top: float,
+    ) -> Fit:
         """Measure Z·C, and add the residuals that `tolerances` need. The `far` rows are left to be stored verbatim."""
         height, width = self.features.shape
         moved, gaps = np.flatnonzero(self.centre), np.isnan(entries(self.features))
@@ -70,9 +78,11 @@ class Target:
         failed = far | ~(errors <= (np.finfo(np.float32).max if tolerances is None else tolerances))
         if failed.any():
             errors[failed], approximation = 0, replace(approximation, loadings=loadings.cleared(failed))
-        return Fit(approximation, errors, np.flatnonzero(failed))
+        return Fit(approximation, errors * self.unit, np.flatnonzero(failed))
 
-    def _mended(self, bare: Approximation, work: Work, errors: np.ndarray, tolerances: np.ndarray, top: float) -> Approximation:
+    def _mended(
+        self, bare: Approximation, work: Work, errors: np.ndarray, tolerances: np.ndarray, top: float
+    ) -> Approximation:
         """`bare` with residuals for the rows whose `errors` are too great. Those are updated."""
         sparse = sp.issparse(work.rows)
         centroids = bare.centroids.matrix(sparse).astype(np.float32)
@@ -97,7 +107,9 @@ class Target:
             return bare
         rows = np.concatenate(kept_rows)
         order = np.argsort(rows)
-        return replace(bare, residuals=Quanta.of(stack(kept_multiples)[order], Magnitudes(top, narrow(rungs)), rows[order]))
+        return replace(
+            bare, residuals=Quanta.of(stack(kept_multiples)[order], Magnitudes(top, narrow(rungs)), rows[order])
+        )
 
     @np.errstate(all="ignore")
     def _errors(self, approximation: Approximation, rows: np.ndarray) -> np.ndarray:

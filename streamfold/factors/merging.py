@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
-from msgspec.structs import replace
 
 from streamfold.factors.approximation import Approximation
 from streamfold.factors.copies import Copies
@@ -27,16 +26,14 @@ from streamfold.tuples.batch import Matrix, stack
 
 def joined(sections: Sequence[Section]) -> Section:
     """What describes all `sections` as one. It does not yet hold their rows."""
-    contents = replace(
-        sections[0].contents,
+    return sections[0].with_contents(
         provisional=False,
         copies=Copies.joined([section.copies for section in sections]),
         ranges=Ranges.joined([section.contents.ranges for section in sections]),
         # No scale shrinks, so the errors measured so far stay upper bounds.
-        deviations=np.max([section.contents.deviations for section in sections], axis=0),
+        scales=np.max([section.contents.scales for section in sections], axis=0),
         tolerances=np.concatenate([section.contents.tolerances for section in sections]),
     )
-    return Section(sections[0].profile, contents)
 
 
 @dataclass
@@ -95,7 +92,7 @@ class Merger:
                 budgets = self.budgets[part][rows] if self.budgets else None
                 fit = target.fit(work, centroids, grain.packed(loadings[first : first + len(rows)]), far, budgets, top)
                 verbatim.append(section.distinct_values(rows[fit.verbatim_rows]))
-                added[part].append(fit.errors * self.unit)
+                added[part].append(fit.errors)
                 errors = self.errors[part][rows] + added[part][-1]
                 fits.append(Fit(fit.approximation, errors, fit.verbatim_rows + first))
                 first += len(rows)
@@ -116,7 +113,14 @@ class Merger:
             rows = np.arange(block.start, block.stop)
             features = take_columns(section.distinct_features(rows), self.columns)
             target = Target(
-                bare.profile, bare.contents.ranges, bare.dtype, self.columns, features, self.centre, self.scales, self.unit
+                bare.profile,
+                bare.contents.ranges,
+                bare.dtype,
+                self.columns,
+                features,
+                self.centre,
+                self.scales,
+                self.unit,
             )
             work = Work(*differences(features, self.centre[None], self.scales), self.weights[part][rows])
             yield rows, target, work, np.isin(rows, section.contents.verbatim_rows) | ~(work.norms <= FAR**2)

@@ -55,6 +55,10 @@ class Magnitudes(Packed, frozen=True):
         top = float(values.max(initial=0)) if top is None else top
         return cls(top, narrow(255 - np.searchsorted((top * LADDER)[:0:-1], values)))
 
+    @classmethod
+    def zeros(cls, size: int) -> Magnitudes:
+        return cls(0.0, np.broadcast_to(np.uint8(0), size))
+
     def take(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         return (self.top * LADDER)[self.rungs[rows]]
 
@@ -132,7 +136,9 @@ class Quanta(Packed, frozen=True):
         stored = np.repeat(np.isin(np.arange(self.shape[0]), rows), self.counts)
         found, places = find(rows, self.block_rows)
         parts = self.counts[rows], self.columns[stored], self.multiples[stored], found
-        return Quanta(Magnitudes(self.steps.top, narrow(self.steps.rungs[rows])), *map(narrow, parts), self.block[places])
+        return Quanta(
+            Magnitudes(self.steps.top, narrow(self.steps.rungs[rows])), *map(narrow, parts), self.block[places]
+        )
 
     def cleared(self, rows: np.ndarray) -> Quanta:
         """A matrix that has no block, with zeros in the `rows` of a mask."""

@@ -126,7 +126,20 @@ def _grow(
             column_seen[column] = False
         fresh = 1
         if node >= 0:
-            _find_sides(parts, members, atoms, columns, weights, sums[0, node], accuracy, vector, loads, sides, basis, tridiagonal)
+            _find_sides(
+                parts,
+                members,
+                atoms,
+                columns,
+                weights,
+                sums[0, node],
+                accuracy,
+                vector,
+                loads,
+                sides,
+                basis,
+                tridiagonal,
+            )
             middle = links[0, node] + _partition(members, sides, spare)
             fresh, sums[2, node] = 2 if links[0, node] < middle < links[1, node] else 0, 0.0
             if fresh:

@@ -31,9 +31,7 @@ class Rows(NamedTuple):
         else:
             places[block_rows] = np.arange(len(block))
         # Unsigned indices spare the kernels numba's check for negative ones.
-        starts, columns = (
-            np.require(part, np.int32, "CW").view(np.uint32) for part in (matrix.indptr, matrix.indices)
-        )
+        starts, columns = (np.require(part, np.int32, "CW").view(np.uint32) for part in (matrix.indptr, matrix.indices))
         return cls(starts, columns, np.require(matrix.data, "f4", "CW"), places, np.require(block, "f4", "CW"))
 
 

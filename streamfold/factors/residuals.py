@@ -49,7 +49,9 @@ def _round_rows(
                 exact = these[place] * inverse
                 miss = exact - (np.rint(exact) if abs(exact) > dead else zero)
                 error += miss * miss
-            coarse, fine = (coarse, rung) if error * steps[rung] * np.float64(steps[rung]) <= goals[row] else (rung, fine)
+            coarse, fine = (
+                (coarse, rung) if error * steps[rung] * np.float64(steps[rung]) <= goals[row] else (rung, fine)
+            )
         inverse, rungs[row] = np.float32(1) / steps[fine], fine
         for place in range(len(these)):
             exact = these[place] * inverse

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from msgspec.structs import replace
 
 from streamfold.factors.approximation import Approximation
 from streamfold.factors.copies import Copies
@@ -28,8 +29,8 @@ class Contents(Packed, frozen=True):
     provisional: bool
     copies: Copies
     ranges: Ranges
-    #: The robust deviation of each number column's feature; 0 if it is constant.
-    deviations: np.ndarray
+    #: What each number column's feature is measured in; 0 if it is constant.
+    scales: np.ndarray
     #: For each part; infinite for pure factors.
     tolerances: np.ndarray
     #: For each row.
@@ -57,6 +58,9 @@ class Section:
     def __len__(self) -> int:
         return self.copies.tuples
 
+    def with_contents(self, **changes: Any) -> Section:
+        return Section(self.profile, replace(self.contents, **changes))
+
     @property
     def copies(self) -> Copies:
         return self.contents.copies
@@ -83,10 +87,10 @@ class Section:
     @property
     def scales(self) -> np.ndarray:
         """What each feature is divided by when an error is measured."""
-        if not len(self.contents.deviations):
+        if not len(self.contents.scales):
             return np.broadcast_to(1.0, self.profile.width)
         scales = np.ones(self.profile.width)
-        scales[number_columns(self.profile)] = np.where(self.contents.deviations > 0, self.contents.deviations, 1)
+        scales[number_columns(self.profile)] = np.where(self.contents.scales > 0, self.contents.scales, 1)
         return scales
 
     @property

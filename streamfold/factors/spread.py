@@ -3,7 +3,16 @@
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.factors.matrices import blocks, dense, entries, greatest_in_rows, scaled_rows, squared_norms, take_columns, with_entries
+from streamfold.factors.matrices import (
+    blocks,
+    dense,
+    entries,
+    greatest_in_rows,
+    scaled_rows,
+    squared_norms,
+    take_columns,
+    with_entries,
+)
 from streamfold.tuples.batch import Matrix
 
 
@@ -34,20 +43,26 @@ def medians(rows: Matrix, weights: np.ndarray) -> np.ndarray:
         present = np.full(len(lines), lines.shape[1])
         gaps = np.isnan(lines[:, -1])
         present[gaps] = (~np.isnan(lines[gaps])).sum(axis=1)
-        low, high = (lines[np.arange(len(lines)), place].astype(np.float64) for place in ((present - 1) // 2, present // 2))
+        low, high = (
+            lines[np.arange(len(lines)), place].astype(np.float64) for place in ((present - 1) // 2, present // 2)
+        )
         result[columns] = np.where(low == high, low, low / 2 + high / 2)
     return np.nan_to_num(result)
 
 
-def deviations(numbers: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each column's median absolute deviation; where that is 0, the median of the others; 0 in a constant column."""
+def deviations(numbers: np.ndarray, centre: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median distance from `centre`, or where that is 0, the median of the distances that are not.
+
+    Also returns where it was 0.
+    """
     with np.errstate(over="ignore"):
-        distances = np.minimum(np.abs(numbers - medians(numbers, weights)), np.finfo(np.float64).max)
+        distances = np.minimum(np.abs(numbers - centre), np.finfo(np.float64).max)
     result = medians(distances, weights)
-    for column in np.flatnonzero(result == 0):
-        moved = distances[:, column] > 0
-        result[column] = np.median(np.repeat(distances[moved, column], weights[moved])) if moved.any() else 0.0
-    return result
+    mostly_one = result == 0
+    for column, moved in zip(np.flatnonzero(mostly_one), (distances > 0).T[mostly_one], strict=True):
+        if len(rows := np.flatnonzero(moved)):
+            result[column] = np.median(np.repeat(distances[rows, column], weights[rows]))
+    return result, mostly_one
 
 
 def spread(norms: np.ndarray, weights: np.ndarray) -> float:

@@ -91,6 +91,8 @@ def check(section, X, max_error=0.1):
     assert (section.errors <= section.tolerances).all()
     if max_error is not None:
         assert section.tolerance <= tolerance_of(X, section.profile, max_error)
+        deviations = scales_of(dense(to_features(X, section.profile)).astype(np.float64), section.profile)
+        assert (section.scales <= deviations * (1 + 1e-9)).all()
     features, (C, Z) = section.features(), section.factors()
     assert sp.issparse(features) == sp.issparse(X)
     features, total = dense(features), dense(Z @ C) + dense(section.residuals())

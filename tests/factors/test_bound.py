@@ -58,7 +58,9 @@ def test_hard_data_stays_within_its_bound_and_its_stored_errors(name, profile, m
 
 
 @pytest.mark.parametrize("max_error", [0.1, None])
-@pytest.mark.parametrize("name", ["zero tuples", "all zero", "one huge value", "missing", "flags", "offsets", "one tuple"])
+@pytest.mark.parametrize(
+    "name", ["zero tuples", "all zero", "one huge value", "missing", "flags", "offsets", "one tuple"]
+)
 def test_hard_sparse_data_stays_within_its_bound(name, max_error):
     X = sp.csr_array(HARD[name]())
     check(stored(X, max_error=max_error), X, max_error)
@@ -80,18 +82,29 @@ def test_random_mixtures_of_columns_stay_within_their_bound(seed, tuples, width,
     X = np.where(random.random(width) < 0.3, np.rint(X), X)
     for value, share in (0, 0.7), (np.nan, 0.05), (1e12, 0.002):
         X[random.random(X.shape) < random.choice([0, share])] = value
-    X = {"float32": X.astype(np.float32), "sparse": sp.csr_array(X), "sparse bytes": sp.csr_array(X % 4 // 1)}.get(kind, X)
+    X = {"float32": X.astype(np.float32), "sparse": sp.csr_array(X), "sparse bytes": sp.csr_array(X % 4 // 1)}.get(
+        kind, X
+    )
     profile = numbers(X, c0={"transform": "asinh"}, c2={"precision": 0}) if kind == "numbers" else vectors(X)
     profile = vectors(X, type="uint8") if kind == "sparse bytes" else profile
     check(stored(X, profile, max_error=max_error, coder=coder), X, max_error)
 
 
 @pytest.mark.parametrize("profile", [vectors, numbers])
-def test_tolerance_and_scales_are_those_of_the_definition(profile):
-    X = np.repeat(changed(noise(), np.s_[:500, :4], 0), np.arange(600) % 4 + 1, axis=0)
+def test_well_behaved_data_gets_the_whole_tolerance_of_the_definition(profile):
+    X = np.repeat(noise(3000), np.arange(3000) % 4 + 1, axis=0)
     section = stored(X, profile(X))
     assert section.tolerance == pytest.approx(tolerance_of(X, profile(X)), rel=1e-4)
     assert section.scales == pytest.approx(scales_of(X, profile(X)))
+
+
+def test_a_wide_column_does_not_loosen_flags_and_byte_counts():
+    X = noise(3000)
+    X[::3, 0] *= 1000
+    X[:, 1:5], X[:, 5] = X[:, 1:5] > 2, np.rint(np.exp(12 + 3 * X[:, 5]))
+    values = stored(X, numbers(X, c5={"transform": "asinh"})).values()
+    assert np.array_equal(values[:, 1:5], X[:, 1:5])
+    assert values[:, 5] == pytest.approx(X[:, 5], rel=0.15)
 
 
 def test_one_huge_value_neither_coarsens_nor_widens_the_rest():

@@ -57,15 +57,15 @@ def test_pure_factors_shrink_at_little_cost_in_error(method):
 
 
 def test_hybrid_rebuilds_before_the_loadings_grow_as_dense_as_factor_makes_them():
-    X = clustered(3000, noise=5)
-    settings = {"max_error": None, "coder": "nearest", "loadings": 2, "centroids": 30, "max_centroids": 30}
+    X = clustered(3000, 60, noise=5)
+    settings = {"max_error": None, "coder": "nearest", "loadings": 3, "centroids": 60, "max_centroids": 60}
     densest = {}
     for method in "factor", "hybrid":
         merged, *rest = cut(X, 300, **settings)
         for section in rest:
             merged = compacted([merged, section], method, **settings)
             densest[method] = max(densest.get(method, 0), merged.outline.loadings)
-    assert 2 < densest["hybrid"] <= 6 < densest["factor"]
+    assert 3 < densest["hybrid"] <= 9 < densest["factor"]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -124,7 +124,9 @@ def test_provisional_sections_among_pure_ones_come_under_the_cap():
 
 def outline(tuples, tolerance=None, provisional=False, centroids=100):
     errors = {"mean_error": 0.5, "greatest_error": 1.0} if tolerance != 0 else {"mean_error": 0, "greatest_error": 0}
-    return Outline(tuples=tuples, centroids=centroids, loadings=3, provisional=provisional, tolerance=tolerance, **errors)
+    return Outline(
+        tuples=tuples, centroids=centroids, loadings=3, provisional=provisional, tolerance=tolerance, **errors
+    )
 
 
 def run_periodically(arriving, count, settings):

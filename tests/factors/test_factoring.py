@@ -53,7 +53,9 @@ def test_pddp_splits_as_a_full_svd_would_on_dense_sparse_and_factored_rows(form)
 
 def test_pddp_weights_count_as_copies():
     X, weights = clustered(200), np.arange(200) % 5 + 1
-    assert groups(np.repeat(pddp(X, 9, weights).labels(), weights)) == groups(pddp(np.repeat(X, weights, 0), 9).labels())
+    assert groups(np.repeat(pddp(X, 9, weights).labels(), weights)) == groups(
+        pddp(np.repeat(X, weights, 0), 9).labels()
+    )
 
 
 def test_a_cut_of_the_tree_is_the_tree_that_stopped_there():
@@ -81,7 +83,9 @@ def test_each_greedy_pick_removes_the_most_error():
     X, C = (random.normal(size=(height, 10)).astype(np.float32) for height in (40, 37))
     nothing = np.zeros(40)
     code = greedy(X, squared_norms(X), C, Demands(nothing, nothing, nothing, 4))
-    for row, picks, fitted, left in zip(X, code.loadings.indices.reshape(40, 4), code.loadings @ C, code.left, strict=True):
+    for row, picks, fitted, left in zip(
+        X, code.loadings.indices.reshape(40, 4), code.loadings @ C, code.left, strict=True
+    ):
         for taken in range(4):
             errors = [np.linalg.norm(row - least_squares(row, C[[*picks[:taken], other]])) for other in range(37)]
             assert errors[picks[taken]] == pytest.approx(min(errors), rel=1e-4)
