@@ -1,38 +1,93 @@
-"""Automatic mode: cells and densities chosen from the window."""
+"""Automatic mode: it draws a map of the window, and keeps it for as long as it fits.
+
+Between drawings a tuple costs one search for its cell, and the clusters cannot change, so a steady stream is both
+quick and free of flicker.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from streamfold.grid.fixed import DenseCells, cells_of
+from streamfold.grid.auto_cells import END, START
+from streamfold.grid.auto_map import Map, draw_map, most_cells, unit_of_mass
+from streamfold.grid.auto_merge import LEAST_MASS
 from streamfold.grid.mode import Contents, Grouping
 from streamfold.grid.state import Stateful
-from streamfold.grid.table import Table
+
+#: A region has changed when the root of its count has moved this far (4.6 standard errors), and by this factor.
+_SURPRISE, _FACTOR = 3.25, 1.4
+#: However fast the stream drifts, a map lasts until this share of the window has changed, or for this many slides.
+_LEAST_CHANGE, _PATIENCE = 0.02, 10
 
 
 class Automatic(Stateful):
     def __init__(self, own_units: np.ndarray, detail: float) -> None:
         """`own_units` has an entry for each coordinate: True for a named number, whose scale means nothing."""
-        self._detail = detail
+        self._own_units, self._detail = np.asarray(own_units, bool), detail
+        self._map = draw_map(np.zeros((1, len(own_units))), np.full(1, -1), self._own_units, detail)[0]
+        #: The tuples in each cell, now and when the map was drawn.
+        self.counts, self.drawn_counts = np.zeros((2, 2), np.int64)
+        #: Since the map was drawn: the tuples that came or went, and the slides.
+        self.changes = self.slides = 0
 
     def add(self, window: Contents, slots: np.ndarray) -> np.ndarray:
-        return np.full(len(slots), -1, np.int32)
+        cells = self._map.cells(window.coordinates.take(slots, axis=0))
+        self._count(cells, 1)
+        return cells
 
     def remove(self, window: Contents, slots: np.ndarray) -> None:
-        pass
+        self._count(window.cells[slots], -1)
 
     def close(self, window: Contents) -> Grouping:
-        points = window.coordinates[window.placed]
-        width = points.shape[1]
-        spread = np.sqrt(points.var(axis=0).mean()) if len(points) else 0
-        size = np.full(width, (spread or 1) * 8 / self._detail / max(len(points), 1) ** (1 / (width + 1)))
-        table = Table(width)
-        moved = np.full(len(window.placed), -1, np.int32)
-        moved[window.placed] = table.add(cells_of(points, size))[0]
-        dense = np.flatnonzero(table.counts >= max(4, len(points) / max(len(table), 1) / 2))
-        groups = table.components(dense)
-        return Grouping(dense, groups, DenseCells(size, table.keys[dense].view(np.float64), groups), moved=moved)
+        self.slides += 1
+        moved = self._redraw(window) if self._is_stale() else None
+        cells = np.flatnonzero(self._map.clusters >= 0)
+        return Grouping(cells, self._map.clusters[cells].astype(np.int64), self._map, moved=moved)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"map": self._map.state()}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._map = Map.from_state(state["map"])
+        super().load({name: value for name, value in state.items() if name != "map"})
 
     @staticmethod
-    def labeller(state: dict[str, Any]) -> DenseCells:
-        return DenseCells(**state)
+    def labeller(state: dict[str, Any]) -> Map:
+        return Map.from_state(state)
+
+    def _count(self, cells: np.ndarray, sign: int) -> None:
+        self.counts = self.counts + sign * np.bincount(cells, minlength=len(self.counts))
+        self.changes += len(cells)
+
+    def _redraw(self, window: Contents) -> np.ndarray:
+        slots = np.flatnonzero(window.placed)
+        before = self._map.clusters_of(window.cells[slots])
+        self._map, cells = draw_map(window.coordinates.take(slots, axis=0), before, self._own_units, self._detail)
+        self.counts = self.drawn_counts = np.bincount(cells, minlength=2 * len(self._map))
+        self.changes = self.slides = 0
+        moved = np.full(len(window.placed), -1, np.int32)
+        moved[slots] = cells
+        return moved
+
+    def _is_stale(self) -> bool:
+        tuples, drawn_tuples, width = int(self.counts.sum()), int(self.drawn_counts.sum()), len(self._own_units)
+        if not tuples or (self.changes < _LEAST_CHANGE * tuples and self.slides < _PATIENCE):
+            return False
+        # A small window is cheap to map, and each further tuple tells more.
+        if max(tuples, drawn_tuples) >= (1.2 if tuples <= most_cells(width) else 2) * min(tuples, drawn_tuples):
+            return True
+        inside, beyond = self._by_region(self.counts)
+        expected, expected_beyond = self._by_region(self.drawn_counts) * (tuples / drawn_tuples)
+        least_cluster = LEAST_MASS * unit_of_mass(tuples, width, self._detail)
+        if (beyond - expected_beyond >= least_cluster + 0.03 * expected).any():
+            return True
+        low, high = np.minimum(inside, expected), np.maximum(inside, expected)
+        changed = (np.sqrt(high) - np.sqrt(low) > _SURPRISE) & (high > _FACTOR * low)
+        return bool((changed & (high - low >= least_cluster)).any())
+
+    def _by_region(self, counts: np.ndarray) -> np.ndarray:
+        """Counts within reach and beyond it, at every scale: for each cell, and for each box of the search tree."""
+        tree = self._map.tree
+        counts, boxes = counts.reshape(2, -1).take(tree.order, axis=1), tree.boxes[: 2 * len(tree.leaves) - 1]
+        running = np.hstack([np.zeros((2, 1)), np.cumsum(counts, axis=1)])
+        return np.hstack([counts, running.take(boxes[:, END], axis=1) - running.take(boxes[:, START], axis=1)])

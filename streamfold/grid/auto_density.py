@@ -1,0 +1,94 @@
+"""How crowded each cell is, and which peak of density it lies under.
+
+Density is told by a *level*: the logarithm of the root mean square distance to the nearest few tuples. A low level is
+a high density. A level needs no volume, so it means the same in any number of dimensions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.grid.auto_cells import Tree
+
+#: Neighbourhoods, in units of mass: the tuples that one touches, that give its level, and that smooth its level.
+CLOSE, NEAR, WIDE = 8, 14, 32
+#: How much the ratio of two levels varies in a random sample, as measured in 1 to 12 dimensions.
+RANDOM_ROUGHNESS = 0.38
+
+
+class Cells(NamedTuple):
+    means: np.ndarray
+    #: The mean squared distance of a cell's tuples from their mean.
+    variances: np.ndarray
+    #: A cell's tuples, in units of `unit` tuples. A large window is weighed in large units, so that it is judged by
+    #: the same rules as a small one, and detail that only its size makes significant is passed over.
+    masses: np.ndarray
+    unit: float
+
+    @classmethod
+    def of(cls, points: np.ndarray, cells: np.ndarray, unit: float) -> "Cells":
+        """`cells` gives each point's cell, and leaves no cell empty."""
+        counts = np.bincount(cells)
+        means = np.stack([np.bincount(cells, column) / counts for column in points.T], axis=1)
+        squares = sum((column - mean[cells]) ** 2 for column, mean in zip(points.T, means.T, strict=True))
+        return cls(means, np.bincount(cells, squares) / counts, counts / unit, unit)
+
+
+class Neighbourhoods:
+    """The cells round each of some places, nearest first."""
+
+    def __init__(self, cells: Cells, neighbours: np.ndarray, squares: np.ndarray) -> None:
+        self.neighbours, self.squares = neighbours, squares + cells.variances[neighbours]
+        self.masses = cells.masses[neighbours]
+        self._farther = np.cumsum(self.masses, axis=1)
+
+    def shares(self, mass: float) -> np.ndarray:
+        """How much of the nearest `mass` each neighbour holds."""
+        return np.clip(mass - self._farther + self.masses, 0, self.masses)
+
+    def levels(self, mass: float, dimension: float) -> np.ndarray:
+        """Where the neighbours hold less than `mass`, the distance that would hold it is extrapolated."""
+        held = np.minimum(mass, self._farther[:, -1])
+        return 0.5 * np.log((self.shares(mass) * self.squares).sum(axis=1) / held) + np.log(mass / held) / dimension
+
+
+class Density:
+    """The levels of two or more cells."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.tree = Tree.for_search(cells.means)
+        self.neighbours, squares = self.tree.nearest(cells.means, min(WIDE, len(cells.means)))
+        #: Squared distances between means. A cell is its own first neighbour.
+        self.gaps = squares
+        # A cell of equal tuples is given a little room, or it would be infinitely dense.
+        room = np.maximum(squares[:, 1] * 1e-4, 1e-200)
+        self.cells = cells = cells._replace(variances=np.maximum(cells.variances, room))
+        alone = cells.masses * cells.unit < 1.5
+        squares = squares + cells.variances[:, None]
+        squares[alone, 0] = squares[alone, 1]  # A lone tuple is no evidence that its own place is crowded.
+        self.around = Neighbourhoods(cells, self.neighbours, squares)
+
+        #: How fast the level grows with the logarithm of the mass: one over the dimension that the tuples fill.
+        near = self.gaps[:, 1 : NEAR + 1] + room[:, None]
+        self.slopes = np.clip((near[:, -1] / near.mean(axis=1) - 1) / 2, 0.01, 2)
+        self.dimension = 1 / self.mean(self.slopes)
+        self.close, self.near, self.wide = (self.around.levels(mass, self.dimension) for mass in (CLOSE, NEAR, WIDE))
+        #: Levels of evenly spaced tuples vary less by chance than those of a random sample. This is the ratio.
+        self.roughness = self._roughness() if alone.all() and len(alone) > NEAR else 1.0
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.cells.masses))
+
+    def _roughness(self) -> float:
+        growth = np.log(self.gaps[:, 1:13].mean(axis=1) / self.gaps[:, 1:4].mean(axis=1))
+        return float(np.clip(growth.std() / max(growth.mean(), 1e-9) / RANDOM_ROUGHNESS, 0.3, 1))
+
+    def basins(self) -> np.ndarray:
+        """Number the peaks, and give each cell the one that it reaches by short steps to denser cells."""
+        levels, steps = self.close + self.near + self.wide, self.neighbours[:, :7]
+        short = self.gaps[:, :7] <= 1.2 * np.exp(2 * np.maximum(self.close[:, None], self.close[steps]))
+        cells = np.arange(len(levels))
+        above = steps[cells, np.argmax(short & (levels[steps] < levels[:, None]), axis=1)]
+        for _ in range(len(levels).bit_length()):
+            above = above[above]
+        return np.unique(above, return_inverse=True)[1]
