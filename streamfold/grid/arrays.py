@@ -12,8 +12,10 @@ from streamfold.grid.layout import SKETCH_WIDTH, Layout
 from streamfold.tuples.batch import Batch, Matrix, side_by_side
 from streamfold.tuples.profile import VECTOR, Column, Profile
 from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.times import UNREADABLE, to_ticks
 
 _NOTHING_KEPT = pa.table({})
+_MOST_SECONDS = 2.5e11  # the year 9892
 
 
 def as_matrix(data: Any, width: int | None) -> Matrix | None:
@@ -78,3 +80,17 @@ def batches_like(data: Any, layout: Layout) -> Iterable[Batch]:
         parts = {column.name: matrix[:, a:b] for column, a, b in zip(layout.columns, edges, edges[1:], strict=False)}
         matrix = side_by_side(parts, profile, matrix.shape[0])
     return [batch_of(matrix, profile)]
+
+
+def microseconds(times: Any) -> np.ndarray:
+    """Seconds since 1970, or datetimes of any kind, as `Batch.times`."""
+    if type(times) in (float, int, np.float64) and abs(times) < _MOST_SECONDS:
+        return np.array([round(times * 1e6)])
+    times = np.atleast_1d(times)
+    if times.ndim == 1 and times.dtype.kind in "fiu" and (np.abs(times) < _MOST_SECONDS).all():
+        return np.rint(times * np.float64(1e6)).astype(np.int64)
+    if times.ndim == 1 and times.dtype.kind == "M" and not np.isnat(times).any():
+        return times.astype("datetime64[us]").astype(np.int64)
+    if times.ndim == 1 and times.dtype.kind in "OU" and ((ticks := to_ticks(times.tolist())) > UNREADABLE).all():
+        return ticks
+    raise InputError("times must be datetimes or seconds (not milliseconds) since 1970, with none missing.")

@@ -17,17 +17,13 @@ from streamfold.grid.engine import Grid, Slide
 from streamfold.grid.ordering import in_time_order
 from streamfold.grid.points import Points, points_of
 from streamfold.grid.settings import GridSettings
+from streamfold.grid.singles import Singles
 from streamfold.grid.updates import Update
 from streamfold.settings import build, refuse_unknown
-from streamfold.tuples.profile import Profile
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.times import UNREADABLE, to_ticks
 
-# Calls with so few tuples are gathered until a slide can close, or there are this many.
-_FEW, _GATHERED = 64, 4096
 # Tuples given to the grid at a time, so that the cells of many slides are not all held at once.
 _PIECE = 1 << 15
-_MOST_SECONDS = 2e12
 
 
 class GridClusterer:
@@ -68,27 +64,25 @@ class GridClusterer:
         `X` is an array, a sparse matrix, a data frame or records. `times` are datetimes, or seconds since 1970. An
         example's `offset` is the tuple's number among all those given.
         """
-        self._preview = self._previewing = None
-        times = None if times is None else _microseconds(times)
-        grid = self._grid
-        if grid and (isinstance(X, dict) or not self._named):
-            data = X if isinstance(X, dict) else arrays.as_matrix(X, grid.profile.width)
-            if self._gather(grid, data, times):
-                return []
-        return self._publish(self._gathered()) + self._publish(list(self._points(X, times)))
+        self._previewing = False
+        moments = None if times is None else arrays.microseconds(times)
+        single = moments is None or len(moments) == 1
+        if single and self._singles and self._singles.take(X, None if moments is None else int(moments[0])):
+            return []
+        return self._publish(self._gathered()) + self._publish(list(self._points(X, moments)))
 
     def flush(self) -> list[Update]:
         """Close the open slide, if it holds anything."""
-        self._preview = self._previewing = None
+        self._previewing = False
         return self._publish(self._gathered(), flush=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The id of each tuple's cluster in the last update, or -1 for noise. After `partial_fit`, in the latest data."""
+        """Each tuple's cluster id, or -1 for noise: as of the last update, or after `partial_fit` of all the data."""
         if self._previewing and self._grid and not self._preview:
             self._publish(self._gathered())
             slides = Grid.restore(self._grid.snapshot()).flush(final=True)
             self._preview = slides[-1].cells if slides else self.cells
-        if cells := self._preview or self.cells:
+        if cells := self._preview if self._previewing else self.cells:
             return cells.label(X)
         matrix = arrays.as_matrix(X, self._grid.profile.width if self._grid else None)
         count = sum(map(len, arrays.read(X, self._input, None))) if matrix is None else matrix.shape[0]
@@ -96,13 +90,13 @@ class GridClusterer:
 
     def partial_fit(self, X: Any, y: Any = None, times: Any = None) -> GridClusterer:
         self.update(X, times)
-        self._previewing = True
+        self._previewing, self._preview = True, None
         return self
 
     def fit(self, X: Any, y: Any = None, times: Any = None) -> GridClusterer:
         """Start afresh from `X`, in time order if the window is a time. `labels_` are by the last window's clusters."""
         self._reset()
-        parts = list(self._points(X, None if times is None else _microseconds(times)))
+        parts = list(self._points(X, None if times is None else arrays.microseconds(times)))
         self._publish(parts, flush=True, final=True)
         labels = (
             self.cells.label_coordinates(part.coordinates) if self.cells else np.full(len(part), -1) for part in parts
@@ -113,47 +107,30 @@ class GridClusterer:
     def fit_predict(self, X: Any, y: Any = None, times: Any = None) -> np.ndarray:
         return self.fit(X, y, times).labels_
 
+    @property
+    def _plain(self) -> bool:
+        """Whether an array is just numbers, and need not go through the readers."""
+        return not self._named and not (self._grid and self._grid.profile.kept)
+
     def _reset(self) -> None:
         #: The last slide's cells, for `density_map()` or to pass on.
         self.cells: Cells | None = None
         self._grid: Grid | None = None
         self._seen = 0
-        self._waiting: list[tuple[Any, np.ndarray | None]] = []
-        self._waiting_count = 0
+        self._singles: Singles | None = None
+        #: After `partial_fit`, `predict` goes by what a flush would publish.
+        self._previewing = False
         self._preview: Cells | None = None
-        self._previewing: bool | None = None
-
-    def _gather(self, grid: Grid, data: Any, times: np.ndarray | None) -> bool:
-        """Keep a record or a few rows for later, if they are sound and can close no slide."""
-        if isinstance(data, np.ndarray) and data.shape[1] == grid.profile.width and not grid.profile.kept:
-            count = len(data)
-        elif isinstance(data, dict) and _is_sound(data, grid.profile):
-            count = 1
-        else:
-            return False
-        if not 0 < count <= _FEW or self._waiting_count >= _GATHERED:
-            return False
-        if (self.settings.timed and times is None) or (times is not None and len(times) != count):
-            return False
-        if self._waiting and (type(data), type(times)) != tuple(map(type, self._waiting[0])):
-            return False
-        moments = [0] if times is None else times.tolist()
-        if not grid.schedule.can_wait(self._waiting_count + count, min(moments), max(moments)):
-            return False
-        self._waiting.append((data.copy(), times))
-        self._waiting_count += count
-        return True
 
     def _gathered(self) -> list[Points]:
-        if not self._waiting:
+        singles, self._singles = self._singles, None
+        if not singles or not singles.rows:
             return []
-        (parts, times), self._waiting, self._waiting_count = zip(*self._waiting, strict=True), [], 0
-        data = list(parts) if isinstance(parts[0], dict) else np.concatenate(parts)
-        return list(self._points(data, None if times[0] is None else np.concatenate(times)))
+        return list(self._points(singles.rows, np.array(singles.times) if singles.times else None))
 
     def _points(self, X: Any, times: np.ndarray | None) -> Iterator[Points]:
         profile = self._grid.profile if self._grid else None
-        matrix = None if self._named or (profile and profile.kept) else arrays.as_matrix(X, profile and profile.width)
+        matrix = arrays.as_matrix(X, profile.width if profile else None) if self._plain else None
         if matrix is None:
             batches = list(arrays.read(X, self._input, profile))
         else:
@@ -179,6 +156,7 @@ class GridClusterer:
         for slide in _slides(grid, parts, flush, final):
             updates.append(slide.update)
             self.cells = slide.cells
+        self._singles = Singles(grid, self._plain)
         if grid.late > late:
             warnings.warn(
                 f"{grid.late - late:,} tuples were older than the window when they came, and are in no update. "
@@ -200,24 +178,3 @@ def _slides(grid: Grid, parts: list[Points], flush: bool, final: bool) -> Iterat
             yield from grid.add(points[start : start + _PIECE])
     if flush:
         yield from grid.flush(final)
-
-
-def _is_sound(record: dict[str, Any], profile: Profile) -> bool:
-    """Whether a record is sure to be read without an error, which would otherwise come at some later call."""
-    for name, value in record.items():
-        role = column.role if (column := profile.by_name.get(str(name))) else None
-        number = isinstance(value, int | float) and abs(value) < 2**63
-        if role in (None, "vector") or not (number or (isinstance(value, str) and role in ("category", "kept"))):
-            return False
-    return bool(record)
-
-
-def _microseconds(times: Any) -> np.ndarray:
-    times = np.atleast_1d(np.asarray(times))
-    if times.ndim == 1 and times.dtype.kind in "fiu" and (np.abs(times) < _MOST_SECONDS).all():
-        return np.rint(times * np.float64(1e6)).astype(np.int64)
-    if times.ndim == 1 and times.dtype.kind == "M" and not np.isnat(times).any():
-        return times.astype("datetime64[us]").astype(np.int64)
-    if times.ndim == 1 and times.dtype.kind in "OU" and ((ticks := to_ticks(times.tolist())) > UNREADABLE).all():
-        return ticks
-    raise InputError("times must be a flat array of datetimes, or of seconds since 1970, with none missing.")

@@ -24,8 +24,8 @@ from streamfold.tuples.profile import Profile
 
 _EXAMPLES = 3
 # Cells that stand for the clusters when novelty is measured, and numbers in the sample that a picture is drawn from.
-_ANCHORS = 512
-_PICTURED = 40_000
+_ANCHORS = 256
+_PICTURED = 32_000
 
 
 class Clusters(Stateful):
@@ -100,7 +100,7 @@ class Clusters(Stateful):
         groups = Groups(
             sizes=summary.distinct,
             firm=np.ones(count, bool) if grouping.firm is None else grouping.firm[:count],
-            apart=np.ones(count, bool) if grouping.apart is None else grouping.apart[:count],
+            apart=grouping.apart,
             examples=examples,
             landmarks=self.window.coordinates.take(landmarks, axis=0),
             label=grouping.labeller.label,
@@ -119,12 +119,14 @@ class Clusters(Stateful):
             grouping.labeller,
         )
 
-    def ids_of(self, slots: np.ndarray | slice) -> np.ndarray:
-        return self.tracker.ids.take(self.groups).take(self.window.cells[slots])
+    def cell_ids(self) -> np.ndarray:
+        """The cluster id of each cell, and then -1."""
+        return self.tracker.ids.take(self.groups)
 
     def novel(self, new: np.ndarray) -> list[Novel]:
         window = self.window
-        noise = new[(self.groups.take(window.cells.take(new)) < 0) & window.placed.take(new)]
+        noise = new.compress(self.groups.take(window.cells.take(new)) < 0)
+        noise = noise.compress(window.placed.take(noise))
         cells = np.flatnonzero(self.groups[:-1] >= 0)
         cells = cells[self.tallies.distinct.take(cells) > 0]
         if len(cells) > _ANCHORS:
@@ -138,10 +140,13 @@ class Clusters(Stateful):
     def drawer(self) -> Callable[[], list]:
         """A function that draws the window as it is now."""
         window = self.window
-        some = slice(None, None, len(window) * self.width // max(_PICTURED, 2000 * self.width) + 1)
-        slots = np.arange(0, len(window.placed), some.step)[window.placed[some]]
-        sample = window.coordinates.take(slots, axis=0)
-        return partial(picture.draw, sample, self.ids_of(slots), len(window), self.layout)
+        step = len(window) * self.width // max(_PICTURED, 2000 * self.width) + 1
+        sample, placed = (
+            window.coordinates.take(np.arange(0, len(window.cells), step), axis=0),
+            window.placed[::step].copy(),
+        )
+        cells, ids, distinct, layout = window.cells[::step].copy(), self.cell_ids(), len(window), self.layout
+        return lambda: picture.draw(sample.compress(placed, axis=0), ids.take(cells[placed]), distinct, layout)
 
     def _mode(self, width: int) -> Mode:
         settings, layout = self._settings, self.layout
@@ -149,9 +154,8 @@ class Clusters(Stateful):
             return Automatic(layout.own_units(width), settings.detail)
         sides, sizes = np.atleast_1d(settings.cell_size), np.ones(layout.width)
         # A column that came after each had been given its side does not divide cells.
-        sizes[layout.places] = (
-            sides if len(sides) == 1 else np.append(sides, [np.inf] * (len(layout.places) - len(sides)))
-        )
+        later = [np.inf] * (len(layout.places) - len(sides))
+        sizes[layout.places] = sides if len(sides) == 1 else [*sides, *later]
         return Fixed(sizes[:width], settings.min_density, settings.turnover)
 
     def _place(self, slots: np.ndarray) -> None:
@@ -183,7 +187,7 @@ class Clusters(Stateful):
         return Overlaps.of(before.take(cells), self.groups.take(cells), self.tallies.distinct.take(cells))
 
     def _from_the_start(self, seq: int, groups: int, filling: bool) -> np.ndarray:
-        """For each group, whether the window is still filling and it has a fair part of its tuples from the window's first third."""
+        """For each group, whether it has its fair part of the first third of a window that is still filling."""
         if not filling:
             return np.full(groups, seq == 0)
         window = self.window

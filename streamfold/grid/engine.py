@@ -160,5 +160,5 @@ class Grid(Stateful):
         """Its examples are the tuples that came most often, and it is `to` the clusters that those are in."""
         repeated, counts = np.unique(slots, return_counts=True)
         most = repeated[np.argsort(-counts, kind="stable")[:3]]
-        ids = sorted(set(self.clusters.ids_of(most).tolist()) - {-1})
+        ids = sorted(set(self.clusters.cell_ids()[self.clusters.window.cells[most]].tolist()) - {-1})
         return Event("flood", [], ids, copies=copies, examples=self.clusters.window.examples(most[None])[0])

@@ -47,9 +47,9 @@ class ByTime(Stateful):
     def runs_ahead(self, partition: int) -> bool:
         return self.watermarks.runs_ahead(partition)
 
-    def can_wait(self, count: int, earliest: int, latest: int) -> bool:
+    def room(self) -> tuple[int, int, int]:
         due = self._due()
-        return latest < due + self._grace and (earliest >= due - self._slide or bool(self.leaving))
+        return FOREVER, self.start if self.leaving else due - self._slide, due + self._grace
 
     def add(self, points: Points) -> Iterator[Parts]:
         times = points.event_times.clip(NEVER + 1, FOREVER - 1)
@@ -90,13 +90,13 @@ class ByTime(Stateful):
             else:
                 copies = [slots[rows], np.ones(rows.stop - rows.start, np.int64)]
             self.leaving.setdefault(slide, []).append(copies)
-        return [window.leave(*copies) for copies in self.leaving.pop(self.end // self._slide - 2, [])]
+        return [window.leave(held, copies) for held, copies in self.leaving.pop(self.end // self._slide - 2, [])]
 
     def ranges(self) -> list[Range]:
         return [Range(partition, (0, 0), (last[0], last[1])) for partition, last in sorted(self.last.items())]
 
     def _due(self) -> int:
-        """The end of the next slide to publish. Once the window is empty, slides are skipped until one holds a tuple."""
+        """The end of the next slide to publish. Once the window is empty, those that hold nothing are skipped."""
         if self.leaving or self.behind:
             return self.end + self._slide
         return (min(self.waiting) + 1) * self._slide if self.waiting else FOREVER

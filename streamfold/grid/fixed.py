@@ -1,7 +1,7 @@
 """Fixed mode, as in Laptev's GStream: a cluster is a set of dense cells joined by faces."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -68,10 +68,10 @@ class Fixed(Stateful):
         dense = np.flatnonzero(counts >= self._min_density)
         groups = self.table.components(dense)
         held = np.bincount(groups, counts[dense])
-        apart = self._apart(groups, held)
+        apart = cache(partial(self._apart, groups, held))
         needed, usual = np.bincount(groups) * self._min_density, np.bincount(groups, self._usual_counts(dense))
         clear = (held >= needed + _OVER_NEEDED * np.sqrt(needed)) | (held >= usual + _OVER_USUAL * np.sqrt(usual + 1))
-        firm = (apart & clear) | (held >= _SHARE * counts.sum())
+        firm = clear | (held >= _SHARE * counts.sum())
         cells = self.table.keys.take(dense, axis=0).view(np.float64)
         return Grouping(dense, groups, DenseCells(self._cell_size, cells, groups), firm, apart=apart)
 

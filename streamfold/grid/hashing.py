@@ -1,6 +1,6 @@
 """Fingerprints and sketches. Both go by a column's name and never by its place, so they outlast a growing profile."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,22 +28,16 @@ def hash_texts(name: str, values: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def fingerprints(values: Matrix, columns: list[Column]) -> np.ndarray:
     """A 64-bit hash of each row of `values`, the same for any dtype, for 0.0 and -0.0, and dense or sparse."""
-    result = np.empty(values.shape[0], np.uint64)
-    for rows, data, *rest in _blocks(values, columns):
-        _fingerprint(data, data.view(np.uint64), *rest, result[rows])
+    hashes = np.concatenate([_hashed(*block) for _, *block in _blocks(values, columns, lambda keys: keys)])
     # A missing number adds nothing, as it did before the profile had its column.
     numbers = np.array([_key(column.name) for column in columns if column.role == "number"], np.uint64)
-    if len(numbers):
-        missing, absent = np.full(len(numbers), np.nan), np.empty(1, np.uint64)
-        _fingerprint(missing, missing.view(np.uint64), numbers, np.array([0, len(numbers)]), True, absent)
-        result -= absent
-    return result
+    return hashes - _hashed(np.full(len(numbers), np.nan), numbers, np.array([0, len(numbers)]), True)
 
 
 def sketch(values: Matrix, columns: list[Column]) -> np.ndarray:
     """A random projection that keeps distances. An element's direction is the 64 bits of its hash, read as signs."""
     result = np.empty((values.shape[0], SKETCH_WIDTH), np.float32)
-    for rows, *block in _blocks(values, columns):
+    for rows, *block in _blocks(values, columns, _directions):
         _sketch(*block, result[rows])
     return result
 
@@ -52,22 +46,41 @@ def _key(name: str) -> int:
     return xxhash.xxh3_64_intdigest(name.encode())
 
 
-def _blocks(values: Matrix, columns: list[Column]) -> Iterator[tuple[Any, ...]]:
-    """Rows as the kernels take them: float64 values, their elements' keys, the rows' starts, and if keys repeat."""
+def _hashed(data: np.ndarray, keys: np.ndarray, starts: np.ndarray, dense: bool) -> np.ndarray:
+    hashes = np.empty(len(starts) - 1, np.uint64)
+    _fingerprint(data, data.view(np.uint64), keys, starts, dense, hashes)
+    return hashes
+
+
+def _directions(keys: np.ndarray) -> np.ndarray:
+    keys = np.append(keys, np.zeros(8, np.uint64))
+    bits = np.unpackbits(_hashed(np.ones(len(keys)), keys, np.arange(len(keys) + 1), False).view(np.uint8))
+    return (bits.reshape(-1, SKETCH_WIDTH) - np.float32(0.5)) * np.float32(2 / SKETCH_WIDTH**0.5)
+
+
+def _blocks(values: Matrix, columns: list[Column], prepare: Callable[[np.ndarray], np.ndarray]) -> Iterator[tuple]:
+    """Rows as the kernels take them: float64 values, what `prepare` makes of their keys, and the rows' starts.
+
+    Dense rows share one row of keys, and the last item says so.
+    """
     edges = np.cumsum([0, *(column.width for column in columns)])
     bases = np.array([_key(column.name) for column in columns], np.uint64) - edges[:-1].astype(np.uint64) * _STEP
 
-    def keys(elements: np.ndarray) -> np.ndarray:
-        return bases[np.searchsorted(edges, elements, "right") - 1] + elements.astype(np.uint64) * _STEP
+    def prepared(elements: np.ndarray) -> np.ndarray:
+        return prepare(bases[np.searchsorted(edges, elements, "right") - 1] + elements.astype(np.uint64) * _STEP)
 
-    if sp.issparse(values):
-        yield slice(None), values.data.astype(np.float64), keys(values.indices), values.indptr.astype(np.int64), False
-        return
-    width = values.shape[1]
-    step, shared = max(_BLOCK // width, 1), keys(np.arange(width))
-    for start in range(0, len(values), step):
-        data = np.require(values[start : start + step], np.float64, "CW").ravel()
-        yield slice(start, start + step), data, shared, np.arange(0, len(data) + 1, width), True
+    count, width = values.shape
+    shared = None if sp.issparse(values) else prepared(np.arange(width))
+    step = max(_BLOCK * count // max(values.size, 1), 1)
+    for start in range(0, max(count, 1), step):
+        rows = slice(start, start + step)
+        if shared is None:
+            starts = values.indptr[start : start + step + 1].astype(np.int64)
+            part = slice(starts[0], starts[-1])
+            yield rows, values.data[part].astype(np.float64), prepared(values.indices[part]), starts - starts[0], False
+        else:
+            data = np.require(values[rows], np.float64, ["C", "W"]).ravel()
+            yield rows, data, shared, np.arange(0, len(data) + 1, width), True
 
 
 @kernel
@@ -86,17 +99,24 @@ def _fingerprint(
 
 
 @kernel
-def _sketch(data: np.ndarray, keys: np.ndarray, starts: np.ndarray, dense: bool, result: np.ndarray) -> None:
-    sums = np.empty(SKETCH_WIDTH)
+def _sketch(data: np.ndarray, signs: np.ndarray, starts: np.ndarray, dense: bool, result: np.ndarray) -> None:
+    """Eight values at a time, so that the sums are stored less often; `signs` has rows to spare for the last few."""
+    values, sums = np.zeros(len(signs), np.float32), np.empty(signs.shape[1], np.float32)
     for i in range(len(result)):
-        for k in range(SKETCH_WIDTH):
-            sums[k] = 0.0
-        first = starts[i] if dense else 0
-        for at in range(starts[i], starts[i + 1]):
-            value = data[at]
-            if value != 0 and value == value:
-                signs = word_hash(keys[at - first], 0)
-                for k in range(SKETCH_WIDTH):
-                    sums[k] += value if signs & (np.uint64(1) << np.uint64(k)) else -value
-        for k in range(SKETCH_WIDTH):
-            result[i, k] = min(max(sums[k] / SKETCH_WIDTH**0.5, -3e38), 3e38)
+        start, count = np.uint64(starts[i]), starts[i + 1] - starts[i]
+        for j in range(np.uint64(count)):
+            values[j] = data[start + j] if data[start + j] == data[start + j] else 0.0
+        for j in range(8):
+            values[count + j] = 0
+        for k in range(len(sums)):
+            sums[k] = 0
+        for at in range(0, count, 8):
+            row = max(at if dense else starts[i] + at, 0)
+            v0, v1, v2, v3 = values[at], values[at + 1], values[at + 2], values[at + 3]
+            v4, v5, v6, v7 = values[at + 4], values[at + 5], values[at + 6], values[at + 7]
+            for k in range(len(sums)):
+                low = v0 * signs[row, k] + v1 * signs[row + 1, k] + v2 * signs[row + 2, k] + v3 * signs[row + 3, k]
+                high = v4 * signs[row + 4, k] + v5 * signs[row + 5, k] + v6 * signs[row + 6, k] + v7 * signs[row + 7, k]
+                sums[k] += low + high
+        for k in range(len(sums)):
+            result[i, k] = sums[k]

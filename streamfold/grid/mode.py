@@ -5,6 +5,7 @@ a slide closes, says which cells belong together. Counts, centroids, ids and eve
 a function of the calls that it gets: no clock, no unseeded randomness, no BLAS.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -29,11 +30,13 @@ class Contents(Protocol):
     """
 
     coordinates: np.ndarray
-    fingerprints: np.ndarray
     #: The cell that the mode gave each tuple; -1 in a free slot.
     cells: np.ndarray
     #: True for a slot that holds a tuple which the mode was told of.
     placed: np.ndarray
+
+    @property
+    def fingerprints(self) -> np.ndarray: ...
 
 
 class Grouping(NamedTuple):
@@ -46,8 +49,8 @@ class Grouping(NamedTuple):
     firm: np.ndarray | None = None
     #: If the mode has drawn new cells: the cell of every slot, -1 where none is placed. `cells` are then new too.
     moved: np.ndarray | None = None
-    #: For each group, whether the gap between it and any larger one is clear of chance, as a split must be.
-    apart: np.ndarray | None = None
+    #: Tells for each group whether the gap between it and any larger one is clear of chance, as a split must be.
+    apart: Callable[[], np.ndarray] | None = None
 
 
 class Mode(Protocol):

@@ -119,7 +119,7 @@ def coordinates_of(values: Matrix, kept: pa.Table, layout: Layout) -> np.ndarray
 
 
 def _directions(hashes: np.ndarray, fixed: bool) -> np.ndarray:
-    """A place for each value of a category: a unit vector, as with one-hot; in fixed mode, a cell that touches no other."""
+    """A place for each value of a category: a unit vector, as in one-hot; in fixed mode, a cell by itself."""
     if fixed:
         return 2.0 * (hashes[:, None] >> np.uint64(24))
     bits = (hashes[:, None] >> np.arange(CATEGORY_WIDTH, dtype=np.uint64)) & np.uint64(1)

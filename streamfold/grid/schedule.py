@@ -9,7 +9,8 @@ import numpy as np
 from streamfold.grid.points import Points
 from streamfold.grid.state import Stateful
 from streamfold.grid.updates import Range
-from streamfold.grid.window import NO_TIME, OFFSET, PARTITION, ROW, TIME, Arrivals, Departures, Window
+from streamfold.grid.watermarks import FOREVER, NEVER
+from streamfold.grid.window import OFFSET, PARTITION, ROW, TIME, Arrivals, Departures, Window
 
 # A count window knows when each copy came until it holds this many for each distinct tuple, and this many in all.
 _COPIES = 8
@@ -21,7 +22,7 @@ Parts = list[Arrivals]
 class Schedule(Protocol):
     """`add`, `flush` and `idle` yield the arrivals of each slide that closes. `turn` must follow each at once."""
 
-    #: The window's times in microseconds, or `NO_TIME`.
+    #: The window's times in microseconds, or `NEVER`.
     start: int
     end: int
     #: Tuples that came after their window had gone.
@@ -38,8 +39,8 @@ class Schedule(Protocol):
     @property
     def closed_until(self) -> int | None: ...
 
-    def can_wait(self, count: int, earliest: int, latest: int) -> bool:
-        """Whether `count` more tuples, with times in this range, are sure to close no slide."""
+    def room(self) -> tuple[int, int, int]:
+        """How many more tuples are sure to close no slide, if their times are from the second to before the third."""
         ...
 
     def add(self, points: Points) -> Iterator[Parts]: ...
@@ -75,7 +76,7 @@ class ByCount(Stateful):
         #: For each partition, the first and the last position that may be in the window.
         self.first: dict[int, list[int]] = {}
         self.last: dict[int, list[int]] = {}
-        self.start = self.end = int(NO_TIME)
+        self.start = self.end = NEVER
 
     @property
     def pending(self) -> bool:
@@ -84,8 +85,8 @@ class ByCount(Stateful):
     def runs_ahead(self, partition: int) -> bool:
         return False
 
-    def can_wait(self, count: int, earliest: int, latest: int) -> bool:
-        return self.waiting + count < self._slide
+    def room(self) -> tuple[int, int, int]:
+        return self._slide - self.waiting - 1, NEVER, FOREVER
 
     def add(self, points: Points) -> Iterator[Parts]:
         start = 0
@@ -130,7 +131,9 @@ class ByCount(Stateful):
     def _drop(self, count: int) -> None:
         sources = self.queue[0][2]
         latest = np.full(max(self.last) + 1, -1)
-        np.maximum.at(latest, sources[:count, PARTITION], np.arange(count))
+        partitions = sources[:count, PARTITION]
+        ends = np.append(np.flatnonzero(partitions[1:] != partitions[:-1]), count - 1)
+        np.maximum.at(latest, partitions[ends], ends)
         for source in sources[latest[latest >= 0]].tolist():
             self.first[source[PARTITION]] = [source[OFFSET], source[ROW] + 1]
         self.entries -= count

@@ -91,6 +91,6 @@ def _length(name: str, value: int | str) -> int:
     length, most = (duration(value), _LONGEST) if isinstance(value, str) else (value, _MOST_TUPLES)
     if length is None or not 0 < length <= most:
         raise SettingError(
-            f"{name} cannot be {value!r}. Give a count from 1 to {_MOST_TUPLES:,}, or a time such as 10s, 10m, 1h or 1d."
+            f"{name} cannot be {value!r}. Give a count from 1 to {_MOST_TUPLES:,}, or a time such as 10s, 10m or 1d."
         )
     return length

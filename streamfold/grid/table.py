@@ -25,7 +25,7 @@ class Table(Stateful):
         return self.size
 
     def add(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Count rows (any 64-bit type, compared by bits). Return their numbers, and which rows were the first of a kind."""
+        """Count rows of any 64-bit type. Return their numbers, and which rows were the first of their kind."""
         self._reserve(self.size + len(keys))
         numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
         found = _look_up(_words(keys), *self._arrays(), self.counts, self.free[self.size :], numbers, firsts)
@@ -46,7 +46,7 @@ class Table(Stateful):
         return numbers
 
     def components(self, numbers: np.ndarray) -> np.ndarray:
-        """A group, from 0, for each of these rising numbers. Rows join if, as float64, they differ by 1 in one place."""
+        """A group, from 0, for each of these rising numbers. Rows of float64 join if one place differs, by 1."""
         parents, groups = np.full(len(self.counts), -1, np.int32), np.empty(len(self.counts), np.int32)
         above = (self.keys.take(numbers, axis=0).view(np.float64) + 1).view(np.uint64)
         _components(numbers.astype(np.int32), above, *self._arrays(), parents, groups)
@@ -71,7 +71,7 @@ class Table(Stateful):
 
 
 def _words(keys: np.ndarray) -> np.ndarray:
-    return np.require(keys, requirements="CW").view(np.uint64)
+    return np.require(keys, requirements=["C", "W"]).view(np.uint64)
 
 
 @kernel

@@ -17,7 +17,7 @@ from streamfold.grid.updates import Event, Example
 #: Vanished clusters that are remembered, so as to know them again.
 _REMEMBERED = 500
 # A track's row: its id; its size at best, fading over a few windows; whether an event has told of it, and if that is
-# only start-up; the id that it split from; the seq before which it is not announced, and the same for a part that leaves.
+# only start-up; the id that it split from; the seq before which it is not announced, and that for a part of it.
 _ID, _PEAK, _ANNOUNCED, _STARTUP, _PARENT, _HELD, _HOLDS = range(7)
 _NO_TRACK = np.array([[-1, 0, 0, 0, -1, 0, 0]])
 
@@ -27,7 +27,7 @@ class Groups(NamedTuple):
 
     sizes: np.ndarray
     firm: np.ndarray
-    apart: np.ndarray
+    apart: Callable[[], np.ndarray] | None
     examples: list[list[Example]]
     #: Points from each group's fullest cells.
     landmarks: np.ndarray
@@ -156,7 +156,7 @@ class Tracker(Stateful):
                 self.vanished.pop(-1 if previous is None else previous, None)
                 seen = previous is not None
                 appeared.append(Event("appear", [], [name], startup, seen, previous, examples=groups.examples[group]))
-            elif groups.apart[group]:
+            elif not groups.apart or groups.apart()[group]:
                 split = splits.setdefault(parent, Event("split", [parent], [parent], startup))
                 split.to.append(name)
                 split.examples += groups.examples[group]

@@ -19,7 +19,7 @@ class Message(msgspec.Struct, gc=False):
         return name in self.keys()
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return dict(self).get(name, default)
 
     def keys(self) -> tuple[str, ...]:
         return self.__struct_encode_fields__

@@ -12,11 +12,11 @@ from streamfold.grid.points import Points, widened
 from streamfold.grid.state import Stateful, grown
 from streamfold.grid.table import Table
 from streamfold.grid.updates import Example
+from streamfold.grid.watermarks import NEVER
 from streamfold.kernels import kernel
 
 #: The columns of `Arrivals.sources`.
 PARTITION, OFFSET, ROW, TIME = range(4)
-NO_TIME = np.iinfo(np.int64).min
 
 
 class Arrivals(NamedTuple):
@@ -30,7 +30,7 @@ class Arrivals(NamedTuple):
     def of(points: Points) -> Arrivals:
         sources = np.empty((len(points), 4), np.int64)
         sources[:, PARTITION], sources[:, OFFSET], sources[:, ROW] = points.partition, points.offsets, points.rows
-        sources[:, TIME] = NO_TIME if points.times is None else points.times
+        sources[:, TIME] = NEVER if points.times is None else points.times
         return Arrivals(points.coordinates.astype(np.float64, order="C"), points.fingerprints.copy(), sources)
 
     @staticmethod
@@ -144,7 +144,7 @@ def _store(
             stored[slot, j] = coordinates[i, j]
             finite &= abs(coordinates[i, j]) < limit
         placed[slot] = finite
-        latest[slot, TIME] = NO_TIME
+        latest[slot, TIME] = NEVER
     for i in range(len(slots)):
         slot = slots[i]
         if order[i] >= latest[slot, TIME]:

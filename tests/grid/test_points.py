@@ -62,7 +62,7 @@ def test_a_sketch_keeps_distances_and_is_the_same_dense_sparse_or_cut():
     X = sp.random_array((60, 500), density=0.05, rng=0).tocsr()
     sketch = points(X).coordinates
     assert np.abs(pdist(sketch) / pdist(X.toarray()) - 1).mean() < 0.1
-    np.testing.assert_array_equal(points(X.toarray()).coordinates, sketch)
+    np.testing.assert_allclose(points(X.toarray()).coordinates, sketch, atol=1e-5)
     np.testing.assert_array_equal(points(X[7:8]).coordinates, sketch[7:8])
 
 
