@@ -1,12 +1,15 @@
 """Settings for Kafka: how to reach the cluster, which topic holds the tuples, and what the application is called."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import msgspec
+
 from streamfold.errors import SettingError
-from streamfold.settings import Settings, about, declared
+from streamfold.settings import Settings, about, build, declared, refuse_unknown
 
 if TYPE_CHECKING:
     import ssl
@@ -108,6 +111,16 @@ class Connection(Settings, frozen=True, kw_only=True):
                     "and an encrypted key needs STREAMFOLD_SSL_PASSWORD or ssl_password_file."
                 ) from None
         return context
+
+
+def connection_of(broker: str | Connection | None, keywords: Mapping[str, Any]) -> Connection:
+    """For the Python clients: keywords win over a `Connection`, or else over the commands' environment variables."""
+    refuse_unknown(keywords, Connection)
+    if isinstance(broker, Connection):
+        return build(Connection, {**msgspec.structs.asdict(broker), **keywords})
+    found = {name: os.environ.get(f"STREAMFOLD_{name.upper()}") for name in Connection.__struct_fields__}
+    found["broker"] = broker or found["broker"]
+    return build(Connection, {**{name: value for name, value in found.items() if value is not None}, **keywords})
 
 
 class TopicSettings(Settings, frozen=True, kw_only=True):

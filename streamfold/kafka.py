@@ -4,7 +4,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
@@ -17,7 +17,9 @@ from streamfold.errors import BrokerError
 
 #: Seconds that a broker has to accept a connection and the credentials.
 CONNECT_SECONDS = 8
-_FETCH_BYTES = 8 << 20
+#: Seconds that a broker may then be away, as in a restart, before a job that should end by itself gives up.
+PATIENCE_SECONDS = 45
+_CLOSE_SECONDS = 5
 
 
 def _hides_credentials(record: logging.LogRecord) -> bool:
@@ -75,15 +77,15 @@ async def producer(connection: Connection, **options: Any) -> AsyncIterator[AIOK
 
 
 @asynccontextmanager
-async def consumer(connection: Connection) -> AsyncIterator[AIOKafkaConsumer]:
+async def consumer(connection: Connection, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
     """A consumer of committed data, in no group, to which the caller assigns partitions."""
     client = AIOKafkaConsumer(
         **connection.options(),
         isolation_level="read_committed",
         enable_auto_commit=False,
         auto_offset_reset="none",
-        max_partition_fetch_bytes=_FETCH_BYTES,
-        fetch_max_wait_ms=200,
+        fetch_max_wait_ms=100,
+        **options,
     )
     async with _started(connection, client.start, client.stop):
         yield client
@@ -97,7 +99,9 @@ async def _started(connection: Connection, start: Any, stop: Any) -> AsyncIterat
             await start()
             yield
         finally:
-            await stop()
+            # A producer would wait for ever to deliver what it holds to a broker that is gone.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop(), _CLOSE_SECONDS)
 
 
 async def _ask_any(addresses: list[tuple[str, int]], security: dict[str, Any]) -> list[tuple[str, int]]:

@@ -1,13 +1,15 @@
 """An application's own topics: their names, what each must be like, and making, checking and deleting them."""
 
 import asyncio
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.protocol.admin import DeleteGroupsRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from streamfold import kafka
@@ -38,6 +40,8 @@ class Topic:
     #: These are given to a new topic, and an operator may change them.
     advised: Mapping[str, str] = field(default_factory=dict)
     message_bytes: int = 0
+    #: Its partitions follow the source's, which can only become more.
+    grows: bool = False
 
     @property
     def configs(self) -> dict[str, str]:
@@ -46,11 +50,10 @@ class Topic:
 
     def problems(self, partitions: int, configs: Mapping[str, str]) -> Iterator[str]:
         """How an existing topic of this name falls short."""
-        if partitions != self.partitions:
-            yield (
-                f"{self.name} has {partitions} partitions and needs {self.partitions}. If the source has gained "
-                "partitions, add as many here; otherwise choose another name, or clear this one with `streamfold reset`."
-            )
+        if partitions < self.partitions:
+            yield f"{self.name} has {partitions} partitions and needs {self.partitions}. `streamfold topics` adds them."
+        if partitions > self.partitions and not self.grows:
+            yield f"{self.name} has {partitions} partitions and must have 1. Delete it, or choose another name."
         for key, value in self.required.items():
             if configs[key] != value:
                 yield f"{self.name} has {key}={configs[key]}, with which Kafka could drop data. Set it to {value}."
@@ -59,7 +62,7 @@ class Topic:
 
 
 class Topics:
-    """The names of the topics of the application `name`, which is also its consumer group."""
+    """The names of the topics of the application `name`, and of its consumer groups."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -70,10 +73,16 @@ class Topics:
         self.rejected = f"{name}-rejected"
         self.sections_changelog = f"{name}-sections-changelog"
         self.cells_changelog = f"{name}-cells-changelog"
+        #: The workers' consumer group, and the one in which the grid tells them how far to read ahead.
+        self.groups = [name, f"{name}-pace"]
 
     @property
     def names(self) -> list[str]:
         return [topic.name for topic in self.wanted(1)]
+
+    def refuse_as_source(self, topic: str) -> None:
+        if topic in self.names:
+            raise SettingError(f"An application {self.name} needs {topic} as a topic of its own. Choose another name.")
 
     def wanted(self, partitions: int) -> list[Topic]:
         """The topics for a source of that many partitions."""
@@ -85,32 +94,29 @@ class Topics:
             Topic(self.clusters, 1, {}, _expiring(days=7, gigabytes=4), MESSAGE_BYTES),
             Topic(self.cells, 1, {}, _expiring(days=7, gigabytes=1), MESSAGE_BYTES),
             Topic(self.rejected, 1, {}, _expiring(days=30, gigabytes=None), REJECTED_BYTES),
-            Topic(self.sections_changelog, partitions, _COMPACTED, _SEGMENTS, MESSAGE_BYTES),
+            Topic(self.sections_changelog, partitions, _COMPACTED, _SEGMENTS, MESSAGE_BYTES, grows=True),
             Topic(self.cells_changelog, 1, _COMPACTED, _SEGMENTS, MESSAGE_BYTES),
         ]
 
 
 async def ensure(connection: Connection, topic: str, name: str, *, may_create: bool = True) -> int:
     """Create what is missing of the application's topics and check all of them. Returns the source's partitions."""
+    Topics(name).refuse_as_source(topic)
     async with kafka.admin(connection) as admin:
-        partitions = await source_partitions(admin, topic, name)
+        partitions = await source_partitions(admin, topic)
         wanted = Topics(name).wanted(partitions)
-        found = await problems(admin, wanted, allow_missing=may_create)
-        if not found and may_create and await create(admin, wanted):
-            found = await problems(admin, wanted)
+        if may_create:
+            await create(admin, wanted)
+        found = await problems(admin, wanted)
     if found:
         raise BrokerError("\n".join(found))
     return partitions
 
 
-async def source_partitions(admin: AIOKafkaAdminClient, topic: str, name: str) -> int:
-    if topic in Topics(name).names:
-        raise SettingError(
-            f"The application {name} needs the name {topic} for a topic of its own. Choose another name."
-        )
+async def source_partitions(admin: AIOKafkaAdminClient, topic: str) -> int:
     counts = await partition_counts(admin, [topic])
     if not counts:
-        raise BrokerError(f"There is no topic {topic}. Create it, or let `streamfold send` do so.")
+        raise BrokerError(f"There is no topic {topic}. `streamfold send` creates it, as does `topics --partitions N`.")
     return counts[topic]
 
 
@@ -136,22 +142,26 @@ async def configs_of(admin: AIOKafkaAdminClient, names: Collection[str]) -> dict
     return found
 
 
-async def problems(admin: AIOKafkaAdminClient, wanted: list[Topic], *, allow_missing: bool = False) -> list[str]:
+async def problems(admin: AIOKafkaAdminClient, wanted: list[Topic]) -> list[str]:
     counts = await partition_counts(admin, [topic.name for topic in wanted])
     configs = await configs_of(admin, counts)
     found = []
     for topic in wanted:
         if topic.name in counts:
             found += topic.problems(counts[topic.name], configs[topic.name])
-        elif not allow_missing:
+        else:
             found.append(f"{topic.name} is missing. `streamfold topics` creates it, or with --print shows how.")
     return found
 
 
 async def create(admin: AIOKafkaAdminClient, wanted: list[Topic]) -> list[str]:
-    """Create those of `wanted` that are missing, replicated as the broker's default says. Returns their names."""
-    existing = await partition_counts(admin, [topic.name for topic in wanted])
-    missing = [topic for topic in wanted if topic.name not in existing]
+    """Create the topics and partitions that are missing, replicated as the broker's default says. Returns which."""
+    counts = await partition_counts(admin, [topic.name for topic in wanted])
+    short = [topic for topic in wanted if topic.grows and counts.get(topic.name, topic.partitions) < topic.partitions]
+    missing = [topic for topic in wanted if topic.name not in counts]
+    for topic in short:
+        with suppress(errors.InvalidPartitionsError):  # another worker was quicker
+            await admin.create_partitions({topic.name: NewPartitions(topic.partitions)})
     if missing:
         # aiokafka accepts -1, the broker's default, only beside a list of replicas, which may be empty.
         response: Any = await admin.create_topics(
@@ -159,22 +169,41 @@ async def create(admin: AIOKafkaAdminClient, wanted: list[Topic]) -> list[str]:
         )
         for name, code, message in response.topic_errors:
             if errors.for_code(code) is not errors.TopicAlreadyExistsError:
-                _raise_for(code, f"creating {name}: {message} (`streamfold topics --print` is for an administrator)")
-        await _settled(admin, [topic.name for topic in missing], exist=True)
-    return [topic.name for topic in missing]
+                _raise_for(code, f"creating {name}: {message}")
+    least = {topic.name: topic.partitions if topic.grows else 1 for topic in short + missing}
+    await _settled(admin, least, lambda now: all(now.get(name, 0) >= count for name, count in least.items()))
+    return list(least)
 
 
 async def delete(admin: AIOKafkaAdminClient, names: list[str]) -> None:
     response: Any = await admin.delete_topics(names)
     for name, code in response.topic_error_codes:
         _raise_for(code, f"deleting {name}")
-    await _settled(admin, names, exist=False)
+    await _settled(admin, names, lambda now: not now)
 
 
-async def _settled(admin: AIOKafkaAdminClient, names: list[str], *, exist: bool) -> None:
+async def group_members(admin: AIOKafkaAdminClient, groups: list[str]) -> dict[str, int]:
+    """How many members each of `groups` has, of those that exist."""
+    existing = {group for group, _ in await admin.list_consumer_groups()}
+    responses: Any = await admin.describe_consumer_groups([group for group in groups if group in existing])
+    members = {}
+    for response in responses:
+        for code, group, _, _, _, joined, *_ in response.groups:
+            _raise_for(code, f"describing the group {group}")
+            members[group] = len(joined)
+    return members
+
+
+async def delete_group(admin: AIOKafkaAdminClient, group: str) -> None:
+    response: Any = await admin._send_request(DeleteGroupsRequest([group]), await admin.find_coordinator(group))
+    for _, code in response.results:
+        _raise_for(code, f"deleting the group {group}")
+
+
+async def _settled(admin: AIOKafkaAdminClient, names: Collection[str], done: Callable[[dict[str, int]], bool]) -> None:
     """Brokers learn of a change a moment after the controller has confirmed it."""
     for _ in range(_SETTLE_SECONDS * 20):
-        if len(await partition_counts(admin, names)) == (len(names) if exist else 0):
+        if done(await partition_counts(admin, names)):
             return
         await asyncio.sleep(0.05)
     raise BrokerError(f"Kafka accepted a change to {', '.join(names)}, but has not made it in {_SETTLE_SECONDS} s.")

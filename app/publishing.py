@@ -1,0 +1,75 @@
+"""Puts a finished replay into Kafka under a name of its own, where `watch`, `pull` and subscribers find it."""
+
+import msgspec
+
+from streamfold import kafka, topics, wire
+from streamfold.archive.folder import Folder
+from streamfold.archive.history import read_cells, read_updates
+from streamfold.archive.journal import is_checkpoint, partitions
+from streamfold.connection import Connection
+from streamfold.errors import BrokerError
+from streamfold.feed import Feed, newest_offset
+from streamfold.logs import open_log
+from streamfold.producing import Deliveries
+
+from ..tables.fencing import counts, landing_at
+
+
+async def claim(connection: Connection, topic: str, name: str, run: str) -> None:
+    """Take `name` for the replay `run`. As among workers, the first record of NAME-profile decides whose it is."""
+    names, value = topics.Topics(name), msgspec.json.encode({"replay": run})
+    async with kafka.admin(connection) as admin:
+        is_new = not await topics.partition_counts(admin, [names.profile])
+    if is_new:
+        await topics.ensure(connection, topic, name)
+    async with open_log(connection, names.profile) as log:
+        if not (await log.extents())[0]:
+            async with kafka.producer(connection) as producer:
+                await producer.send_and_wait(names.profile, value, partition=0, headers=[("topic", topic.encode())])
+        first = await log.record_at(0, 0)
+    if first is None or first.value != value:
+        raise BrokerError(
+            f"The name {name} belongs to a live application or to another replay. Choose a new one, "
+            "or clear that one with `streamfold reset`."
+        )
+    await topics.ensure(connection, topic, name)
+
+
+async def publish(connection: Connection, name: str, folder: Folder) -> None:
+    """Send whatever an earlier attempt has not."""
+    names = topics.Topics(name)
+    done = await _last_seq(connection, names.clusters)
+    async with kafka.producer(connection) as producer:
+        deliveries = Deliveries(producer)
+        for (run, seq, cells), update in zip(read_cells(folder), read_updates(folder), strict=True):
+            for topic, message in ((names.cells, cells), (names.clusters, msgspec.json.encode(update))):
+                for key, value, headers in wire.split(run, seq, message) if seq > done else ():
+                    await deliveries.send(topic, 0, key, value, headers)
+                await deliveries.finish()
+        await _publish_archive(connection, names.sections_changelog, folder, deliveries)
+
+
+async def _last_seq(connection: Connection, topic: str) -> int:
+    feed = Feed()
+    async with open_log(connection, topic) as log:
+        extent = (await log.extents())[0]
+        async for records in log.read({0: range(await newest_offset(log, extent), extent.stop)}):
+            list(feed.add(records))
+    return feed.last[1] if feed.last else -1
+
+
+async def _publish_archive(connection: Connection, topic: str, folder: Folder, deliveries: Deliveries) -> None:
+    """Each partition is one commit: its chunks, and then its checkpoint."""
+    async with open_log(connection, topic) as log:
+        extents = await log.extents()
+        with folder.read() as store:
+            for partition in list(partitions(store)):
+                offset = extents[partition].stop
+                last = await log.record_at(partition, offset - 1)
+                if last and is_checkpoint(last.key or b"") and counts(last):
+                    continue
+                for key in list(store.keys(b"%05d/" % partition, b"%05d0" % partition)):
+                    headers = landing_at(offset) if is_checkpoint(key) else []
+                    await deliveries.send(topic, partition, key, store.get(key) or b"", headers)
+                    offset += 1
+        await deliveries.finish()

@@ -1,0 +1,126 @@
+"""Sending tuples to Kafka and following the clusters, from a plain script or from asyncio. It needs no Faust.
+
+    with Producer("flows", "localhost:9092") as producer:
+        producer.send(array)
+
+    with Subscriber("net", "localhost:9092") as subscriber:
+        for update in subscriber:
+            print(update.clusters, subscriber.label(array))
+
+`AsyncProducer` and `AsyncSubscriber` are the same, with `async with`, `async for` and `await`.
+"""
+
+from __future__ import annotations
+
+from contextlib import AbstractAsyncContextManager, ExitStack
+from typing import TYPE_CHECKING, Any, Self
+
+from streamfold.blocking import Background
+from streamfold.connection import Connection
+from streamfold.errors import SettingError
+from streamfold.grid.updates import Example, Update
+from streamfold.producing import AsyncProducer, Compression
+from streamfold.subscribing import AsyncSubscriber, Start
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from streamfold.grid.cells import Cells
+
+__all__ = ["AsyncProducer", "AsyncSubscriber", "Connection", "Producer", "Subscriber", "Update"]
+
+
+class _Blocking:
+    """Runs an asyncio client in the background for as long as a `with` block lasts."""
+
+    def __init__(self, client: AbstractAsyncContextManager[Any]) -> None:
+        self._context = client
+        self._running: Background | None = None
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            background = stack.enter_context(Background())
+            background.enter(self._context)
+            self._running, self._stack = background, stack.pop_all()
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._running = None
+        self._stack.__exit__(*failure)
+
+    @property
+    def _background(self) -> Background:
+        if self._running is None:
+            name = type(self).__name__
+            raise SettingError(f"A {name} is connected only inside its block: `with {name}(...) as {name.lower()}:`.")
+        return self._running
+
+
+class Producer(_Blocking):
+    """Sends tuples to `topic`, as `AsyncProducer` does. Leaving the `with` block waits until Kafka has everything."""
+
+    def __init__(
+        self,
+        topic: str,
+        broker: str | Connection | None = None,
+        *,
+        partitions: int | None = None,
+        compression: Compression = "lz4",
+        **connection: Any,
+    ) -> None:
+        self._client = AsyncProducer(topic, broker, partitions=partitions, compression=compression, **connection)
+        super().__init__(self._client)
+
+    @property
+    def sent(self) -> int:
+        """The tuples that Kafka is known to have."""
+        return self._client.sent
+
+    def send(self, data: Any, times: Any = None) -> None:
+        """Queue an array, a sparse matrix, a data frame, records or a file; or one tuple, as a flat array or a dict."""
+        for message in self._client.messages(data, times):
+            self._background.run(self._client.send_message(*message))
+
+    def flush(self) -> None:
+        """Wait until Kafka has all that was sent."""
+        self._background.run(self._client.flush())
+
+
+class Subscriber(_Blocking):
+    """Yields each `Update` of the application `name` once, in order, as `AsyncSubscriber` does."""
+
+    def __init__(
+        self,
+        name: str,
+        broker: str | Connection | None = None,
+        *,
+        start: Start = "newest",
+        follow: bool = True,
+        **connection: Any,
+    ) -> None:
+        self._client = AsyncSubscriber(name, broker, start=start, follow=follow, **connection)
+        super().__init__(self._client)
+
+    def __iter__(self) -> Subscriber:
+        return self
+
+    def __next__(self) -> Update:
+        if (update := self.poll(float("inf"))) is None:
+            raise StopIteration
+        return update
+
+    def poll(self, timeout: float = 0) -> Update | None:
+        """The next update, or None if there is none within `timeout` seconds."""
+        return self._background.run(self._client.poll(timeout))
+
+    def cells(self) -> Cells:
+        """The cells of the update that was yielded last. If there is none yet, this takes the first."""
+        return self._background.run(self._client.cells())
+
+    def label(self, data: Any) -> np.ndarray:
+        """For each of your own tuples, the id of its cluster in the update that was yielded last, or -1 for noise."""
+        return self.cells().label(data)
+
+    def record(self, example: Example) -> Any:
+        """The tuple that an example points to, as plain values; None if it has expired from the source topic."""
+        return self._background.run(self._client.record(example))
