@@ -12,6 +12,7 @@ from http.client import HTTPException
 from typing import Any
 
 import fastavro
+from fastavro.schema import SchemaParseException
 
 from streamfold.errors import BrokerError
 from streamfold.tuples.limits import MAX_RECORD_BYTES
@@ -47,7 +48,7 @@ class Registry:
             return decode_json if kind == "JSON" else lambda _: Unreadable(f"it is {kind}, which cannot be read")
         try:
             return partial(_decode_avro, self._parsed(entry, {}))
-        except (ValueError, KeyError, TypeError, RecursionError, fastavro.schema.SchemaParseException) as error:
+        except (ValueError, KeyError, TypeError, RecursionError, SchemaParseException) as error:
             raise BrokerError(f"Cannot use schema {schema_id} of the Schema Registry at {self._url}: {error}") from None
 
     def _parsed(self, entry: Any, named: dict[str, Any]) -> Any:

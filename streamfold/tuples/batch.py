@@ -91,7 +91,7 @@ def side_by_side(parts: Mapping[str, Matrix], profile: Profile, length: int) -> 
         return joined.astype(profile.dtype, copy=False)
     if len(parts) == len(profile.numeric) == 1:
         # Kernels are compiled for arrays that are aligned and writable.
-        return np.require(parts[profile.numeric[0].name], profile.dtype, "CAW")
+        return np.require(parts[profile.numeric[0].name], profile.dtype, ("C", "A", "W"))
     values = np.empty((length, profile.width), profile.dtype, order="F")
     for name, span in profile.spans.items():
         values[:, span] = parts.get(name, np.nan)

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse as sp
 
 from streamfold.errors import InputError
 from streamfold.tuples.block_format import encode_block
-from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_matrix, is_objects, to_text
+from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_matrix, is_objects, to_scalars
 from streamfold.tuples.exact import narrowest
 from streamfold.tuples.infer import joined
 from streamfold.tuples.limits import MAX_BLOCK_BYTES, MAX_BLOCK_TUPLES
@@ -24,7 +23,7 @@ from streamfold.tuples.sources import first_records, report
 from streamfold.tuples.tables import from_numpy
 from streamfold.tuples.time_column import find_time
 from streamfold.tuples.times import UNREADABLE, to_ticks
-from streamfold.tuples.vectors import to_matrix, usual_shape
+from streamfold.tuples.vectors import stored_values, to_matrix, usual_shape
 
 
 def pack(
@@ -42,7 +41,7 @@ def pack(
     rejected here; values that do not fit the stream's profile are for the worker to reject. Settings that say how
     the data is spelled travel with it.
     """
-    data = [data] if _is_one_tuple(data) else data
+    data = [data] if is_one_tuple(data) else data
     ticks = None if times is None else _ticks(times)
     if ticks is not None and (shape := getattr(data, "shape", None)) and shape[0] != len(ticks):
         raise InputError(f"There are {len(ticks):,} times for {shape[0]:,} tuples.")
@@ -60,8 +59,9 @@ def pack(
         if not good.columns:
             report(part, dict.fromkeys(rows.tolist(), "it has no values"), offset, on_reject)
         elif good.length:
-            columns = {name: _compact(cells, good, name in textual) for name, cells in good.columns.items()}
-            textual |= {name for name, cells in columns.items() if getattr(cells, "type", None) == pa.string()}
+            columns = {name: _compact(cells) for name, cells in good.columns.items()}
+            if part.source:
+                columns |= _typed(good, textual)
             for start, message, count in _cut(replace(good, columns=columns), min(max_bytes, MAX_BLOCK_BYTES)):
                 if len(message) <= max_bytes:
                     yield message, count
@@ -74,7 +74,7 @@ def pack(
         raise InputError(f"There are {len(ticks):,} times for {offset:,} tuples.")
 
 
-def _is_one_tuple(data: Any) -> bool:
+def is_one_tuple(data: Any) -> bool:
     if isinstance(data, np.ndarray):
         return data.ndim == 1 and not data.dtype.names
     if isinstance(data, list | tuple):
@@ -98,15 +98,23 @@ def _hints(sample: Records, settings: InputSettings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in spelling if getattr(settings, name)}
 
 
-def _compact(cells: Cells, records: Records, textual: bool) -> Cells:
-    """A matrix or a typed array where that loses nothing. A column that has held text stays text."""
+def _typed(records: Records, textual: set[str]) -> dict[str, Cells]:
+    """In a text file only the values show a column's type. One that has held text joins `textual`, and stays text."""
+    arrays = {name: cells for name, cells in records.columns.items() if isinstance(cells, pa.Array)}
+    typed = {name: narrowest(cells, records.hints.decimal) for name, cells in arrays.items() if name not in textual}
+    textual |= {name for name, cells in typed.items() if cells.type == pa.string()}
+    return typed
+
+
+def _compact(cells: Cells) -> Cells:
+    """A matrix where that loses nothing, and else an Arrow array."""
     if is_matrix(cells):
         return cells
     if is_objects(cells) and (shape := usual_shape(cells)) and shape[2] == 1 and None not in cells:
         matrix, faults = to_matrix(cells, Column(name="", role="vector", width=shape[0], sparse=shape[1]))
-        if not faults and not (np.abs(matrix.data if sp.issparse(matrix) else matrix) >= WHOLE_LIMIT).any():
+        if not faults and not (np.abs(stored_values(matrix)) >= WHOLE_LIMIT).any():
             return matrix
-    return to_text(cells) if textual else narrowest(cells, records.hints.decimal)
+    return to_scalars(cells)
 
 
 def _cut(records: Records, max_bytes: int) -> Iterator[tuple[int, bytes, int]]:

@@ -11,8 +11,8 @@ from streamfold.tuples import roles
 from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_matrix, is_number, pc, to_text
 from streamfold.tuples.exact import narrowest
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_CATEGORIES
-from streamfold.tuples.numbers import UNCLEAR_MARK, common_unit, to_floats
-from streamfold.tuples.profile import VECTOR, Column, Role
+from streamfold.tuples.numbers import UNCLEAR_MARK, common_unit, to_floats, written_units
+from streamfold.tuples.profile import VECTOR, Column, Role, type_name
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.vectors import to_arrays, usual_shape
 
@@ -39,13 +39,15 @@ def infer_column(name: str, cells: Cells, settings: InputSettings) -> Column:
     if role is None:
         feature = name in settings.columns or name in settings.grid_columns
         role = "category" if feature else roles.text_role(name, to_text(array))
+        if not feature and array.type == pa.string() and not roles.is_named_as_code(name):
+            _refuse_near_numbers(name, array.drop_null()[:2000], settings)
     if role == "category" and (count := len(array.unique())) > MAX_CATEGORIES:
         raise InputError(
             f"The column {name!r} has {count:,} distinct values, and a category may have {MAX_CATEGORIES:,}. "
             "Name it in --keep instead."
         )
     large = array.type == pa.int64() and np.abs(array.drop_null().to_numpy() / WHOLE_LIMIT).max(initial=0) > 0.01
-    return Column(name=name, role=role, type=str(array.type), large=bool(large))
+    return Column(name=name, role=role, type=type_name(array.type), large=bool(large))
 
 
 def as_numbers(array: pa.Array, settings: InputSettings) -> Numbers | None:
@@ -73,6 +75,20 @@ def wordy_positions(cells: Cells, width: int) -> np.ndarray:
     rows = [row for row in head if type(row) is list and len(row) == width]
     wrong = np.isinf(to_floats([item for row in rows for item in row])[0]).reshape(-1, width)
     return 2 * wrong.sum(axis=0) > len(rows)
+
+
+def _refuse_near_numbers(name: str, text: pa.Array, settings: InputSettings) -> None:
+    """Measurements that cannot be read must not pass for free text, and so drop out of the features unnoticed."""
+    values, faults = to_floats(text, settings.decimal, common_unit(text), settings.missing)
+    words = text.take(np.array(list(faults), int)).unique().to_pylist()
+    units = [unit for unit in written_units(text) if unit[:1].isspace()]
+    if 0 < len(words) <= 3 and len(np.unique(values)) > 20 and not any(map(str.isdigit, "".join(words))):
+        problem = f"holds numbers and also {words[0][:30]!r}. If that means none, name it in --missing"
+    elif len(units) > 0.9 * len(text) and 1 < len(set(units)) <= 6 and len(text.unique()) > 20:
+        problem = f"has numbers in several units ({','.join(sorted(set(units))).strip()}). Convert them to one"
+    else:
+        return
+    raise InputError(f"The column {name!r} {problem}; or name the column in --keep to store it as text.")
 
 
 def _asked_role(name: str, settings: InputSettings) -> Role | None:

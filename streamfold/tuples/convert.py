@@ -3,11 +3,8 @@
 Whether a record is accepted, and with what values, depends on that record and the profile alone.
 """
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
-import scipy.sparse as sp
 from msgspec.structs import replace
 
 from streamfold.errors import InputError
@@ -18,12 +15,12 @@ from streamfold.tuples.exact import fitted
 from streamfold.tuples.limits import MAX_FIELDS
 from streamfold.tuples.numbers import to_floats
 from streamfold.tuples.positions import arranged
-from streamfold.tuples.profile import VECTOR, Column, Profile
+from streamfold.tuples.profile import VECTOR, Column, Profile, type_name
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.time_column import read_times
 from streamfold.tuples.times import ABSENT, UNREADABLE
-from streamfold.tuples.vectors import Faults, to_matrix
+from streamfold.tuples.vectors import Faults, stored_values, to_matrix
 
 
 def convert(records: Records, profile: Profile, settings: InputSettings) -> tuple[Batch, Faults]:
@@ -83,7 +80,7 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
                 cells, own_times, wrong = _times(records, column, settings)
                 times = own_times if times is None else np.where(own_times == ABSENT, times, own_times)
             array = kept[column.name] = fitted(cells, column.arrow_type, settings.decimal, large=column.large)
-            columns[at] = column if array.type == column.arrow_type else replace(column, type=str(array.type))
+            columns[at] = column if array.type == column.arrow_type else replace(column, type=type_name(array.type))
         faults = _explained(wrong, column.name, records.columns[column.name]) | faults
     if tuple(columns) != profile.columns:
         profile = replace(profile, columns=tuple(columns))
@@ -108,13 +105,13 @@ def _holding(column: Column, matrix: Matrix) -> Column:
         column = replace(column, width=matrix.shape[1])
     if column.type == "float64" or matrix.dtype == column.type:
         return column
-    stored = matrix.data if sp.issparse(matrix) else matrix
+    stored = stored_values(matrix)
     with np.errstate(all="ignore"):
         fits = ((stored.astype(column.type) == stored) | (stored != stored)).all()
     return column if fits else replace(column, type="float64")
 
 
-def _times(records: Records, column: Column, settings: InputSettings) -> tuple[Cells, Any, Faults]:
+def _times(records: Records, column: Column, settings: InputSettings) -> tuple[Cells, np.ndarray, Faults]:
     """What the time column stores, the tuples' times, and the rows whose time cannot be read."""
     own, times = read_times(records.columns, column, settings)
     cause = "is not a time" + (f" like {column.time_format}" if column.time_format else "")

@@ -4,6 +4,7 @@ import lzma
 import os
 import re
 import sys
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -16,17 +17,20 @@ import pyarrow as pa
 
 from streamfold.errors import InputError, StreamfoldError
 from streamfold.tuples.array_files import from_npy, from_npz
-from streamfold.tuples.delimited import NOT_TEXT, from_delimited
-from streamfold.tuples.json_files import DOCUMENT, from_document, from_lines
+from streamfold.tuples.delimited import from_delimited
+from streamfold.tuples.json_files import DOCUMENT, from_document, from_lines, is_lines
 from streamfold.tuples.limits import CHUNK_CELLS
 from streamfold.tuples.profile import VECTOR, Profile
 from streamfold.tuples.records import Records
+from streamfold.tuples.rows import NOT_TEXT
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.streams import Piece, Stream, pieces, seekable, unpacked, whole_lines
 from streamfold.tuples.svmlight import from_svmlight, is_svmlight, uses_zero
 from streamfold.tuples.tables import from_arrow
 
-_DAMAGE = (OSError, EOFError, ValueError, KeyError, pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+#: What the libraries raise on damaged files.
+_DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, OverflowError, NotImplementedError, SyntaxError)
+_DAMAGE += (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError)
 _CLUTTER = re.compile(r"(?i)(^|/)(__MACOSX/|\.|readme|licen[cs]e)|/$|\.(names|md|pdf)$")
 
 
@@ -98,10 +102,10 @@ class Files:
         table = bool(suffixes & {".csv", ".tsv"} or self.settings.delimiter)
         if not table and DOCUMENT.match(start):
             return from_document(text)
-        if suffixes & {".json", ".jsonl", ".ndjson"} or (not table and re.match(rb'\s*(\{|\[\s*[-\d"ntfN])', start)):
-            return from_lines(whole_lines(text))
+        if suffixes & {".json", ".jsonl", ".ndjson"} or (not table and is_lines(start)):
+            return from_lines(text)
         if suffixes & {".svm", ".svmlight", ".libsvm"} or (not table and is_svmlight(start)):
-            return from_svmlight(whole_lines(text), self._first_index())
+            return from_svmlight(text, self._first_index())
         return from_delimited(whole_lines(text), self.settings, self._numbers)
 
     def _numbers(self) -> set[str]:
@@ -121,7 +125,7 @@ class Files:
 
     def _uses_zero(self, path: str) -> bool:
         with _opened(path) as stream:
-            return uses_zero(whole_lines(pieces(unpacked(stream), self.settings.encoding)))
+            return any(uses_zero(piece.data) for piece in whole_lines(pieces(unpacked(stream), self.settings.encoding)))
 
 
 def _opened(path: str) -> Stream:
@@ -136,7 +140,7 @@ def _explained(name: str) -> Iterator[None]:
     except UnicodeError as error:
         cause = NOT_TEXT if getattr(error, "encoding", "") == "utf-8" else f"it is not in the given encoding ({error})"
         raise InputError(f"Cannot read {name}: {cause}.") from None
-    except (*_DAMAGE, NotImplementedError) as error:
+    except _DAMAGE as error:
         cause = str(error) if isinstance(error, StreamfoldError) else getattr(error, "strerror", None)
         raise InputError(f"Cannot read {name}: {cause or f'it is damaged or cut short ({error}).'}") from None
 
@@ -150,7 +154,10 @@ def _columnar(stream: Stream, parquet: bool) -> Iterator[Records]:
             group = source.metadata.row_group(0) if source.num_row_groups else None
             values = sum(group.column(at).num_values for at in range(group.num_columns)) if group else 0
             rows = CHUNK_CELLS * group.num_rows // values if group and values else 1
-            yield from from_arrow(source.iter_batches(min(max(rows, 1), 1 << 18), use_threads=False))
+            batches = source.iter_batches(min(max(rows, 1), 1 << 18), use_threads=False)
         else:
             source = pa.ipc.open_file(file)
-            yield from from_arrow(map(source.get_batch, range(source.num_record_batches)))
+            batches = map(source.get_batch, range(source.num_record_batches))
+        for batch in batches:
+            batch.validate(full=True)
+            yield from from_arrow([batch])

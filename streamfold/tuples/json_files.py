@@ -11,7 +11,7 @@ from streamfold.errors import InputError
 from streamfold.tuples.limits import MAX_RECORD_BYTES
 from streamfold.tuples.objects import STEP, from_json
 from streamfold.tuples.records import Records
-from streamfold.tuples.streams import Piece
+from streamfold.tuples.streams import Piece, numbered_lines
 
 #: How a document starts, unlike a line that is a whole record.
 DOCUMENT = re.compile(rb"\s*(\[\s*[\[{\]]|[\[{] *[\r\n])")
@@ -19,10 +19,15 @@ DOCUMENT = re.compile(rb"\s*(\[\s*[\[{\]]|[\[{] *[\r\n])")
 _BETWEEN = re.compile(r"[\s,]*")
 
 
+def is_lines(head: bytes) -> bool:
+    """By majority, since the first line may be a damaged one."""
+    lines = [line for line in head.splitlines()[:20] if line.strip()]
+    return 2 * sum(bool(re.match(rb'\s*(\{|\[\s*[-\d"ntfN])', line)) for line in lines) >= len(lines)
+
+
 def from_lines(text: Iterator[Piece]) -> Iterator[Records]:
-    for piece in text:
-        numbered = [(at, line) for at, line in enumerate(piece.data.split(b"\n"), piece.line) if line.strip()]
-        yield from _records(numbered, piece.paused)
+    for numbered, paused in numbered_lines(text):
+        yield from _records(numbered, paused)
 
 
 def from_document(text: Iterator[Piece]) -> Iterator[Records]:

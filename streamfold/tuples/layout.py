@@ -27,6 +27,8 @@ class Layout(NamedTuple):
     skipped: int
     #: Whether spaces stand before opening quotes, which Arrow would take as part of the text.
     spaced: bool
+    #: Lines below the header that hold words where numbers belong, such as units.
+    wordy: tuple[int, ...] = ()
 
 
 class Row(NamedTuple):
@@ -45,14 +47,17 @@ def sniff(lines: list[str], settings: InputSettings) -> Layout:
     if width > MAX_COLUMNS:
         raise InputError(f"it has {width:,} columns, and a table may have {MAX_COLUMNS:,}. Save it as npy or svmlight.")
     spaced = delimiter != " " and any(f'{delimiter} "' in line for line in lines)
-    header = None if settings.header is False else _header(rows, width, forced=bool(settings.header))
+    above = [] if settings.header is False else _above_data(rows, width, forced=bool(settings.header))
+    # Of these the header names most columns: it is not a title, a row of groups or one of units.
+    header = max((row for row in above if _is_filled(row, width)), key=_distinct, default=None)
     if header is None:
-        return Layout(delimiter, [""] * width, False, int(bool(excel)), spaced)
+        return Layout(delimiter, [""] * width, False, int(bool(excel)), spaced, tuple(row.end for row in above))
     names = [re.sub(r"^# *(?=\S)", "", header.cells[0]), *header.cells[1:]]
     if len(names) == width - 1 and any(row.cells[-1] for row in rows if len(row.cells) == width):
         # R writes no name for the column of row names.
         names = ["", *names]
-    return Layout(delimiter, (names + [""] * width)[:width], True, header.end, spaced)
+    wordy = tuple(row.end for row in above if row.end > header.end)
+    return Layout(delimiter, (names + [""] * width)[:width], True, header.end, spaced, wordy)
 
 
 def _rows(lines: list[str], delimiter: str) -> list[Row]:
@@ -88,8 +93,8 @@ def _delimiter(lines: list[str]) -> str:
     return " " if values > 1 and _usual_width(rows)[1] > 0.6 else ","
 
 
-def _header(rows: list[Row], width: int, forced: bool) -> Row | None:
-    """Of the rows above the data, the one that names most columns: not a title, a row of groups or one of units."""
+def _above_data(rows: list[Row], width: int, forced: bool) -> list[Row]:
+    """The first rows, as far as they hold words in the columns of numbers. If `forced`, one is taken in any case."""
     full = [row for row in rows if len(row.cells) == width]
     body = full[len(full) // 2 :]
     numeric = [at for at in range(width) if _holds_values([row.cells[at] for row in body])]
@@ -100,19 +105,24 @@ def _header(rows: list[Row], width: int, forced: bool) -> Row | None:
             continue
         cells = [cell for at in numeric if (cell := ([""] * shift + row.cells + [""])[at]).lower() not in MISSING]
         words = sum(not _VALUE.match(cell) for cell in cells)
-        if forced or (words and (2 * words > len(cells) or not above)) or (not above and _counts_columns(row, body)):
+        named = any(_is_filled(other, width) for other in above)
+        if 2 * words > len(cells) or (not named and (forced or words or _counts_columns(row, body))):
             above.append(row)
-        elif 2 * sum(map(bool, row.cells)) > width or (above and 2 * _distinct(above[-1]) > width):
+        elif 2 * sum(map(bool, row.cells)) > width or named:
             break
     if not numeric and not above and full:
         # All is text. A header's words do not come again below it.
         again = any(cell == row.cells[at] for row in full[1:] for at, cell in enumerate(full[0].cells))
-        return None if again else full[0]
-    return max(above, key=_distinct, default=None)
+        return [] if again else full[:1]
+    return above
 
 
 def _fits(row: Row, width: int) -> bool:
     return len(row.cells) >= width - 1 and not any(row.cells[width:])
+
+
+def _is_filled(row: Row, width: int) -> bool:
+    return 2 * sum(map(bool, row.cells)) >= width
 
 
 def _distinct(row: Row) -> int:

@@ -7,6 +7,8 @@ MAX_BLOCK_BYTES = 64 << 20
 MAX_BLOCK_TUPLES = 1 << 20
 #: Tuples times columns, once a block is laid out by the stream's profile.
 MAX_BLOCK_CELLS = 1 << 25
+#: Lines of one row of a table, whose quoted text has line breaks.
+MAX_ROW_LINES = 10_000
 MAX_NESTING = 32
 #: Named columns of a table.
 MAX_COLUMNS = 50_000

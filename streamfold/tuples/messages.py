@@ -23,7 +23,7 @@ from streamfold.tuples.records import Records, Reject
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.times import ABSENT
 
-__all__ = ["Message", "Reject", "decode", "infer_profile", "original"]
+__all__ = ["Message", "Reject", "decode", "first_problem", "infer_profile", "original"]
 
 #: Fewer messages than this, with no number among them, are more likely greetings and probes than tuples.
 _CONVINCING = 20
@@ -64,6 +64,11 @@ def infer_profile(messages: Sequence[Message], settings: InputSettings) -> Profi
     if profile is None or profile.numeric:
         return profile
     return profile if profile.categories and sum(part.length for part in sample) >= _CONVINCING else None
+
+
+def first_problem(messages: Sequence[Message], settings: InputSettings) -> Reject | None:
+    """Why the first message that cannot be read under any profile cannot be, such as Avro with no registry."""
+    return next((reject for part in _parts(messages, settings) for reject in _rejects(part, part.records.faults)), None)
 
 
 def decode(

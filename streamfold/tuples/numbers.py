@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfold.tuples.cells import Cells, is_number, is_objects, pc, to_mask, to_scalars, to_text
+from streamfold.tuples.cells import Cells, is_number, is_objects, pc, take, to_mask, to_scalars, to_text
 from streamfold.tuples.settings import Decimal
 
 #: What stands for a missing number or time, in lower case. In a column of text these are ordinary words.
@@ -68,10 +68,14 @@ def decimal_marks(text: pa.Array) -> set[str]:
     return {mark for mark, rows in found.items() if rows.any()}
 
 
+def written_units(text: pa.Array) -> list[str]:
+    """What stands beside each value that is a number, with the space between them."""
+    return [part["before"] or part["after"] for part in pc.extract_regex(text, _UNIT).drop_null().to_pylist()]
+
+
 def common_unit(text: pa.Array) -> str:
     """The unit that most values have. A lone letter with no space, as in `4G` or `12A`, is part of a name."""
-    parts = pc.extract_regex(text[:200], _UNIT).drop_null().to_pylist()
-    units = [part["before"] or part["after"] for part in parts]
+    units = written_units(text[:200])
     unit = max(sorted(set(units)), key=units.count, default="")
     glued = unit.isalnum() and unit.lower() not in ("ns", "us", "ms", "s", "mm", "cm", "km", "kg", "kb", "mb", "gb")
     return "" if glued else unit.strip()
@@ -93,7 +97,7 @@ def to_floats(
     rows = np.flatnonzero(np.isinf(values))
     if not len(rows):
         return values, {}
-    spelled = to_text(cells).take(rows)
+    spelled = to_text(take(cells, rows))
     unclear = to_mask(pc.match_substring_regex(spelled, f"{_POINT}|{_COMMA}"))
     unclear &= to_mask(pc.match_substring_regex(spelled, "^[^eE]*[.,][^eE]*$"))
     causes = ("is not a finite number", UNCLEAR_MARK)

@@ -20,6 +20,11 @@ VECTOR = "vector"
 Role = Literal["vector", "number", "category", "time", "kept"]
 
 
+def type_name(kind: pa.DataType) -> str:
+    """An Arrow type as `Column.type` spells it."""
+    return str(kind).replace("double", "float64")
+
+
 class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     name: str
     role: Role

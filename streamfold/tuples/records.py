@@ -11,7 +11,6 @@ from typing import Literal
 
 import msgspec
 import numpy as np
-import scipy.sparse as sp
 
 from streamfold.tuples.cells import Cells, is_matrix, take, to_json, to_objects
 from streamfold.tuples.profile import VECTOR
@@ -72,7 +71,7 @@ class Records:
     def size(self) -> int:
         """About how many values there are."""
         matrices = [cells for cells in self.columns.values() if is_matrix(cells)]
-        return self.length * len(self.columns) + sum(m.nnz if sp.issparse(m) else m.size for m in matrices)
+        return self.length * len(self.columns) + sum(matrix.size for matrix in matrices)
 
     def take(self, rows: slice | np.ndarray) -> Records:
         """Some of the rows, for their values alone: faults and line numbers stay behind."""

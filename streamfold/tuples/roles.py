@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from streamfold.tuples.cells import WHOLE_LIMIT, pc
 from streamfold.tuples.profile import Role
+from streamfold.tuples.times import to_ticks
 
 #: Text with more distinct values than this is kept, not made a category.
 FEW = 256
@@ -43,13 +44,25 @@ def is_named_as_time(name: str) -> bool:
     return bool(_TIMES & set(words(name)))
 
 
+def is_named_as_code(name: str) -> bool:
+    return _is_named_as_id(name) or words(name)[-1] in _CODES
+
+
+def are_recent_times(values: np.ndarray) -> bool:
+    """Whether most fall from 2001 to 2050 as times since 1970. Only then is a number taken for a time unasked."""
+    times = to_ticks(pa.array(values[:2000]))
+    return len(times) > 0 and bool(np.mean((times >= 1e15) & (times < 2.525e15)) > 0.9)
+
+
 def text_role(name: str, text: pa.Array) -> Role:
     """A category if it has few values and they repeat; kept if it is an id, an address, a label or free text."""
     text = text.drop_null()
     distinct = text.unique()
     if _is_named_as_id(name) or not 0 < len(distinct) <= FEW or len(distinct) > max(len(text) / 2, 12):
         return "kept"
-    addresses = pc.mean(pc.match_substring_regex(distinct, _ADDRESS + r"|^\d{4}-\d\d-\d\d|^[\[{]")).as_py() > 0.5
+    addresses = (
+        pc.mean(pc.match_substring_regex(distinct, _ADDRESS + r"|^\d{4}-\d\d-\d\d|^\d\d?:\d\d|^[\[{]")).as_py() > 0.5
+    )
     return "kept" if addresses or pc.mean(pc.binary_length(distinct)).as_py() > 60 else "category"
 
 
@@ -57,6 +70,8 @@ def number_role(name: str, values: np.ndarray) -> Role:
     """`values` are finite, in their order of arrival."""
     whole = is_whole(values)
     if _is_named_as_id(name) and (whole or words(name)[-1] in ("timestamp", "date", "datetime", "id")):
+        return "kept"
+    if is_named_as_time(name) and are_recent_times(values):
         return "kept"
     if whole and len(values) and (words(name)[-1] in _CODES or _are_known_codes(values)):
         return "category" if len(np.unique(values)) <= FEW else "kept"
@@ -102,7 +117,7 @@ def knee(name: str, values: np.ndarray) -> float | None:
     logs = np.log(sizes)
     first, last = np.log(least), np.log(top)
     filled = np.mean(np.abs(logs - (first + last) / 2) < (last - first) / 6) > 0.02
-    return least if filled and (top > 40 * median or high > 1000 * low) else None
+    return least if filled and (top > 20 * median or high > 1000 * low) else None
 
 
 def center_and_scale(features: np.ndarray) -> tuple[float, float]:

@@ -28,7 +28,8 @@ class InputSettings(Settings, frozen=True, kw_only=True):
         DateOrder | None, about("dmy or mdy, for dates like 01/02/2024. By default, the data must show which.")
     ] = None
     time_format: Annotated[
-        str | None, about("The time column's spelling: a strptime pattern, or s, ms, us or ns since 1970.")
+        str | None,
+        about("The time column's spelling: a strptime pattern; s, ms, us or ns since 1970; or serial, as in Excel."),
     ] = None
     decimal: Annotated[Decimal | None, about("The decimal mark, '.' or ','. By default, the data must show which.")] = (
         None

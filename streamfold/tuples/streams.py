@@ -28,15 +28,13 @@ class Piece(NamedTuple):
     data: bytes
     #: The source is a pipe with nothing more for now.
     paused: bool = False
-    #: The number of the first line, in a piece of whole lines.
-    line: int = 1
 
 
 def unpacked(stream: Stream) -> Stream:
     """The stream's content. Compression is told by the first bytes, since standard input has no name."""
     head = stream.peek(8)[:8]
     if head.startswith(b"\xfd7zXZ"):
-        return _Unseekable(lzma.open(stream))  # noqa: SIM115
+        return _Unseekable(lzma.open(stream))
     head = b"BZh9" + head[4:] if head.startswith(b"BZh") else head
     codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
     return _Unseekable(pa.CompressedInputStream(stream, codec)) if codec else stream
@@ -64,10 +62,19 @@ def pieces(stream: Stream, encoding: str) -> Iterator[Piece]:
         first = False
 
 
+def numbered_lines(text: Iterable[Piece]) -> Iterator[tuple[list[tuple[int, bytes]], bool]]:
+    """For each piece, its lines that are not blank, with their numbers; and whether the source has paused."""
+    first = 1
+    for piece in whole_lines(text):
+        lines = piece.data.split(b"\n")
+        yield [(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()], piece.paused
+        first += len(lines) - 1
+
+
 def whole_lines(text: Iterable[Piece]) -> Iterator[Piece]:
     """Pieces that end with a line, and whose lines end with LF. Of an endless line, only the start is held."""
-    rest, line, after_return = b"", 1, False
-    for data, paused, _ in text:
+    rest, after_return = b"", False
+    for data, paused in text:
         data, after_return = data.removeprefix(b"\n" if after_return else b""), data.endswith(b"\r")
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -78,10 +85,9 @@ def whole_lines(text: Iterable[Piece]) -> Iterator[Piece]:
             rest += data
             continue
         lines, rest = b"".join((rest, memoryview(data)[:end])), data[end:]
-        yield Piece(lines, paused, line)
-        line += lines.count(b"\n")
+        yield Piece(lines, paused)
     if rest:
-        yield Piece(rest + b"\n", line=line)
+        yield Piece(rest + b"\n")
 
 
 class _Unseekable(io.BufferedReader):

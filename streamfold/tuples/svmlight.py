@@ -1,18 +1,18 @@
 """svmlight files, `label qid:7 index:value ... # comment`, cut up by Arrow's kernels."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from streamfold.tuples.cells import pc, to_mask
+from streamfold.tuples.cells import Cells, pc, to_mask
 from streamfold.tuples.limits import MAX_RECORD_BYTES, MAX_SPARSE_WIDTH
 from streamfold.tuples.numbers import cast, to_floats
 from streamfold.tuples.profile import VECTOR
 from streamfold.tuples.records import Hints, Records
-from streamfold.tuples.streams import Piece
+from streamfold.tuples.streams import Piece, numbered_lines
 from streamfold.tuples.vectors import Faults, canonical
 
 _LINE = re.compile(rb"\s*([^\s:]+\s+)?(qid:\d+\s+)?(\d+:[-+.,\deE]+\s*)+(#.*)?")
@@ -27,32 +27,27 @@ def is_svmlight(head: bytes) -> bool:
     return 2 * len(paired) > len(lines)
 
 
-def uses_zero(text: Iterable[Piece]) -> bool:
-    return any(_ZERO_INDEX.search(re.sub(rb"#.*", b"", piece.data)) for piece in text)
+def uses_zero(lines: bytes) -> bool:
+    return bool(_ZERO_INDEX.search(re.sub(rb"#.*", b"", lines)))
 
 
 def from_svmlight(text: Iterator[Piece], first_index: int | None) -> Iterator[Records]:
     """If every row of the first chunk has every index, the tuples are dense."""
     dense = None
-    for piece in text:
-        first_index = int(not uses_zero([piece])) if first_index is None else first_index
-        lines = piece.data.split(b"\n")
-        numbers = [at for at, line in enumerate(lines) if line.strip() and not line.lstrip().startswith(b"#")]
-        if not numbers:
+    for numbered, paused in numbered_lines(text):
+        numbered = [(number, line) for number, line in numbered if not line.lstrip().startswith(b"#")]
+        if not (lines := [line for _, line in numbered]):
             continue
-        columns, full, faults = _parsed([lines[at] for at in numbers], first_index)
+        first_index = int(not uses_zero(b"\n".join(lines))) if first_index is None else first_index
+        columns, full, faults = _parsed(lines, first_index)
         dense = full if dense is None else dense
         if dense and full:
             columns[VECTOR] = columns[VECTOR].toarray()
-
-        def source(row: int, line: int = piece.line, lines: list[bytes] = lines, numbers: list[int] = numbers):  # noqa: ANN202
-            return line + numbers[row], lines[numbers[row]]
-
-        hints = Hints(first_index=first_index, labels=tuple(name for name in columns if name != VECTOR))
-        yield Records(len(numbers), columns, faults, hints, source=source, paused=piece.paused)
+        hints = Hints(first_index=1 if first_index else 0, labels=tuple(name for name in columns if name != VECTOR))
+        yield Records(len(lines), columns, faults, hints, source=numbered.__getitem__, paused=paused)
 
 
-def _parsed(lines: list[bytes], first_index: int) -> tuple[dict, bool, Faults]:
+def _parsed(lines: list[bytes], first_index: int) -> tuple[dict[str, Cells], bool, Faults]:
     length = len(lines)
     parts = [line.partition(b"#") for line in lines]
     bodies = pa.array([body.strip().decode("ascii", "replace") for body, _, _ in parts])

@@ -1,7 +1,7 @@
 """Records from what is already in memory: arrays, sparse matrices, data frames, Arrow tables, lists and dicts."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,7 +36,8 @@ def from_array(array: Matrix) -> Iterator[Records]:
     if sp.issparse(array):
         array = sp.csr_array(array)
     ready = isinstance(array, np.ndarray) and array.flags.carray and array.dtype in (np.float32, np.float64)
-    width = array.nnz // max(array.shape[0], 1) if sp.issparse(array) else array.shape[1]
+    # The size of a sparse matrix counts its stored values.
+    width = array.size // max(array.shape[0], 1)
     step = int(np.clip(CHUNK_CELLS * (16 if ready else 1) // max(width, 1), 1, 1 << 20))
     for start in range(0, array.shape[0], step):
         part = as_matrix(array if step >= array.shape[0] else array[start : start + step])
@@ -200,4 +201,4 @@ def _encoded(record: Any) -> bytes | Unreadable:
 def _builtin(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.number | np.bool_) and value.dtype.kind != "c":
         return (value.astype(np.float64) if value.dtype.itemsize > 8 else value).tolist()
-    return dict(value) if hasattr(value, "keys") else str(value)
+    return dict(value) if isinstance(value, Mapping) else str(value)

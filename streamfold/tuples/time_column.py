@@ -10,15 +10,13 @@ from streamfold.errors import InputError
 from streamfold.tuples.cells import Cells, is_matrix, is_number, pc, to_scalars, to_text
 from streamfold.tuples.exact import narrowest
 from streamfold.tuples.numbers import to_floats, without_missing
-from streamfold.tuples.profile import VECTOR, Column
+from streamfold.tuples.profile import VECTOR, Column, type_name
 from streamfold.tuples.records import Records
-from streamfold.tuples.roles import is_named_as_time, words
+from streamfold.tuples.roles import are_recent_times, is_named_as_time, is_whole, words
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.times import ABSENT, NANOSECONDS, UNREADABLE, date_orders, times_of_day, to_ticks
+from streamfold.tuples.times import ABSENT, NANOSECONDS, SERIAL, UNREADABLE, date_orders, times_of_day, to_ticks
 
 _DAY = 86_400_000_000
-#: Microseconds from 2001 to 2050. A number is taken for a time, unasked, only if it falls in these years.
-_RECENT = (10**15, 2.525 * 10**15)
 
 
 def find_time(sample: Records, settings: InputSettings) -> Column | None:
@@ -66,19 +64,19 @@ def _may_be_time(name: str, cells: Cells, settings: InputSettings) -> bool:
     values = values[np.isfinite(values)]
     if len(faults) > len(values):
         return True
-    if not len(values) or (is_named_as_time(name) and (settings.time_format or _are_compact_dates(values))):
+    if not len(values) or (is_named_as_time(name) and (settings.time_format or _date_format(name, values))):
         return len(values) > 0
     times = to_ticks(pa.array(values))
     rising = len(values) >= 20 and np.mean(np.diff(values) >= 0) > 0.9 and values[-1] > values[0]
     steady = rising and np.ptp(times) < 366 * _DAY and words(name)[-1] not in ("id", "bytes", "total", "count")
-    return np.mean((times >= _RECENT[0]) & (times < _RECENT[1])) > 0.9 and (is_named_as_time(name) or bool(steady))
+    return are_recent_times(values) and (is_named_as_time(name) or bool(steady))
 
 
 def _as_time(name: str, sample: Records, settings: InputSettings) -> Column | None:
     array = narrowest(sample.columns[name])
-    column = Column(name=name, role="time", type=str(array.type), time_format=settings.time_format)
-    if is_number(array.type) and not settings.time_format and _are_compact_dates(array.drop_null().to_numpy()):
-        column = replace(column, time_format="%Y%m%d")
+    column = Column(name=name, role="time", type=type_name(array.type), time_format=settings.time_format)
+    if is_number(array.type) and not settings.time_format:
+        column = replace(column, time_format=_date_format(name, array.drop_null().to_numpy()))
     if array.type == pa.string() or column.time_format not in (None, *NANOSECONDS):
         column = _spelled(column, to_text(array), settings)
     elif pa.types.is_timestamp(array.type):
@@ -121,8 +119,13 @@ def _clock_after(name: str, sample: Records) -> str | None:
     return None
 
 
-def _are_compact_dates(values: np.ndarray) -> bool:
-    """Whether all are like 20240131."""
-    if not len(values) or not ((values > 19000000) & (values < 21000000) & (values % 1 == 0)).all():
-        return False
-    return bool(((values // 100 % 100 - 1) % 100 < 12).all() and ((values % 100 - 1) % 100 < 31).all())
+def _date_format(name: str, values: np.ndarray) -> str | None:
+    """The format of numbers that are dates: all like 20240131, or all a spreadsheet's days from 2000 to 2050."""
+    if not len(values):
+        return None
+    least, most, whole = values.min(), values.max(), is_whole(values)
+    if whole and least > 19000000 and most < 21000000:
+        fit = ((values // 100 % 100 - 1) % 100 < 12) & ((values % 100 - 1) % 100 < 31)
+        return "%Y%m%d" if fit.all() else None
+    dated = {"date", "datetime", "timestamp"} & set(words(name)) or (words(name) == ["time"] and most - least < 366)
+    return SERIAL if dated and least > 36526 and most < 54789 else None

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamfold.errors import SettingError
 from streamfold.tuples.cells import Cells, is_number, pc, to_mask, to_scalars, to_text
-from streamfold.tuples.numbers import cast, without_missing
+from streamfold.tuples.numbers import cast, to_floats, without_missing
 from streamfold.tuples.settings import DateOrder
 
 #: In place of a time: none was given, or it cannot be read.
@@ -20,6 +20,8 @@ ABSENT = np.iinfo(np.int64).min
 UNREADABLE = ABSENT + 1
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+#: The format of spreadsheets: days since 30 December 1899.
+SERIAL = "serial"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 #: Seconds from 1970 within which times may lie: to the year 9999, or as far as int64 nanoseconds reach.
 _REACH = {"us": (-62135596800, 253402300799), "ns": (-9223372035, 9223372035)}
@@ -28,7 +30,7 @@ _CLOCK = (
     r"(?i)^(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,12}))?)?)?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?(?: utc)?$"
 )
-_DATE_THEN_CLOCK = r"^(?P<date>\S+|.*?\d{4}),?[T :_] ?(?P<clock>\d\d?[:.].*)$"
+_DATE_THEN_CLOCK = r"^(?P<date>.{6,}?),?[T :_] ?(?P<clock>\d\d?[:.]\d\d.*)$"
 _WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _NUMERIC_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d{4}|\d\d?/\d\d?/\d\d")
 _SPELLINGS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y")
@@ -58,21 +60,25 @@ def to_ticks(
     array = to_scalars(cells)
     if pa.types.is_timestamp(array.type):
         return _from_epoch(array.cast(pa.int64()), unit, array.type.unit)
+    if markers:
+        array = pc.if_else(pc.is_in(to_text(array), pa.array(markers)), None, array)
+    if time_format == SERIAL:
+        days = to_floats(array)[0]
+        return _from_epoch(pa.array(np.rint((days - 25569) * 86400)), unit, "s")
     if time_format is not None and time_format not in NANOSECONDS:
-        coded = without_missing(to_text(array), markers).dictionary_encode(null_encoding="encode")
+        coded = without_missing(to_text(array)).dictionary_encode(null_encoding="encode")
         ticks = [_formatted(text, time_format, unit) for text in coded.dictionary.to_pylist()]
         return np.array(ticks, np.int64)[coded.indices.to_numpy()]
-    if is_number(array.type) and not markers:
+    if is_number(array.type):
         return _from_epoch(array, unit, time_format)
     text = to_text(array)
-    if not markers:
-        for kind in (pa.timestamp(unit), pa.timestamp(unit, "UTC")):
-            if (quick := cast(text, kind)) is not None:
-                return _from_epoch(quick.cast(pa.int64()), unit, unit)
-        if pc.all(pc.ascii_is_decimal(text)).as_py() and (quick := cast(text, pa.int64())) is not None:
-            return _from_epoch(quick, unit, time_format)
+    for kind in (pa.timestamp(unit), pa.timestamp(unit, "UTC")):
+        if (quick := cast(text, kind)) is not None:
+            return _from_epoch(quick.cast(pa.int64()), unit, unit)
+    if pc.all(pc.ascii_is_decimal(text)).as_py() and (quick := cast(text, pa.int64())) is not None:
+        return _from_epoch(quick, unit, time_format)
     coded = text.dictionary_encode(null_encoding="encode")
-    words = without_missing(coded.dictionary, markers)
+    words = without_missing(coded.dictionary)
     return _spelled(words, unit, date_order, time_format)[coded.indices.to_numpy()]
 
 
@@ -97,7 +103,8 @@ def times_of_day(text: pa.Array, unit: str = "us") -> np.ndarray:
 
 def date_orders(text: pa.Array) -> set[DateOrder] | None:
     """The orders of day and month that fit the most of `text`; None if it holds no dates like 01/02/2024."""
-    if not any(_NUMERIC_DATE.match(value.strip()) for value in text[:100].drop_null().to_pylist()):
+    head = text[:100].drop_null().to_pylist()
+    if 2 * sum(bool(_NUMERIC_DATE.match(value.strip())) for value in head) <= len(head):
         return None
     found = pc.extract_regex(text.unique(), r"^\s*(?P<date>\d\d?[-/.]\d\d?[-/.]\d+)").flatten()[0]
     dates = found.unique().drop_null().to_pylist()

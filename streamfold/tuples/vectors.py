@@ -48,7 +48,10 @@ def usual_shape(cells: Cells) -> tuple[int, bool, float] | None:
         return cells.shape[1], sp.issparse(cells), 1.0
     if isinstance(cells, pa.Array) and not (cells.type == pa.string() and _any_start_as_json(cells)):
         return None
-    values = [value for value in to_arrays(cells) if value is not None]
+    values = to_arrays(cells)
+    if not set(map(type, values)) & {list, dict}:
+        return None
+    values = [value for value in values if value is not None]
     sparse = [row.dim or 0 for row in map(_sparse, filter(is_sparse_form, values)) if isinstance(row, Sparse)]
     widths = Counter(len(value) for value in values if type(value) is list and 0 < len(value) <= MAX_DENSE_WIDTH)
     if 2 * (len(sparse) + widths.total()) <= len(values) and not (widths and len(values) < 3):
@@ -65,10 +68,9 @@ def to_matrix(cells: Cells, column: Column, markers: Sequence[str] = ()) -> tupl
         matrix, faults = (_sparse_rows if column.sparse else _dense_rows)(to_arrays(cells), column.width)
     else:
         matrix, faults = _shaped(cells, column)
-    stored = matrix.data if sp.issparse(matrix) else matrix
     if markers:
-        stored = unmarked(stored.astype(np.result_type(stored.dtype, np.float32)), markers)
-        matrix = sp.csr_array((stored, matrix.indices, matrix.indptr), matrix.shape) if column.sparse else stored
+        matrix = matrix.astype(np.result_type(matrix.dtype, np.float32))
+        stored_values(matrix)[:] = unmarked(stored_values(matrix), markers)
     return matrix, dict.fromkeys(_infinite_rows(matrix).tolist(), "holds a value that is not a finite number") | faults
 
 
@@ -130,6 +132,10 @@ def _sparse_rows(values: list[Any], width: int) -> tuple[Matrix, Faults]:
     return canonical(sp.csr_array((data, indices, starts), shape)), faults
 
 
+def stored_values(matrix: Matrix) -> np.ndarray:
+    return matrix.data if sp.issparse(matrix) else matrix
+
+
 def canonical(matrix: Matrix) -> Matrix:
     """CSR with sorted indices, none twice and no stored zero, so that equal tuples are stored alike."""
     matrix = sp.csr_array(matrix)
@@ -166,10 +172,10 @@ def _wrong_width(width: int, wanted: int) -> str:
 
 
 def _infinite_rows(matrix: Matrix) -> np.ndarray:
-    stored = matrix.data if sp.issparse(matrix) else matrix
+    stored = stored_values(matrix)
     with np.errstate(all="ignore"):
         # A finite sum of squares clears the whole matrix at the speed of memory.
-        plain = stored.dtype in (np.float32, np.float64) and stored.flags.c_contiguous
+        plain = stored.dtype.char in "fd" and stored.flags.c_contiguous
         if stored.dtype.kind != "f" or (plain and np.isfinite(np.vdot(stored, stored))):
             return np.empty(0, int)
     if sp.issparse(matrix):

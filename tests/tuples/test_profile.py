@@ -1,0 +1,224 @@
+import json
+from datetime import UTC, date, datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamfold.errors import InputError, SettingError
+from streamfold.tuples.features import to_features, to_values
+from streamfold.tuples.profile_text import describe, from_toml, to_toml
+from streamfold.tuples.times import to_microseconds, to_ticks
+from tests.support import cli
+from tests.tuples.helpers import columns, roles, whole, written
+
+N = 3000
+
+
+def flows():
+    random = np.random.default_rng(0)
+    return {
+        "start": 1_700_000_000_000 + np.cumsum(random.integers(0, 50, N)),
+        "src": [f"10.0.{a}.{b}" for a, b in random.integers(0, 4, (N, 2))],
+        "srcPort": random.integers(1024, 65536, N),
+        "dst_port": random.choice([22, 53, 80, 443], N),
+        "proto": random.choice([6, 17], N),
+        "volume": np.rint(10 ** random.uniform(0, 9, N)),
+        "duration": random.exponential(2, N),
+        "ttl": random.choice([63, 64, 128], N),
+        "meter": np.cumsum(random.poisson(40, N)),
+        "cookie": random.integers(2**60, 2**62, N),
+        "note": [f"seen by probe {at}" for at in range(N)],
+        "zone": random.choice(["dmz", "lan"], N),
+    }
+
+
+FLOW_ROLES = ["time", "kept", "kept", "category", "category", *["number"] * 3, "kept", "kept", "kept", "category"]
+
+
+def test_flows_get_their_roles_with_no_settings():
+    profile = whole(pa.table(flows())).profile
+    assert list(roles(profile).values()) == FLOW_ROLES
+    assert [column.name for column in profile.columns if column.transform == "asinh"] == ["volume"]
+    assert profile.by_name["volume"].knee <= 2
+
+
+def test_ports_and_protocols_are_known_without_their_names():
+    table = pa.table(flows()).drop_columns("srcPort").rename_columns([f"c{at}" for at in range(11)])
+    assert list(roles(whole(table).profile).values()) == FLOW_ROLES[:2] + FLOW_ROLES[3:]
+
+
+@pytest.mark.parametrize("factor", [1e-6, 0.37, 1e4])
+def test_roles_and_features_do_not_depend_on_units(factor):
+    def standardised(batch):
+        centers, scales = np.array([(column.center, column.scale) for column in batch.profile.numeric]).T
+        return (to_features(batch.values, batch.profile) - centers) / scales
+
+    table = flows()
+    scaled = whole(pa.table(table | {name: table[name] * factor for name in ("volume", "duration", "ttl", "meter")}))
+    assert list(roles(scaled.profile).values()) == FLOW_ROLES
+    assert np.allclose(standardised(scaled), standardised(whole(pa.table(table))))
+    assert np.allclose(to_values(to_features(scaled.values, scaled.profile), scaled.profile), scaled.values)
+
+
+def test_distant_groups_one_wild_value_and_sorting_leave_a_number_plain():
+    random = np.random.default_rng(1)
+    normal = random.normal(size=N)
+    table = {
+        "groups": normal + 500 * (random.random(N) < 0.3),
+        "apart": 1 + normal / 20 + 500 * (random.random(N) < 0.3),
+        "wild": np.r_[1e12, 50 + normal[1:]],
+        "sorted": np.sort(normal),
+        "constant": np.zeros(N),
+        "response_time": random.uniform(1, 9, N),
+    }
+    profile = whole(pa.table(table)).profile
+    assert {(column.role, column.transform) for column in profile.columns} == {("number", "none")}
+    assert all(0 < column.scale < 10 for column in profile.columns)
+
+
+def test_a_position_is_exact_and_is_what_the_grid_sees():
+    steps = np.linspace(0, 1, 50)
+    table = pa.table(
+        {"speed": np.cos(steps * 40), "pickupLng": steps - 74, "pickupLat": 40 + steps, "lat_ms": steps % 0.1}
+    )
+    profile = whole(table).profile
+    assert profile.grid_columns == ("pickupLat", "pickupLng")
+    assert [column.precision for column in profile.columns] == [None, 0, 0, None]
+
+
+def test_settings_override_the_roles():
+    table = pa.table(flows())
+    profile = whole(table, keep="VOLUME", categories="ttl", grid_columns="meter", precision="duration=0.5").profile
+    assert [profile.by_name[name].role for name in ("volume", "ttl", "meter")] == ["kept", "category", "number"]
+    assert [profile.by_name[name].precision for name in ("meter", "duration")] == [0, 0.5]
+    only = whole(table, columns="srcPort,src").profile
+    assert {name: role for name, role in roles(only).items() if role != "kept"} == {
+        "start": "time",
+        "src": "category",
+        "srcPort": "number",
+    }
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"keep": "volum"}, "Did you mean 'volume'"),
+        ({"keep": "ttl", "columns": "ttl"}, "also be kept"),
+        ({"time_column": "zone"}, "as a time"),
+        ({"precision": "ttl=-1"}, "0 or more"),
+        ({"encoding": "utf-9"}, "no encoding"),
+        ({"profile": "nowhere.toml"}, "Cannot use the profile"),
+    ],
+)
+def test_a_wrong_setting_is_named(given, message):
+    with pytest.raises((SettingError, InputError), match=message):
+        whole(pa.table(flows()), **given)
+
+
+def test_a_category_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="--keep"):
+        whole(pa.table({"c": np.arange(12_000), "x": np.zeros(12_000)}), categories="c")
+
+
+def test_settings_cannot_change_the_profile_of_stored_tuples():
+    table = pa.table(flows())
+    profile = whole(table, keep="ttl").profile
+    assert whole(table, profile, keep="ttl").profile == whole(table, profile).profile == profile
+    for other in (
+        {"keep": "volume"},
+        {"grid_columns": "duration"},
+        {"time_column": "meter"},
+        {"precision": "volume=1"},
+    ):
+        with pytest.raises(SettingError):
+            whole(table, profile, **other)
+
+
+def test_toml_gives_the_profile_back_and_every_column_is_described():
+    profile = whole(pa.table(flows() | {'a "b"\n': np.ones((N, 2)).tolist()}), missing="-1").profile
+    assert from_toml(to_toml(profile)) == profile
+    assert all(name in " ".join(describe(profile)) for name in profile.by_name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "columns = []",
+        *(
+            f'[[columns]]\nname = "x"\n{rest}'
+            for rest in ('role = "numbr"', 'role = "number"\nscale = 0', 'role = "kept"\ntype = "x"')
+        ),
+    ],
+)
+def test_a_wrong_profile_file_is_refused(tmp_path, text):
+    with pytest.raises(SettingError, match="Cannot use the profile"):
+        whole([{"x": 1}], profile=written(tmp_path, text, "p.toml"))
+
+
+def test_inspect_prints_a_profile_that_can_be_edited_and_passed_back(tmp_path):
+    path = written(tmp_path, "x,y,tag\n1.5,2,a\n3,4,b\n5,oops,a\n6,7,a\n")
+    printed = cli("inspect", path)
+    assert "line 4" in printed.stderr
+    edited = written(tmp_path, printed.stdout.replace('"y"\nrole = "number"', '"y"\nrole = "kept"'), "p.toml")
+    found = json.loads(cli("inspect", "-", "--profile", edited, "--json", input=path.read_text()).stdout)
+    assert [(column["role"], column.get("type")) for column in found["columns"]][1] == ("kept", "string")
+    assert "no tuples" in cli("inspect", written(tmp_path, ""), status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("2024-05-01T10:00", "2024-05-01 10:00:00.000Z", "2024-05-01T12:00+02:00", "2024-05-01T10", "2024/5/1 10:00"),
+        *("1 May 2024 10:00", "May 1, 2024 10:00 AM", "Wed, 01 May 2024 10:00:00 GMT", "01/May/2024:05:00:00 -0500"),
+        *(1714557600, 1714557600.0, "1714557600000", 1714557600 * 10**6, np.int64(1714557600 * 10**9)),
+        *(datetime(2024, 5, 1, 10), datetime(2024, 5, 1, 10, tzinfo=UTC), np.datetime64("2024-05-01T10:00:00", "ns")),
+    ],
+)
+def test_a_time_is_the_same_however_it_is_written(value):
+    assert to_microseconds(value) == 1714557600 * 10**6
+
+
+def test_a_date_is_its_midnight():
+    assert {to_microseconds(value) for value in ("2024-05-01", "20240501", date(2024, 5, 1))} == {1714521600 * 10**6}
+
+
+@pytest.mark.parametrize("value", ["01/02/2024", "2024-02-30", "2024-05-01T25:00", "soon", "", None, 1e300, True])
+def test_an_unclear_time_is_not_guessed(value):
+    with pytest.raises(SettingError, match="as a time"):
+        to_microseconds(value)
+
+
+@given(
+    st.lists(st.datetimes(datetime(1000, 1, 1)), min_size=1, max_size=5),
+    st.sampled_from(
+        ["%Y-%m-%dT%H:%M:%S.%f", "%d.%m.%Y %H:%M:%S,%f", "%d %B %Y, %I:%M:%S.%f %p", "%Y/%m/%d_%H.%M.%S.%f"]
+    ),
+)
+def test_times_match_pythons_whatever_their_neighbours(times, spelling):
+    text = [time.strftime(spelling) for time in times]
+    expected = np.array(times, "M8[us]").astype(int).tolist()
+    assert to_ticks(text, date_order="dmy").tolist() == expected
+    assert to_ticks([*text, "junk", None], date_order="dmy").tolist()[:-2] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "stored", "time"),
+    [
+        ("date", "20240131", datetime(2024, 1, 31), "2024-01-31"),
+        ("date", "45322.5", datetime(2024, 1, 31, 12), "2024-01-31T12"),
+        ("ts", "1706702400.25", 1706702400.25, "2024-01-31T12:00:00.25"),
+        ("at", "9999-12-31T01:00:00", datetime(9999, 12, 31, 1), "9999-12-31T01"),
+    ],
+)
+def test_a_time_column_is_found_and_comes_back(tmp_path, name, cell, stored, time):
+    batch = whole(written(tmp_path, f"{name},x\n{cell},1\n{cell},2\n"))
+    assert (columns(batch)[name][0], batch.times[0]) == (stored, np.datetime64(time, "us").astype(int))
+
+
+def test_nanoseconds_come_back():
+    batch = whole([{"at": "2024-01-31T12:00:00.123456789Z", "x": 1}])
+    assert (batch.kept["at"][0].value, batch.times[0]) == (1706702400123456789, 1706702400123456)

@@ -1,0 +1,177 @@
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import scipy.sparse as sp
+
+from streamfold.errors import InputError
+from streamfold.tuples.batch import concatenate
+from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.sources import read
+from tests.tuples.helpers import columns, dense, roles, whole
+
+X = np.arange(60).reshape(20, 3) * 7 % 11
+
+
+def test_a_float32_array_is_not_copied():
+    array = X.astype(np.float32)
+    assert np.shares_memory(whole(array).values, array)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(X.astype(dtype) for dtype in ("u1", "i8", "f2", ">f4", "f8", np.longdouble, object, str)),
+        np.asfortranarray(X),
+        np.repeat(X, 2, axis=1)[:, ::2],
+        np.broadcast_to(X, X.shape),
+        np.ma.array(X),
+        X.tolist(),
+        list(X),
+        [X[:7], X[7:].tolist()],
+        sp.coo_array(X),
+        sp.csc_matrix(X.astype("f4")),
+    ],
+)
+def test_any_layout_or_number_type_gives_the_same_values(data):
+    values = whole(data).values
+    assert np.array_equal(dense(values), X)
+    assert sp.issparse(values) == sp.issparse(data)
+    assert values.has_canonical_format if sp.issparse(values) else values.flags.carray
+
+
+def test_a_generator_may_reuse_its_buffer():
+    def batches(buffer):
+        for value in range(3):
+            buffer[:] = value
+            yield buffer
+
+    assert whole(batches(np.empty((1, 2), np.float32))).values.tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
+def test_finer_values_after_float32_ones_are_not_rounded():
+    assert whole([np.ones((2, 1), np.float32), np.array([[1e9 + 0.1]])]).values[-1, 0] == 1e9 + 0.1
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_infinity_is_rejected_but_nan_and_huge_values_are_not(form):
+    array, rejects = np.array([[1, np.nan], [np.inf, 0], [3e38, -3e38]], np.float32), []
+    batch = whole(form(array), rejects=rejects)
+    assert np.array_equal(dense(batch.values), array[[0, 2]], equal_nan=True)
+    assert [reject.offset for reject in rejects] == [1]
+
+
+def test_masked_values_and_markers_are_missing():
+    assert columns(whole(np.ma.masked_equal([[1, 2], [-200, 4]], 2), missing=-200)) == {
+        "vector": [[1, None], [None, 4]]
+    }
+
+
+def test_naming_a_position_splits_an_array_into_columns():
+    batch = whole(X, keep=[2])
+    assert roles(batch.profile) == {"0": "number", "1": "number", "2": "kept"}
+    assert columns(batch)["2"] == X[:, 2].tolist()
+
+
+def test_the_callers_sparse_matrix_is_left_as_it_was():
+    matrix = sp.csr_array(([1.0, 2.0, 0.0], [2, 0, 1], [0, 3]), (1, 3))
+    assert whole(matrix).values.indices.tolist() == [0, 2]
+    assert matrix.indices.tolist() == [2, 0, 1]
+
+
+TABLE = {
+    "when": [datetime(2024, 1, 1, tzinfo=UTC), None, datetime(2024, 1, 3, tzinfo=UTC)],
+    "x": [1.5, None, 3],
+    "id": [2**62, 2**62 + 1, 5],
+    "kind": ["a", None, "a"],
+    "on": [True, False, None],
+    "v": [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]],
+}
+ROWS = [dict(zip(TABLE, row, strict=True)) for row in zip(*TABLE.values(), strict=True)]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        pd.DataFrame(TABLE).astype({"kind": "category"}),
+        pd.DataFrame(TABLE).set_index("when"),
+        pl.DataFrame(TABLE, strict=False).with_columns(pl.col("kind").cast(pl.Categorical)),
+        pa.table(TABLE),
+        pa.table(TABLE).to_reader(1),
+        ROWS,
+        iter([ROWS[:1], ROWS[1], pa.table(TABLE)[2:]]),
+    ],
+    ids=["pandas", "pandas with an index", "polars", "Arrow", "Arrow stream", "dicts", "mixed"],
+)
+def test_frames_and_records_give_the_same_columns(data):
+    batch = whole(data)
+    assert columns(batch) == TABLE | {"on": [True, False, None]}
+    assert list(roles(batch.profile).values()) == ["time", "number", "kept", "category", "category", "vector"]
+    assert batch.times[0] == batch.times[1] == 1704067200e6
+
+
+def test_odd_column_types_are_kept():
+    table = pa.table(
+        {
+            "price": [Decimal("1.25"), Decimal("2.50")],
+            "took": pa.array([1500, 20], pa.duration("ms")),
+            "hash": pa.array([2**64 - 1, 1], pa.uint64()),
+            "tags": [["a"], ["b", "c"]],
+            "raw": [b"\xff", b"a"],
+        }
+    )
+    assert columns(whole(table)) == {
+        "price": [1.25, 2.5],
+        "took": [1.5, 0.02],
+        "hash": [2**64 - 1, 1],
+        "tags": ['["a"]', '["b","c"]'],
+        "raw": ["/w==", "YQ=="],
+    }
+
+
+def test_numpy_values_inside_records_are_numbers():
+    record = {"x": np.float32(1.5), "v": np.arange(2), "at": np.datetime64("2024-01-01T10:00")}
+    assert columns(whole([record])) == {"x": [1.5], "v": [[0, 1]], "at": [datetime(2024, 1, 1, 10)]}
+
+
+def test_one_record_is_read_under_a_given_profile():
+    profile = whole(ROWS).profile
+    assert columns(whole([{"x": "2", "kind": "new"}], profile))["v"] == [[None, None]]
+    assert whole(X[0], whole(X).profile).values.tolist() == [X[0].tolist()]
+
+
+def test_batches_whose_profile_grew_are_joined_with_missing_values():
+    first = whole([{"s": {"indices": [1], "values": [2]}, "x": 1, "id": 1}])
+    later = whole([{"s": {"indices": [3], "values": [4]}, "x": 2, "id": "b", "y": 5, "kind": "k"}], first.profile)
+    assert first.profile.merged(later.profile) == later.profile == later.profile.merged(first.profile)
+    assert columns(concatenate([first, later])) == {
+        "s": [[0, 2, 0, 0], [0, 0, 0, 4]],
+        "x": [1, 2],
+        "id": ["1", "b"],
+        "y": [None, 5],
+        "kind": [None, "k"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (X.astype(complex), "real numbers"),
+        (np.zeros((3, 0)), "shape"),
+        ([X, X[:, :2]], "2 numbers"),
+        (42, "Give an array"),
+        (sp.csr_array((1, 2**30)), "limit"),
+    ],
+)
+def test_what_cannot_be_tuples_is_refused(data, cause):
+    with pytest.raises(InputError, match=cause):
+        whole(data)
+
+
+@pytest.mark.parametrize("data", [[], np.zeros((0, 3)), pd.DataFrame({"x": []})])
+def test_no_data_gives_no_batch(data):
+    assert list(read(data, InputSettings())) == []
