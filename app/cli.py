@@ -63,5 +63,14 @@ def streamfold() -> None:
     """
 
 
+class _WithoutPandas:
+    """Arrow imports pandas wherever it is installed. No command needs it, and it doubles the time to start."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def main() -> None:
-    streamfold(sys.argv[1:], prog_name="streamfold")
+    sys.meta_path.insert(0, _WithoutPandas())
+    streamfold(prog_name="streamfold")
