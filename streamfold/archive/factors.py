@@ -1,4 +1,4 @@
-"""An archive as one factorisation: its sections' centroids side by side, and a unit centroid for each category value."""
+"""An archive as one factorisation: its sections' centroids side by side, and a unit one for each category value."""
 
 from __future__ import annotations
 
