@@ -133,5 +133,5 @@ def _explained(faults: Faults, name: str, cells: Cells) -> Faults:
     return explained
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     return repr(value[:40]) if isinstance(value, str) else str(value) if type(value) is float else to_json(value)[:40]
