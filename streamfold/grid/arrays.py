@@ -1,6 +1,7 @@
 """A caller's own data as batches. Plain arrays take a short way round the readers."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,17 +21,15 @@ _MOST_SECONDS = 2.5e11  # the year 9892
 
 def as_matrix(data: Any, width: int | None) -> Matrix | None:
     """`data` as rows of numbers, or None if it is something else. A flat array is one tuple, unless `width` is 1."""
-    if isinstance(data, list | tuple) and not (data and isinstance(data[0], dict)):
-        try:
+    if isinstance(data, list | tuple):
+        with suppress(ValueError):  # ragged: the readers will say which row is wrong
             data = np.asarray(data)
-        except ValueError:  # ragged: the readers will say which row is wrong
-            return None
     if isinstance(data, np.ndarray):
         if data.dtype.kind not in "fiub":
             return None
         data = np.asarray(data.astype(np.float64).filled(np.nan) if np.ma.isMaskedArray(data) else data)  # type: ignore
     elif sp.issparse(data):
-        data = sp.csr_array(data.reshape(1, -1) if data.ndim == 1 else data, copy=True)
+        data = sp.csr_array(data, copy=True)
         data.sum_duplicates()
         data = data.toarray() if data.shape[1] <= SKETCH_WIDTH else data
     else:

@@ -110,14 +110,11 @@ class Clusters(Stateful):
         events = self.tracker.follow(moves, groups, seq)
         ids = self.tracker.ids[:-1]
         shapes = self.layout.to_values(summary.shapes.reshape(-1, self.width))
-        shapes = shapes.reshape(count, 3, shapes.shape[1])
-        columns = (ids, summary.tuples, summary.distinct, shapes[:, 0], shapes[:, 1:])
-        found = list(map(Cluster, *(column.tolist() for column in columns), examples))
-        return (
-            [found[group] for group in np.argsort(ids)[np.count_nonzero(ids < 0) :].tolist()],
-            events,
-            grouping.labeller,
-        )
+        rows = list(zip(*shapes.T.tolist(), strict=True))
+        totals = ids.tolist(), summary.tuples.tolist(), summary.distinct.tolist()
+        found = list(map(Cluster, *totals, rows[::3], zip(rows[1::3], rows[2::3], strict=True), examples))
+        by_id = np.argsort(ids)[np.count_nonzero(ids < 0) :]
+        return [found[group] for group in by_id.tolist()], events, grouping.labeller
 
     def cell_ids(self) -> np.ndarray:
         """The cluster id of each cell, and then -1."""
@@ -134,18 +131,15 @@ class Clusters(Stateful):
             one_each[self.groups.take(cells)] = cells
             cells = np.concatenate([cells[:: len(cells) // _ANCHORS + 1], one_each[one_each >= 0]])
         rows, distances = farthest(window.coordinates.take(noise, axis=0), self.tallies.means(cells))
-        sources = window.sources[noise[rows], :TIME].tolist()
-        return [Novel(*source, distance) for source, distance in zip(sources, distances.tolist(), strict=True)]
+        sources = window.sources[noise[rows], :TIME].T.tolist()
+        return list(map(Novel, *sources, distances.tolist()))
 
     def drawer(self) -> Callable[[], list]:
         """A function that draws the window as it is now."""
         window = self.window
         step = len(window) * self.width // max(_PICTURED, 2000 * self.width) + 1
-        sample, placed = (
-            window.coordinates.take(np.arange(0, len(window.cells), step), axis=0),
-            window.placed[::step].copy(),
-        )
-        cells, ids, distinct, layout = window.cells[::step].copy(), self.cell_ids(), len(window), self.layout
+        sample, placed, cells = (_thinned(part, step) for part in (window.coordinates, window.placed, window.cells))
+        ids, distinct, layout = self.cell_ids(), len(window), self.layout
         return lambda: picture.draw(sample.compress(placed, axis=0), ids.take(cells[placed]), distinct, layout)
 
     def _mode(self, width: int) -> Mode:
@@ -159,12 +153,15 @@ class Clusters(Stateful):
         return Fixed(sizes[:width], settings.min_density, settings.turnover)
 
     def _place(self, slots: np.ndarray) -> None:
-        self.window.cells[slots] = self.mode.add(self.window, slots)
+        cells = self.mode.add(self.window, slots)
+        self.window.cells.put(slots, cells)
+        self.tallies.reserve(cells)
 
     def _recount(self) -> None:
         window = self.window
         slots = np.flatnonzero(window.placed).astype(np.int32)
         self.tallies = Tallies(self.width)
+        self.tallies.reserve(window.cells)
         self.tallies.count(window, slots, 1)
         self.tallies.count_copies(window, slots, window.copies.take(slots))
 
@@ -195,3 +192,10 @@ class Clusters(Stateful):
         early = window.placed & (entered <= seq // 3)
         sizes, olds = np.bincount(group, minlength=groups + 1), np.bincount(group[early], minlength=groups + 1)
         return (3 * olds * window.placed.sum() >= sizes * early.sum())[1:]
+
+
+def _thinned(array: np.ndarray, step: int) -> np.ndarray:
+    """A copy of one row in `step`, taken in short runs, which is several times quicker than singly."""
+    run = 16 if step > 1 else 1
+    runs = array[: len(array) // run * run].reshape(-1, run, *array.shape[1:])
+    return runs[::step].copy().reshape(-1, *array.shape[1:])

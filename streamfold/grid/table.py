@@ -66,7 +66,7 @@ class Table(Stateful):
             self._rehash()
 
     def _rehash(self) -> None:
-        self._buckets = np.full(1 << (3 * len(self.counts)).bit_length(), -1, np.int32)
+        self._buckets = np.full(1 << (5 * len(self.counts)).bit_length(), -1, np.int32)
         _rehash(self._buckets, self.hashes, self.counts)
 
 

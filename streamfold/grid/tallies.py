@@ -41,8 +41,7 @@ class Tallies(Stateful):
         return self.shapes[cells, _SUM] / self.distinct[cells, None]
 
     def count(self, window: Window, slots: np.ndarray, sign: int) -> None:
-        """Distinct tuples came (1) or went (-1)."""
-        self.reserve(window.cells.take(slots))
+        """Distinct tuples came (1), to cells that are reserved, or went (-1)."""
         _count(slots, sign, window.cells, window.coordinates, self.counts, self.shapes)
 
     def count_copies(self, window: Window, slots: np.ndarray, copies: np.ndarray) -> None:
@@ -81,8 +80,9 @@ def _count(
         for j in range(coordinates.shape[1]):
             value = coordinates[slot, j]
             shapes[cell, _SUM, j] += sign * value
-            shapes[cell, _LOW, j] = min(shapes[cell, _LOW, j], value)
-            shapes[cell, _HIGH, j] = max(shapes[cell, _HIGH, j], value)
+            if sign > 0:
+                shapes[cell, _LOW, j] = min(shapes[cell, _LOW, j], value)
+                shapes[cell, _HIGH, j] = max(shapes[cell, _HIGH, j], value)
 
 
 @kernel

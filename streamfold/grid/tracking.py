@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from streamfold.grid.points import widened
@@ -28,7 +29,7 @@ class Groups(NamedTuple):
     sizes: np.ndarray
     firm: np.ndarray
     apart: Callable[[], np.ndarray] | None
-    examples: list[list[Example]]
+    examples: list[tuple[Example, ...]]
     #: Points from each group's fullest cells.
     landmarks: np.ndarray
     label: Callable[[np.ndarray], np.ndarray]
@@ -48,11 +49,13 @@ class Overlaps(NamedTuple):
     def of(before: np.ndarray, after: np.ndarray, weights: np.ndarray | None) -> "Overlaps":
         width = int(after.max(initial=0)) + 2
         pairs = (before.astype(np.int64) + 1) * width + after + 1
-        if (highest := pairs.max(initial=0)) > 16 * len(pairs):
+        if pairs.max(initial=0) > 16 * len(pairs):
             kinds, pairs = np.unique(pairs, return_inverse=True)
+            counts = np.bincount(pairs, weights)
         else:
-            kinds = np.arange(highest + 1)
-        counts = np.bincount(pairs, weights, len(kinds))
+            counts = np.bincount(pairs, weights)
+            kinds = np.flatnonzero(counts > 0)
+            counts = counts.take(kinds)
         found = np.flatnonzero((counts > 0) & (kinds >= width))
         found = found[np.argsort(-counts[found], kind="stable")]
         old, new = np.divmod(kinds[found], width)
@@ -122,7 +125,7 @@ class Tracker(Stateful):
         self.vanished[name] = self.landmarks[before].copy()
         if len(self.vanished) > _REMEMBERED:
             del self.vanished[next(iter(self.vanished))]
-        return Event("vanish", [name], [], examples=[Example(**example) for example in self.examples[before]])
+        return Event("vanish", [name], [], examples=msgspec.convert(self.examples[before], tuple[Example, ...]))
 
     def _merge(self, heir: int, others: list[int], groups: Groups, seq: int) -> Event:
         name = int(self.tracks[heir, _ID])
@@ -161,6 +164,7 @@ class Tracker(Stateful):
                 split.to.append(name)
                 split.examples += groups.examples[group]
             else:
+                tracks[group, _HELD] = seq + self._turnover // 3  # the gap will not clear at once
                 continue
             tracks[group, _ANNOUNCED] = 1
         return [*splits.values(), *appeared]

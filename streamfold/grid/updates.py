@@ -26,7 +26,7 @@ class Message(msgspec.Struct, gc=False):
 
     def to_dict(self) -> dict[str, Any]:
         """The whole message in plain dicts and lists."""
-        return msgspec.to_builtins(self)
+        return msgspec.json.decode(msgspec.json.encode(self))
 
 
 class Example(Message):
@@ -71,14 +71,16 @@ class Window(Message):
 
 
 class Cluster(Message):
+    """It holds tuples, not lists, which the garbage collector would walk again and again in a long run of updates."""
+
     id: int
     tuples: int
     distinct: int
     #: One entry for each of the update's `columns`.
-    centroid: list[float]
+    centroid: tuple[float, ...]
     #: The low corner and the high corner of a box that holds the cluster.
-    bounds: list[list[float]]
-    examples: list[Example]
+    bounds: tuple[tuple[float, ...], tuple[float, ...]]
+    examples: tuple[Example, ...]
 
 
 class Event(Message):
@@ -92,7 +94,7 @@ class Event(Message):
     previous: int | None = None
     #: A `flood`'s copies in this slide.
     copies: int = 0
-    examples: list[Example] = []
+    examples: tuple[Example, ...] = ()
 
 
 class Update(Message, kw_only=True):

@@ -113,10 +113,10 @@ class Window(Stateful):
         self.tuples += count
         return slots, new
 
-    def examples(self, slots: np.ndarray) -> list[list[Example]]:
+    def examples(self, slots: np.ndarray) -> list[tuple[Example, ...]]:
         """The tuples in each row of `slots`, leaving out -1."""
         known = slots >= 0
-        examples = list(map(Example, *self.sources[slots[known], :TIME].T.tolist()))
+        examples = tuple(map(Example, *self.sources[slots[known], :TIME].T.tolist()))
         return [examples[a:b] for a, b in pairwise([0, *known.sum(axis=1).cumsum().tolist()])]
 
     def leave(self, slots: np.ndarray, copies: np.ndarray, keep: int = -1) -> Departures:

@@ -85,7 +85,7 @@ def test_points_cross_the_wire_unchanged(times):
 def test_distinct_by_counts_each_vehicle_at_a_depot(grid_columns):
     batch = named({"x": [1.0] * 50, "y": [2.0] * 50, "car": [f"car {i % 25}" for i in range(50)]}, grid_columns)
     [cluster] = closed([batch], distinct_by=("car",), **FIXED)[0].update.clusters
-    assert (cluster.tuples, cluster.distinct, cluster.centroid) == (50, 25, [1, 2])
+    assert (cluster.tuples, cluster.distinct, cluster.centroid) == (50, 25, (1, 2))
     if grid_columns:
         assert closed([batch], **FIXED)[0].update.window.distinct == 1
 
