@@ -6,11 +6,15 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+import numpy as np
+from click.testing import CliRunner
+
 from streamfold import kafka, topics, wire
+from streamfold.app.cli import streamfold
 from streamfold.connection import Connection
 from streamfold.grid.updates import Update, Window
 from streamfold.logs import open_log
-from tests.support import STREAMFOLD, cli
+from tests.support import STREAMFOLD
 
 #: A worker that stores and publishes at once what it has.
 EAGER = [
@@ -26,13 +30,20 @@ EAGER = [
     "1",
 ]
 
+#: A grid that finds the two `blobs`.
+GRID = ["--cell-size", "1", "--min-density", "3", "--window", "1000", "--slide", "500"]
+
 
 def connect(broker):
     return Connection(broker=broker.address)
 
 
-def command(broker, *arguments, **options):
-    return cli(*arguments, "--broker", broker.address, **options)
+def command(broker, *arguments, status=0, **options):
+    """Run the command line in this process, which saves a second of imports. `broker` may be a plain address."""
+    words = [*map(str, arguments), "--broker", getattr(broker, "address", broker)]
+    done = CliRunner().invoke(streamfold, words, catch_exceptions=False, **options)
+    assert done.exit_code == status, done.output
+    return done
 
 
 def lines(done):
@@ -89,7 +100,7 @@ def on_wire(run, seq, value):
     return [record._asdict() for record in wire.split(run, seq, value)]
 
 
-def until(condition, seconds=200):
+def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -105,3 +116,8 @@ def running(*arguments, **options):
             yield process
         finally:
             process.kill()
+
+
+def blobs(count, seed=0):
+    """Points round (0, 0) and (10, 10) in turn."""
+    return np.random.default_rng(seed).normal(0, 0.5, (count, 2)) + 10 * (np.arange(count) % 2)[:, None]

@@ -9,12 +9,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
-from streamfold.app.copying import Selection
-from streamfold.app.pulling import Puller, connected
-from streamfold.tables.fencing import landing_at
 
 import streamfold as sf
 from streamfold import topics
+from streamfold.app.copying import Selection
+from streamfold.app.pulling import Puller, connected
 from streamfold.archive.folder import Folder
 from streamfold.archive.history import read_cells, read_updates
 from streamfold.archive.sealing import merge, seal
@@ -22,6 +21,7 @@ from streamfold.archive.store import MemoryStore
 from streamfold.archive.writer import Writer
 from streamfold.errors import ArchiveError, BrokerError
 from streamfold.factors.settings import FactorSettings
+from streamfold.tables.fencing import landing_at
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Column, Profile
 from tests.tools.support import (

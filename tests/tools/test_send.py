@@ -1,0 +1,109 @@
+import asyncio
+import json
+import socket
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+from streamfold import kafka
+from streamfold.client import AsyncProducer, Producer
+from streamfold.errors import BrokerError, InputError, SettingError
+from streamfold.tuples.messages import decode, infer_profile, original
+from streamfold.tuples.settings import InputSettings
+from tests.support import cli
+from tests.tools.support import command, consume, create, lines
+
+
+def received(broker, topic):
+    records, settings = consume(broker, topic), InputSettings()
+    batch, rejects = decode(records, 0, infer_profile(records, settings), settings)
+    assert not rejects
+    return batch
+
+
+def test_blocks_fit_the_topics_limit_and_are_spread_over_its_partitions(broker, name, tmp_path):
+    X = np.random.default_rng(0).random((20_000, 8))
+    np.save(tmp_path / "x.npy", X)
+    create(broker, name, 3, max_message_bytes=50_000)
+    [result] = lines(command(broker, "send", tmp_path / "x.npy", "--topic", name, "--json"))
+    blocks = np.bincount([record.partition for record in consume(broker, name)])
+    assert (result["tuples"], result["blocks"]) == (20_000, blocks.sum())
+    assert len(blocks) == 3 and np.ptp(blocks) <= 1
+    assert np.array_equal(np.unique(received(broker, name).values, axis=0), np.unique(X, axis=0))
+
+
+def test_a_bad_row_is_named_and_its_neighbours_are_sent_to_a_new_topic(broker, name):
+    rows = [json.dumps({"a": i, "b": i / 2}) for i in range(50)]
+    text = "\n".join([*rows[:10], '{"a": 1, "b":', *rows[10:]]) + "\n"
+    done = cli(
+        "send", "-", "--broker", broker.address, "--topic", name, "--partitions", 4, "--json", input=text, status=3
+    )
+    assert "line 11" in done.stderr
+    assert lines(done) == [{"topic": name, "partitions": 4, "tuples": 50, "blocks": 1, "rejected": 1}]
+    assert received(broker, name).values[:, 0].tolist() == list(range(50))
+
+
+def test_an_unreadable_file_is_one_message(broker, name, tmp_path):
+    assert "absent.csv" in command(broker, "send", tmp_path / "absent.csv", "--topic", name, status=1).stderr
+
+
+@pytest.mark.parametrize("arguments", [["send", __file__, "--topic", "t"], ["watch", "--name", "n"]])
+def test_an_unreachable_broker_is_one_message(arguments):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        done = cli(*arguments, "--broker", f"127.0.0.1:{closed.getsockname()[1]}", status=1)
+    assert done.stderr.count("\n") == 1 and "nothing is listening" in done.stderr
+
+
+def test_a_server_that_never_answers_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(kafka, "CONNECT_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(BrokerError, match="no answer"):
+        Producer("t", f"127.0.0.1:{silent.getsockname()[1]}").__enter__()
+
+
+def test_times_and_sparse_rows_arrive_as_they_were_sent(broker, name):
+    X, times = sp.random_array((40, 1000), density=0.01, format="csr", rng=0), 1_700_000_000 + np.arange(40)
+    with Producer(name, broker.address) as producer:
+        producer.send(X, times=times)
+    batch = received(broker, name)
+    assert producer.sent == 40
+    assert np.array_equal(batch.values.toarray(), X.toarray())
+    assert np.array_equal(batch.times, times * 10**6)
+
+
+def test_single_tuples_and_frames_make_one_stream_from_asyncio(broker, name):
+    async def run():
+        async with AsyncProducer(name, broker.address) as producer:
+            await producer.send(pd.DataFrame({"a": np.arange(30) / 4, "b": 2.5}))
+            await producer.send({"a": np.float32(7.5), "b": 1.5})
+
+    asyncio.run(run())
+    assert received(broker, name).values.tolist() == [[i / 4, 2.5] for i in range(30)] + [[7.5, 1.5]]
+
+
+def test_a_single_tuple_may_hold_numpy_values_and_times(broker, name):
+    noon = "2026-05-01T12:00:00"
+    with Producer(name, broker.address) as producer:
+        producer.send(np.array([1.5, 2]))
+        producer.send({"v": np.ones(2), "at": np.datetime64(noon), "or": pd.Timestamp(noon)})
+        producer.send({"v": [1.0, 1.0], "at": datetime(2026, 5, 1, 12, tzinfo=UTC)})
+        with pytest.raises(InputError, match="object is not a number"):
+            producer.send({"v": object()})
+    first, second, third = (original(record.value, 0) for record in consume(broker, name))
+    assert (first, second) == ([1.5, 2], {"v": [1, 1], "at": noon, "or": noon})
+    assert pd.Timestamp(third["at"]) == pd.Timestamp(noon, tz="UTC")
+
+
+def test_a_record_that_kafka_refuses_is_an_error_not_a_loss(broker, name):
+    create(broker, name, cleanup_policy="compact")
+    with pytest.raises(BrokerError), Producer(name, broker.address) as producer:
+        producer.send(np.eye(3))
+    assert producer.sent == 0
+
+
+def test_a_producer_outside_its_block_says_so_instead_of_losing_tuples(broker):
+    with pytest.raises(SettingError, match="with Producer"):
+        Producer("t", broker.address).send(np.eye(3))

@@ -1,0 +1,155 @@
+import asyncio
+import json
+
+import click
+import msgspec
+import numpy as np
+import pytest
+
+from streamfold import kafka, topics
+from streamfold.app.watching import event_lines, update_lines
+from streamfold.client import AsyncSubscriber, Producer, Subscriber
+from streamfold.errors import BrokerError
+from streamfold.grid.updates import Cluster, Event, Example
+from tests.tools.support import (
+    GRID,
+    administer,
+    application,
+    blobs,
+    command,
+    connect,
+    consume,
+    lines,
+    on_wire,
+    produce,
+    update,
+)
+
+
+def publish(broker, name, *updates):
+    records = [record for each in updates for record in on_wire(each.run, each.seq, msgspec.json.encode(each))]
+    produce(broker, f"{name}-clusters", records)
+
+
+def cluster(id, width=2):
+    return Cluster(id=id, tuples=9, distinct=9, centroid=[0.123456789] * width, bounds=([], []), examples=[])
+
+
+def seqs(broker, name, start):
+    with Subscriber(name, broker.address, start=start, follow=False) as subscriber:
+        return [(each.run, each.seq) for each in subscriber]
+
+
+def test_repeats_are_dropped_and_a_new_run_starts_afresh(broker, name):
+    application(broker, name)
+    assert seqs(broker, name, "newest") == []
+    publish(broker, name, *map(update, (0, 1, 2, 1, 2, 3)), update(0, "r2"))
+    produce(broker, f"{name}-clusters", [b"a stranger's"])
+    publish(broker, name, update(1, "r2"))
+    assert seqs(broker, name, "earliest") == [("r1", 0), ("r1", 1), ("r1", 2), ("r1", 3), ("r2", 0), ("r2", 1)]
+    assert seqs(broker, name, "newest") == [("r2", 1)]
+    assert seqs(broker, name, "next") == []
+
+
+def test_an_update_larger_than_a_kafka_message_is_delivered_whole(broker, name):
+    application(broker, name)
+    large = update(1, clusters=[cluster(i, 768) for i in range(300)])
+    publish(broker, name, update(0), large)
+    assert len(consume(broker, f"{name}-clusters")) > 3
+    with Subscriber(name, broker.address) as subscriber:
+        assert next(subscriber) == large
+        assert subscriber.poll() is None
+
+
+def test_an_aborted_transaction_is_never_read_and_its_marker_does_not_hang_the_end(broker, name):
+    names = application(broker, name)
+
+    async def write():
+        async with kafka.producer(connect(broker), transactional_id=name) as producer:
+            for seq, end in ((0, producer.commit_transaction), (1, producer.abort_transaction)):
+                await producer.begin_transaction()
+                [record] = on_wire("r1", seq, msgspec.json.encode(update(seq)))
+                await producer.send_and_wait(names.clusters, **record)
+                await end()
+
+    asyncio.run(write())
+    assert seqs(broker, name, "earliest") == [("r1", 0)]
+
+
+def test_a_follower_goes_on_after_a_reset(broker, name):
+    names = application(broker, name)
+    publish(broker, name, *map(update, range(5)))
+    with Subscriber(name, broker.address) as subscriber:
+        assert next(subscriber).seq == 4
+        administer(broker, lambda admin: topics.delete(admin, names.names))
+        application(broker, name)
+        publish(broker, name, update(0, "r2"))
+        assert subscriber.poll(60).run == "r2"
+
+
+def test_tuples_are_labelled_by_the_cells_of_the_update_in_hand(broker, name, tmp_path):
+    with Producer(name, broker.address) as producer:
+        producer.send(np.r_[blobs(1000), blobs(1000) + 100])
+    command(broker, "replay", "--topic", name, "--name", name, "--out", tmp_path, *GRID)
+    probes = np.array([[0.1, 0.1], [10.1, 10.1], [100.1, 100.1], [50, 50]])
+
+    async def run():
+        async with AsyncSubscriber(name, broker.address, start="earliest", follow=False) as subscriber:
+            return [(each, await subscriber.label(probes)) async for each in subscriber]
+
+    labelled = asyncio.run(run())
+    assert [(labels >= 0).tolist() for _, labels in labelled] == [
+        [True, True, False, False],
+        [True, True, False, False],
+        [True, True, True, False],
+        [False, False, True, False],
+    ]
+    for each, labels in labelled:
+        centroids = {found.id: found.centroid for found in each.clusters}
+        assert all(
+            np.allclose(centroids[label], probe, atol=1)
+            for label, probe in zip(labels, probes, strict=True)
+            if label >= 0
+        )
+    with Subscriber(name, broker.address) as subscriber:
+        assert subscriber.label(probes).tolist() == labelled[-1][1].tolist()
+
+
+def test_labels_are_refused_rather_than_taken_from_another_slides_cells(broker, name):
+    names = application(broker, name)
+    produce(broker, names.cells, on_wire("r1", 8, b"later"))
+    publish(broker, name, update(7))
+    with Subscriber(name, broker.address) as subscriber, pytest.raises(BrokerError, match="expired"):
+        subscriber.label(np.zeros((1, 2)))
+
+
+def test_watch_pipes_plain_json_lines_and_ends_after_a_count(broker, name):
+    application(broker, name)
+    publish(broker, name, *map(update, range(4)))
+    shown = lines(command(broker, "watch", "--name", name, "--from", "earliest", "--count", 3))
+    assert shown == [json.loads(msgspec.json.encode(update(seq))) for seq in range(3)]
+    assert "has no topic" in command(broker, "watch", "--name", name + "x", "--no-follow", status=1).stderr
+
+
+def test_watch_prints_the_chosen_events_with_their_records(broker, name):
+    application(broker, name)
+    with Producer(name, broker.address) as producer:
+        producer.send({"host": "a", "load": 1.5})
+        producer.send([{"host": "b", "load": 2.5}, {"host": "c", "load": 3.5}])
+    examples = [Example(partition=0, offset=offset, row=row) for offset, row in ((0, 0), (1, 1), (99, 0))]
+    events = [Event(type="vanish", from_=[1]), Event(type="appear", to=[2], examples=examples)]
+    publish(broker, name, update(0), update(1, events=events))
+    [shown] = lines(command(broker, "watch", "--name", name, "--from", "earliest", "--no-follow", "--events", "appear"))
+    assert (shown["seq"], shown["type"], shown["to"]) == (1, "appear", [2])
+    records = [example["record"] for example in shown["examples"]]
+    assert records == [{"host": "a", "load": 1.5}, {"host": "c", "load": 3.5}, None]
+    assert "no event 'born'" in command(broker, "watch", "--name", name, "--events", "born", status=1).stderr
+
+
+def test_names_and_values_from_the_stream_cannot_steer_the_terminal():
+    event = Event(type="appear", to=[2], seen_before=True, previous=1)
+    shown = msgspec.structs.replace(update(3, clusters=[cluster(2)], events=[event]), columns=["x\x1b]0;t\x07", "y"])
+    example = {"partition": 0, "offset": 1, "row": 0, "record": {"note": "\x9b2J"}}
+    text = click.unstyle(update_lines(shown) + event_lines(shown, event, [example]))
+    assert "#2 9" in text and "y=0.123457 (seen before as #1)" in text
+    assert all(char.isprintable() or char == "\n" for char in text)
