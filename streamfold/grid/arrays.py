@@ -63,6 +63,13 @@ def batch_of(matrix: Matrix, profile: Profile, first: int = 0) -> Batch:
 def read(data: Any, settings: InputSettings, profile: Profile | None) -> Iterable[Batch]:
     from streamfold.tuples import sources
 
+    if (
+        profile
+        and list(profile.by_name) == [VECTOR]
+        and hasattr(data, "to_numpy")
+        and VECTOR not in getattr(data, "columns", ())
+    ):
+        data = data.to_numpy()  # a data frame, where the stream began with arrays
     return sources.read([data] if isinstance(data, dict) else data, settings, profile)
 
 

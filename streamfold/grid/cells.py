@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from streamfold.errors import InputError
 from streamfold.grid import picture
 from streamfold.grid.arrays import batches_like
 from streamfold.grid.auto import Automatic
@@ -20,6 +21,8 @@ from streamfold.grid.picture import DensityMap
 from streamfold.grid.points import coordinates_of, widened
 from streamfold.grid.state import pack, unpack
 from streamfold.tuples.profile import Profile
+
+_LEVEL = 1
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,30 @@ class Cells:
         return picture.boxes_of(self._picture)
 
     def to_bytes(self) -> bytes:
-        layout = [self.layout.profile, self.layout.fixed, self.layout.distinct_by]
-        return pack([self.run, self.seq, layout, self.width, self.labeller.state(), self.ids, self._picture])
+        """What seldom changes comes first and is packed apart, so that a store can leave out what slides share."""
+        return msgspec.msgpack.encode(
+            [
+                _packed(self.layout, self.labeller),
+                pack([self.run, self.seq, self.width, self.ids, self._picture], _LEVEL),
+            ]
+        )
 
     @staticmethod
     def from_bytes(data: bytes) -> Cells:
-        run, seq, (profile, fixed, distinct_by), width, labeller, ids, drawn = unpack(data)
+        try:
+            lasting, own = msgspec.msgpack.decode(data, type=tuple[bytes, bytes])
+        except msgspec.DecodeError as error:
+            raise InputError(f"These are not a slide's cells, or they are damaged: {error}") from None
+        run, seq, width, ids, drawn = unpack(own)
+        profile, fixed, distinct_by, labeller = unpack(lasting)
         layout = layout_of(msgspec.convert(profile, Profile), fixed, tuple(distinct_by))
-        return Cells(run, seq, layout, width, (Fixed if fixed else Automatic).labeller(labeller), ids, lambda: drawn)
+        return Cells(run, seq, layout, width, (Fixed if fixed else Automatic).labeller(labeller), ids, drawn.copy)
 
     @cached_property
     def _picture(self) -> list:
         return self.draw()
+
+
+@lru_cache(maxsize=1)
+def _packed(layout: Layout, labeller: Labeller) -> bytes:
+    return pack([layout.profile, layout.fixed, layout.distinct_by, labeller.state()], _LEVEL)

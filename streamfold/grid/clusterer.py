@@ -6,8 +6,10 @@ import secrets
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from streamfold.errors import InputError
@@ -21,9 +23,6 @@ from streamfold.grid.singles import Singles
 from streamfold.grid.updates import Update
 from streamfold.settings import build, refuse_unknown
 from streamfold.tuples.settings import InputSettings
-
-# Tuples given to the grid at a time, so that the cells of many slides are not all held at once.
-_PIECE = 1 << 15
 
 
 class GridClusterer:
@@ -48,9 +47,14 @@ class GridClusterer:
     ) -> None:
         refuse_unknown(settings, GridSettings, InputSettings)
         settings |= {"window": window, "slide": slide, "cell_size": cell_size, "min_density": min_density}
+        settings = {name: _spelled(value) for name, value in settings.items()}
         self.settings = build(GridSettings, settings | {"suppress_duplicates": suppress_duplicates})
-        self._input = build(InputSettings, settings)
-        self._named = self._input != InputSettings() or bool(self.settings.distinct_by)
+        given = build(InputSettings, settings)
+        # What only tells tuples apart is read exactly. Naming it also gives an array the columns 0, 1, ...
+        used = (*given.grid_columns, *given.columns, *given.categories, *given.keep, given.time_column)
+        keep = (*given.keep, *(name for name in self.settings.distinct_by if name not in used))
+        self._input = msgspec.structs.replace(given, keep=keep)
+        self._named = self._input != InputSettings()
         self._reset()
 
     def __repr__(self) -> str:
@@ -96,6 +100,7 @@ class GridClusterer:
     def fit(self, X: Any, y: Any = None, times: Any = None) -> GridClusterer:
         """Start afresh from `X`, in time order if the window is a time. `labels_` are by the last window's clusters."""
         self._reset()
+        X = X[:, None] if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "fiu" else X
         parts = list(self._points(X, None if times is None else arrays.microseconds(times)))
         self._publish(parts, flush=True, final=True)
         labels = (
@@ -170,11 +175,14 @@ class GridClusterer:
         return updates
 
 
+def _spelled(value: Any) -> Any:
+    return f"{value.total_seconds():f}s" if isinstance(value, timedelta) else value
+
+
 def _slides(grid: Grid, parts: list[Points], flush: bool, final: bool) -> Iterator[Slide]:
     if final and parts and grid.settings.timed:
         parts = [in_time_order(parts)]
     for points in parts:
-        for start in range(0, len(points), _PIECE):
-            yield from grid.add(points[start : start + _PIECE])
+        yield from grid.adding(points)
     if flush:
         yield from grid.flush(final)

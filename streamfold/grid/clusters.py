@@ -138,9 +138,8 @@ class Clusters(Stateful):
         """A function that draws the window as it is now."""
         window = self.window
         step = len(window) * self.width // max(_PICTURED, 2000 * self.width) + 1
-        sample, placed, cells = (_thinned(part, step) for part in (window.coordinates, window.placed, window.cells))
-        ids, distinct, layout = self.cell_ids(), len(window), self.layout
-        return lambda: picture.draw(sample.compress(placed, axis=0), ids.take(cells[placed]), distinct, layout)
+        thinned = (_thinned(part, step) for part in (window.coordinates, window.placed, window.cells))
+        return partial(_draw, *thinned, self.cell_ids(), len(window), self.layout)
 
     def _mode(self, width: int) -> Mode:
         settings, layout = self._settings, self.layout
@@ -199,3 +198,7 @@ def _thinned(array: np.ndarray, step: int) -> np.ndarray:
     run = 16 if step > 1 else 1
     runs = array[: len(array) // run * run].reshape(-1, run, *array.shape[1:])
     return runs[::step].copy().reshape(-1, *array.shape[1:])
+
+
+def _draw(sample: np.ndarray, placed: np.ndarray, cells: np.ndarray, ids: np.ndarray, *rest: Any) -> list:
+    return picture.draw(sample.compress(placed, axis=0), ids.take(cells[placed]), *rest)

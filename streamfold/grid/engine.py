@@ -84,17 +84,21 @@ class Grid(Stateful):
         self.clusters.learn(profile)
 
     def add(self, points: Points) -> list[Slide]:
+        return list(self.adding(points))
+
+    def adding(self, points: Points) -> Iterator[Slide]:
+        """As `add`, with one slide in memory at a time. The grid takes no other call until this has run to its end."""
         if points.coordinates.shape[1] > self.clusters.layout.width:
             raise ValueError("These points are of a grown profile, which the grid must `learn` first.")
-        return self._closed(self.schedule.add(points))
+        return map(self._close, self.schedule.add(points))
 
     def flush(self, final: bool = False) -> list[Slide]:
         """Close the open slide, if it holds anything. `final` says that the input has ended, and is not just quiet."""
-        return self._closed(self.schedule.flush(final))
+        return list(map(self._close, self.schedule.flush(final)))
 
     def idle(self, partition: int) -> list[Slide]:
         """A partition is read to its end and quiet: slides do not wait for it until it has points again."""
-        return self._closed(self.schedule.idle(partition))
+        return list(map(self._close, self.schedule.idle(partition)))
 
     def snapshot(self) -> bytes:
         return pack([self._settings, self._first_profile, self.profile, self.state()])
@@ -114,9 +118,6 @@ class Grid(Stateful):
         grid.learn(msgspec.convert(profile, Profile))
         grid.load(state)
         return grid
-
-    def _closed(self, slides: Iterator[Parts]) -> list[Slide]:
-        return [self._close(parts) for parts in slides]
 
     def _close(self, parts: Parts) -> Slide:
         clusters, schedule = self.clusters, self.schedule

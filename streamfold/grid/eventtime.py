@@ -13,6 +13,8 @@ from streamfold.grid.window import TIME, Arrivals, Departures, Window
 
 # Tuples with a far-future time wait for it to come, unless there are more of them than this.
 _MOST_AHEAD = 100_000
+# Each slide that they wait for counts as this many at least.
+_LEAST_COST = 100
 
 
 class ByTime(Stateful):
@@ -122,7 +124,7 @@ class ByTime(Stateful):
             parts, self.behind = self.behind + self.waiting.pop(due // self._slide - 1, []), []
             held = 0
             for slide in self._far():
-                held += self._size(slide)
+                held += max(self._size(slide), _LEAST_COST)
                 if held > _MOST_AHEAD:
                     self.discarded += self._size(slide)
                     del self.waiting[slide]

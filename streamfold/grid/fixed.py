@@ -26,7 +26,7 @@ def cells_of(coordinates: np.ndarray, cell_size: np.ndarray) -> np.ndarray:
     return cells
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DenseCells:
     cell_size: np.ndarray
     cells: np.ndarray

@@ -29,9 +29,10 @@ class Stateful:
                 setattr(self, name, value)
 
 
-def pack(state: Any) -> bytes:
+def pack(state: Any, level: int = -1) -> bytes:
+    """The default `level` only finds repeats: coordinates hardly compress, and they are most of what is packed."""
     encoded = msgspec.msgpack.encode([_VERSION, state], enc_hook=_encode)
-    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(encoded)
+    return zstandard.ZstdCompressor(level=level, write_checksum=True).compress(encoded)
 
 
 def unpack(data: bytes) -> Any:

@@ -103,7 +103,7 @@ class Tracker(Stateful):
             if claim >= 0 and moves.counts[claim] >= max(left[before] / 2, old[before, _PEAK] / 5):
                 merged.setdefault(int(moves.after[claim]), []).append(name)
             else:
-                events.append(self._vanish(name, before))
+                events.append(self._vanish(name, before, groups.filling))
         events += [self._merge(heir, others, groups, seq) for heir, others in merged.items()]
         self._remember(sources, groups)
         return events + self._announce(groups, seq)
@@ -121,11 +121,14 @@ class Tracker(Stateful):
         self.tracks[new, _PARENT] = np.where(parents[:, _ANNOUNCED], parents[:, _ID], parents[:, _PARENT])
         self.tracks[new, _HELD] = parents[:, _HOLDS]
 
-    def _vanish(self, name: int, before: int) -> Event:
+    def _vanish(self, name: int, before: int, filling: bool) -> Event:
+        """While no tuple has left the window, only a better view of it can make a cluster vanish."""
         self.vanished[name] = self.landmarks[before].copy()
         if len(self.vanished) > _REMEMBERED:
             del self.vanished[next(iter(self.vanished))]
-        return Event("vanish", [name], [], examples=msgspec.convert(self.examples[before], tuple[Example, ...]))
+        return Event(
+            "vanish", [name], [], filling, examples=msgspec.convert(self.examples[before], tuple[Example, ...])
+        )
 
     def _merge(self, heir: int, others: list[int], groups: Groups, seq: int) -> Event:
         name = int(self.tracks[heir, _ID])

@@ -12,6 +12,8 @@ from streamfold.kernels import kernel
 #: Before any time, and after all; far enough from the ends of int64 that sums do not overflow.
 NEVER, FOREVER = -(1 << 61), 1 << 61
 _HOUR = 3600 * 10**6
+# A long leap is up to this much more than a short one.
+_LONG = 400 * 24 * _HOUR
 # Tuples in a row that bear out a short leap; a long one, if their own times span a window; and any leap.
 _FEW, _MANY, _PLENTY = 3, 100, 10_000
 # At the end of the input no more are coming, so this many must do for a long leap.
@@ -63,7 +65,7 @@ class Watermarks(Stateful):
     def settled(self, closed: int, final: bool = False) -> int:
         """The latest time to believe once the stream is quiet. Nothing will bear a leap out then: short ones count."""
         high, run, last = self.rows[:, [_HIGH, _RUN, _LAST]].T
-        believed = (last <= np.maximum(high, closed) + self._short) | (final & (run >= _AT_THE_END))
+        believed = last <= np.maximum(high, closed) + self._short + _LONG * (final & (run >= _AT_THE_END))
         return int(np.where((run > 0) & believed, last, high).max())
 
     def _include(self, partition: int) -> None:
@@ -96,8 +98,9 @@ def _advance(
             row[_RUN] += 1
             twice = min(time, row[_LAST])
             row[_LAST] = time
-            needed = _FEW if twice <= known + short else _MANY if twice >= row[_EARLIEST] + window else _PLENTY
-            if closed == NEVER:
+            ticking = twice <= known + short + _LONG and twice >= row[_EARLIEST] + window
+            needed = _FEW if twice <= known + short else _MANY if ticking else _PLENTY
+            if closed == NEVER:  # a clock that rests on few tuples yields to as many
                 needed = min(needed, max(row[_BELIEVED], _FEW))
             if row[_RUN] >= needed:
                 alone = time > twice + window + grace  # this one leaps yet again

@@ -1,4 +1,6 @@
+import copy
 import json
+from datetime import timedelta
 
 import msgspec
 import numpy as np
@@ -36,6 +38,7 @@ def test_every_form_of_the_same_numbers_gives_the_same_labels(form):
     np.testing.assert_array_equal(grid.fit_predict(form(X)), expected)
     np.testing.assert_array_equal(grid.predict(form(X)), expected)
     np.testing.assert_array_equal(grid.predict(X), expected)
+    np.testing.assert_array_equal(GridClusterer(**FIXED).fit(X).predict(form(X)), expected)
 
 
 @pytest.mark.parametrize("window", [{"window": 200, "slide": 50}, {"window": "20s", "slide": "5s"}])
@@ -61,7 +64,7 @@ def test_times_may_be_seconds_datetimes_or_a_column():
     found = [
         GridClusterer("2m", "1m", **FIXED).update(X, times) for times in (moments, seconds, zoned, moments.tolist())
     ]
-    found.append(GridClusterer("2m", "1m", time_column="when", **FIXED).update(frame))
+    found.append(GridClusterer(timedelta(minutes=2), "1m", time_column="when", **FIXED).update(frame))
     assert all([update.window for update in updates] == [update.window for update in found[0]] for updates in found)
     assert found[0][1].window.start == "2024-05-01T00:00:00Z" and found[0][1].window.tuples == 120
 
@@ -122,6 +125,23 @@ def test_bad_input_is_refused_and_leaves_the_grid_as_it_was(data, times, message
     with pytest.raises(InputError, match=message):
         grid.update(data, times)
     assert grid.flush()[0].window.tuples == 11
+
+
+def test_a_flat_array_is_one_tuple_to_update_but_one_column_to_fit():
+    assert GridClusterer(slide=1, **FIXED).update(X[:5, 0])[0].window.tuples == 1
+    assert len(set(GridClusterer(**FIXED).fit_predict(X[:, 0])) - {-1}) == 2
+
+
+def test_distinct_by_can_name_a_column_of_an_array_and_tells_large_ids_apart():
+    rows = np.column_stack([np.zeros((40, 2), np.int64), 2**60 + np.arange(40) % 20])
+    [update] = GridClusterer(slide=40, distinct_by=[2], **FIXED).update(rows)
+    assert (update.columns, update.window.distinct, len(update.clusters)) == (["0", "1"], 20, 1)
+
+
+def test_a_copy_goes_on_as_the_original_does():
+    grid = GridClusterer(200, 50)
+    grid.update(X[:320]), grid.update(X[320])
+    assert copy.deepcopy(grid).update(X[321:]) == grid.update(X[321:])
 
 
 def test_a_misspelt_setting_is_refused():

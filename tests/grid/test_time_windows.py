@@ -100,6 +100,12 @@ def test_a_far_future_time_never_moves_the_clock(strays, leap):
     assert (grid.late, grid.ahead) == (0, len(strays))
 
 
+def test_far_future_times_that_sorting_brought_together_do_not_move_the_clock():
+    seconds = np.arange(400) / 10 + 70 * YEAR * (np.arange(400) >= 200)
+    grid, points = start(stream(400), seconds, **FIXED)
+    assert ends(grid.add(points) + grid.flush(final=True))[-1] == 20 and grid.ahead == 200
+
+
 def test_far_future_tuples_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(eventtime, "_MOST_AHEAD", 10)
     seconds = np.arange(400) / 10 + YEAR * (np.arange(400) % 2)
