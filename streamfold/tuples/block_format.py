@@ -63,6 +63,8 @@ class _Outline(msgspec.Struct):
 
 def is_block(message: bytes) -> bool:
     """A record that merely has a field called shape is not one."""
+    if len(message) < 4096 and b"\xa5shape" not in message:
+        return False
     try:
         outline = msgspec.msgpack.decode(message, type=_Outline)
     except (msgspec.DecodeError, RecursionError, ValueError):

@@ -37,6 +37,10 @@ def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
+def is_whole(values: np.ndarray) -> bool:
+    return bool((values == np.floor(values)).all() and np.abs(values).max(initial=0) <= WHOLE_LIMIT)
+
+
 def to_mask(condition: pa.Array) -> np.ndarray:
     """An Arrow condition for numpy. Null is false."""
     return (condition.fill_null(False) if condition.null_count else condition).to_numpy(zero_copy_only=False)

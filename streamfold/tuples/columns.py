@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from streamfold.errors import InputError
 from streamfold.tuples import roles
-from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_matrix, is_number, pc, to_text
+from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_matrix, is_number, is_whole, pc, to_text
 from streamfold.tuples.exact import narrowest
+from streamfold.tuples.features import asinh
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_CATEGORIES
 from streamfold.tuples.numbers import UNCLEAR_MARK, common_unit, to_floats, written_units
 from streamfold.tuples.profile import VECTOR, Column, Role, type_name
@@ -115,12 +116,11 @@ def _vector(name: str, cells: Cells) -> Column | None:
 def _number(name: str, numbers: Numbers, precision: float | None) -> Column:
     # A tolerance in the column's own units is not a relative one.
     knee = None if precision else roles.knee(name, numbers.values)
-    with np.errstate(over="ignore"):
-        center, scale = roles.center_and_scale(numbers.values if knee is None else np.arcsinh(numbers.values / knee))
+    center, scale = roles.center_and_scale(numbers.values if knee is None else asinh(numbers.values, knee))
     return Column(
         name=name,
         role="number",
-        type="int64" if roles.is_whole(numbers.values) else "float64",
+        type="int64" if is_whole(numbers.values) else "float64",
         transform="none" if knee is None else "asinh",
         knee=knee or 1.0,
         precision=precision,

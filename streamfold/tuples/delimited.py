@@ -95,7 +95,8 @@ def _ends_with_totals(column: pa.Array) -> bool:
 
 
 def _layout(data: bytes, settings: InputSettings) -> Layout:
-    head = data[: 1 << 20].split(b"\n", HEAD)[:-1][:HEAD] or [data[: data.find(b"\n")]]
+    # Of a wide table a few lines are enough.
+    head = data.split(b"\n", min(max(data.count(b"\n", 0, 1 << 17), 8), HEAD))[:-1]
     lines = [decoded(line + b"\n") for line in head]
     if lines[0] is None or "\0" in lines[0]:
         raise InputError(f"it is in no format that streamfold reads, or {NOT_TEXT}.")

@@ -1,14 +1,13 @@
 """Columns that come back exactly: the narrowest type that holds their values, and how it widens."""
 
-import numpy as np
 import pyarrow as pa
 
-from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_number, pc, to_scalars, to_text
+from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_number, is_whole, pc, to_scalars, to_text
 from streamfold.tuples.numbers import cast, plainly, without_missing
 from streamfold.tuples.settings import Decimal
 
 #: Numbers that are names: a zero or a plus in front (postcodes, phones), hexadecimal, or too long for a float.
-_NAME = r"^(-?0[\dxX]|\+|.{26})"
+_NAME = r"^\s*(-?0[\dxX]|\+|.{26})"
 _LONG = r"^-?\d{16,}$"
 
 
@@ -48,7 +47,7 @@ def _first(array: pa.Array, kinds: tuple[pa.DataType, ...], decimal: Decimal | N
 
 
 def _numbers(array: pa.Array, decimal: Decimal | None) -> pa.Array | None:
-    """The values as numbers, or as plain text of numbers. None if one is something else."""
+    """The values as numbers, or as plain text if float64 would round a whole one. None if one is something else."""
     if array.type != pa.string():
         return array if is_number(array.type) else None
     whole = cast(array, pa.int64())
@@ -56,26 +55,28 @@ def _numbers(array: pa.Array, decimal: Decimal | None) -> pa.Array | None:
         return whole
     if len(array) > 64 and _numbers(array[:64], decimal) is None:
         return None
-    text = array if decimal != "," and cast(array, pa.float64()) is not None else None
-    if text is None or pc.any(pc.match_substring_regex(array, "[nN]")).as_py():
+    if pc.any(pc.match_substring_regex(array, _NAME)).as_py():
+        return None
+    text, floats = array, None if decimal == "," else cast(array, pa.float64())
+    if floats is None or not pc.all(pc.is_finite(floats)).as_py():
         words = without_missing(array)
         text = plainly(words, decimal)
         if text.null_count > words.null_count:
             return None
-    return None if pc.any(pc.match_substring_regex(pc.utf8_ltrim_whitespace(array), _NAME)).as_py() else text
+        floats = text.cast(pa.float64())
+    exact = (pc.max(pc.abs(floats)).as_py() or 0) < WHOLE_LIMIT
+    return floats if exact or not pc.any(pc.match_substring_regex(text, _LONG)).as_py() else text
 
 
 def _as_number(numbers: pa.Array, kind: pa.DataType) -> pa.Array | None:
     if numbers.type == pa.string():
-        if pa.types.is_integer(kind) and (whole := cast(numbers, kind)) is not None:
-            return whole
-        if pc.any(pc.match_substring_regex(numbers, _LONG)).as_py():
-            return cast(pc.replace_substring_regex(numbers, r"\.0*$", ""), kind) if kind != pa.float64() else None
-        numbers = numbers.cast(pa.float64())
-    if pa.types.is_floating(numbers.type) and pa.types.is_integer(kind):
-        values = numbers.drop_null().to_numpy()
-        if np.abs(values).max(initial=0) > WHOLE_LIMIT or (values != np.floor(values)).any():
-            return None
+        return None if kind == pa.float64() else cast(pc.replace_substring_regex(numbers, r"\.0*$", ""), kind)
+    if (
+        pa.types.is_floating(numbers.type)
+        and pa.types.is_integer(kind)
+        and not is_whole(numbers.drop_null().to_numpy())
+    ):
+        return None
     return cast(numbers, kind)
 
 

@@ -11,12 +11,30 @@ from streamfold.tuples.profile import Profile
 
 def to_features(values: Matrix, profile: Profile) -> Matrix:
     """`values` with the heavy-tailed columns through asinh; the same object if there is none."""
-    return _transformed(values, profile, lambda x, knee: np.arcsinh(x / knee))
+    return _transformed(values, profile, asinh)
 
 
 def to_values(features: Matrix, profile: Profile) -> Matrix:
     """The inverse of `to_features`."""
-    return _transformed(features, profile, lambda x, knee: np.sinh(x) * knee)
+    return _transformed(features, profile, _sinh)
+
+
+def asinh(values: np.ndarray, knee: float) -> np.ndarray:
+    """asinh(values / knee), also where that quotient overflows."""
+    with np.errstate(over="ignore"):
+        features = np.arcsinh(values / knee)
+    if (vast := np.isinf(features)).any():
+        features[vast] = np.sign(values[vast]) * (np.log(np.abs(values[vast])) - np.log(knee) + np.log(2))
+    return features
+
+
+def _sinh(features: np.ndarray, knee: float) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        values = np.sinh(features) * knee
+        if (vast := np.isinf(values)).any():
+            sizes = np.exp(np.abs(features[vast]) + np.log(knee) - np.log(2))
+            values[vast] = np.sign(features[vast]) * np.minimum(sizes, np.finfo(np.float64).max)
+    return values
 
 
 def _transformed(matrix: Matrix, profile: Profile, function: Callable[[np.ndarray, float], np.ndarray]) -> Matrix:

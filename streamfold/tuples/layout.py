@@ -82,7 +82,7 @@ def _delimiter(lines: list[str]) -> str:
     """The one that cuts most rows alike. Commas come late, since they also stand inside numbers."""
     shares = {}
     for delimiter in "\t;|,":
-        width, share = _usual_width(_rows(lines, delimiter))
+        width, share = _usual_width(_rows(lines, delimiter) if any(delimiter in line for line in lines) else [])
         shares[delimiter] = share if width > 1 else 0
     best = max(shares, key=lambda delimiter: shares[delimiter])
     if shares[best]:
@@ -135,8 +135,17 @@ def _holds_values(cells: list[str]) -> bool:
 
 
 def _counts_columns(row: Row, body: list[Row]) -> bool:
-    """pandas names unnamed columns 0, 1, 2, ... Among whole numbers, that might as well be a tuple."""
+    """Columns named by years, or 0, 1, 2, ... as pandas does. Among small whole numbers, that may well be a tuple."""
+    numbers = _run(row)
+    if len(numbers) > 2 and 1900 < numbers[0] < 2100:
+        return not any(map(_run, body))
     indexed = not row.cells[0]
-    cells = row.cells[indexed:]
     fractions = any("." in cell for other in body for cell in other.cells)
-    return cells == list(map(str, range(len(cells)))) and (indexed or len(cells) > 4 or (len(cells) > 1 and fractions))
+    clear = indexed or (len(numbers) > 1 and fractions) or (len(numbers) > 4 and not any(map(_run, body)))
+    return clear and numbers == list(range(len(row.cells) - indexed))
+
+
+def _run(row: Row) -> list[int]:
+    """The row's whole numbers, if each is one more than the last."""
+    numbers = [int(cell) for cell in row.cells if cell.isdecimal() and len(cell) < 10]
+    return numbers if numbers and numbers == list(range(numbers[0], numbers[0] + len(numbers))) else []

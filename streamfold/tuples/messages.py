@@ -15,7 +15,7 @@ from streamfold.tuples.batch import Batch, concatenate
 from streamfold.tuples.block_format import decode_block, is_block
 from streamfold.tuples.convert import convert
 from streamfold.tuples.infer import infer, is_sample
-from streamfold.tuples.limits import MAX_BLOCK_CELLS
+from streamfold.tuples.limits import CHUNK_CELLS, MAX_BLOCK_CELLS
 from streamfold.tuples.objects import STEP, Unreadable, decode_json, decode_msgpack, from_objects, uniform
 from streamfold.tuples.overrides import given_profile
 from streamfold.tuples.profile import Profile
@@ -79,8 +79,9 @@ def decode(
     The batch may be empty. If its profile is not `profile`, it has grown: agree on that, and decode again.
     """
     batches, rejects = [], []
-    for part in _parts(messages, settings):
-        records = _bounded(part, profile)
+    width = sum(1 if column.sparse else column.width for column in profile.columns)
+    for part in _parts(messages, settings, min(STEP, 4 * CHUNK_CELLS // width + 1)):
+        records = _bounded(part, width)
         batch, faults = convert(records, profile, settings)
         rejects += _rejects(part._replace(records=records), faults)
         if len(batch):
@@ -101,17 +102,16 @@ def original(value: bytes, row: int, settings: InputSettings | None = None) -> A
     return None if isinstance(found, Unreadable) else found
 
 
-def _parts(messages: Sequence[Message], settings: InputSettings) -> Iterator[_Part]:
+def _parts(messages: Sequence[Message], settings: InputSettings, step: int = STEP) -> Iterator[_Part]:
+    """Each block, and the single messages between blocks, `step` at a time."""
     values = [message.value or b"" for message in messages]
     kinds = [_KINDS.get(value[0], "json") if value else "empty" for value in values]
-    blocks = [
-        kind == "map" and b"\xa5shape" in value and is_block(value) for kind, value in zip(kinds, values, strict=True)
-    ]
+    blocks = [kind == "map" and is_block(value) for kind, value in zip(kinds, values, strict=True)]
     done = 0
     for block, run in groupby(blocks):
         end = done + len(list(run))
-        for start in range(done, end, 1 if block else STEP):
-            some = slice(start, min(start + (1 if block else STEP), end))
+        for start in range(done, end, 1 if block else step):
+            some = slice(start, min(start + (1 if block else step), end))
             for records in [_block(values[start])] if block else _singles(values[some], kinds[some], settings):
                 count = 1 if block else records.length
                 yield _Part(records, messages[done : done + count], block)
@@ -146,9 +146,9 @@ def _object(value: bytes, kind: str, settings: InputSettings) -> Any:
     return registry(settings.schema_registry, settings.schema_registry_auth).decode(value)
 
 
-def _bounded(part: _Part, profile: Profile) -> Records:
+def _bounded(part: _Part, width: int) -> Records:
     """A small block of narrow rows must not swell to gigabytes when it is laid out for a wide stream."""
-    cells = part.records.length * sum(1 if column.sparse else column.width for column in profile.columns)
+    cells = part.records.length * width
     if part.block and cells > max(MAX_BLOCK_CELLS, part.records.size):
         return Records(1, {}, {0: f"its tuples would have {cells:,} values, and the limit is {MAX_BLOCK_CELLS:,}"})
     return part.records

@@ -141,7 +141,7 @@ def _records(columns: list[Sequence[Any]], names: list[Any], faults: Faults, len
 def _flatten(name: str, cells: Sequence[Any], depth: int, flat: dict[str, Sequence[Any]], faults: Faults) -> None:
     """Add the column to `flat`, with any objects in it spread into columns of their own."""
     kinds = {float} if _are_numbers(cells) else set(map(type, cells))
-    if list in kinds:
+    if list in kinds and not _are_numbers(map(sum, cells)):
         faults |= {row: TOO_DEEP.cause for row, value in enumerate(cells) if _is_too_deep(value, depth)}
     if dict in kinds:
         nested = [value if type(value) is dict and not is_sparse_form(value) else {} for value in cells]

@@ -1,5 +1,6 @@
 """A profile as text: TOML to edit and pass back, and a few lines to read."""
 
+import math
 import tomllib
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def _checked(column: Column, profile: Profile) -> Column:
         column = replace(column, width=1, sparse=False, type="string")
     if not 1 <= column.width <= widest:
         raise ValueError(f"the width of {column.name!r} must be from 1 to {widest:,}")
-    if not (0 < column.knee < 1e308 and 0 < column.scale < 1e308 and 0 <= (column.precision or 0) < 1e308):
+    if not (0 < column.knee < math.inf and 0 < column.scale < math.inf and 0 <= (column.precision or 0) < math.inf):
         raise ValueError(f"the knee and scale of {column.name!r} must be above 0, and its precision 0 or more")
     timestamp = str(column.arrow_type).startswith("timestamp")
     if column.numeric:

@@ -5,11 +5,12 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from streamfold.tuples.cells import WHOLE_LIMIT, pc
+from streamfold.tuples.cells import is_whole, pc
+from streamfold.tuples.limits import MAX_CATEGORIES
 from streamfold.tuples.profile import Role
 from streamfold.tuples.times import to_ticks
 
-#: Text with more distinct values than this is kept, not made a category.
+#: A category has this many values at most, not counting a tail of rare ones.
 FEW = 256
 
 _IDS = {"id", "ids", "uid", "uuid", "guid", "pid", "tid", "serial", "idx", "seq", "seqno", "sequence", "rowid", "qid"}
@@ -58,7 +59,7 @@ def text_role(name: str, text: pa.Array) -> Role:
     """A category if it has few values and they repeat; kept if it is an id, an address, a label or free text."""
     text = text.drop_null()
     distinct = text.unique()
-    if _is_named_as_id(name) or not 0 < len(distinct) <= FEW or len(distinct) > max(len(text) / 2, 12):
+    if _is_named_as_id(name) or not _has_few_values(text):
         return "kept"
     addresses = (
         pc.mean(pc.match_substring_regex(distinct, _ADDRESS + r"|^\d{4}-\d\d-\d\d|^\d\d?:\d\d|^[\[{]")).as_py() > 0.5
@@ -74,12 +75,8 @@ def number_role(name: str, values: np.ndarray) -> Role:
     if is_named_as_time(name) and are_recent_times(values):
         return "kept"
     if whole and len(values) and (words(name)[-1] in _CODES or _are_known_codes(values)):
-        return "category" if len(np.unique(values)) <= FEW else "kept"
+        return "category" if _has_few_values(pa.array(values)) else "kept"
     return "number"
-
-
-def is_whole(values: np.ndarray) -> bool:
-    return bool((values == np.floor(values)).all() and np.abs(values).max(initial=0) <= WHOLE_LIMIT)
 
 
 def is_counter(name: str, values: np.ndarray, others: int) -> bool:
@@ -88,10 +85,10 @@ def is_counter(name: str, values: np.ndarray, others: int) -> bool:
     A table that is merely sorted by a column does not rise at a steady rate, unless that column is uniform. So an
     unnamed counter must be steady, and must leave enough features that the table is still worth clustering.
     """
-    steps = np.diff(values)
-    if len(values) < 8 or not others or (steps < 0).any() or np.mean(steps > 0) < 0.5:
+    before, after = values[:-1], values[1:]
+    if len(values) < 8 or not others or (after < before).any() or np.mean(after > before) < 0.5:
         return False
-    if _COUNTERS & set(words(name)):
+    if _COUNTERS & set(words(name)) or (values[0] in (0, 1) and (after == before + 1).all()):
         return True
     with np.errstate(all="ignore"):
         ramp = np.linspace(values[0], values[-1], len(values))
@@ -103,15 +100,19 @@ def knee(name: str, values: np.ndarray) -> float | None:
 
     Its sizes must span orders of magnitude and fill them. Two distant groups, or one wild value, are not a tail.
     """
-    sizes = np.sort(np.abs(values[values != 0]))
+    positive, negative = values[values > 0], -values[values < 0]
+    crossing = min(len(positive), len(negative)) > 0.05 * len(values)
+    # A few values of the other sign are markers, such as -1.
+    sizes = np.sort(np.concatenate([positive, negative]) if crossing else max(positive, negative, key=len))
     if set(words(name)) & (_LATITUDES | _LONGITUDES):
         return None
     if len(sizes) < 20:
-        return None if not _SIZES & set(words(name)) else float(sizes[0]) / 100 if len(sizes) else 1.0
+        # Too few to judge by. The name must do, and smaller values must be expected.
+        return (float(sizes[0]) / 100 if len(sizes) else 0) or 1.0 if _SIZES & set(words(name)) else None
     least, low, median, high, top = (float(sizes[int(q * (len(sizes) - 2))]) for q in (0.01, 0.1, 0.5, 0.9, 0.998))
     if _SIZES & set(words(name)) and top > 10 * least:
         return least
-    if min(np.mean(values < 0), np.mean(values > 0)) > 0.05:
+    if crossing:
         # Sizes near zero say nothing where the values cross it.
         return low if top > 5 * high > 40 * median else None
     logs = np.log(sizes)
@@ -145,6 +146,13 @@ def positions(names: list[str]) -> list[tuple[str, str]]:
 def _is_named_as_id(name: str) -> bool:
     parts = words(name)
     return parts[-1] in _IDS or parts[0] == "id" or parts[-1] in ("label", "labels") or "".join(parts) in _LABELS
+
+
+def _has_few_values(array: pa.Array) -> bool:
+    """The values must repeat. Servers' ports are few in this sense, with their long tail; clients' ports are not."""
+    counts = np.sort(pc.value_counts(array).field("counts").to_numpy())[::-1]
+    repeating = 0 < len(counts) <= min(max(len(array) / 2, 12), MAX_CATEGORIES)
+    return bool(repeating and counts[:FEW].sum() >= 0.8 * len(array))
 
 
 def _are_known_codes(values: np.ndarray) -> bool:

@@ -7,12 +7,12 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamfold.errors import InputError
-from streamfold.tuples.cells import Cells, is_matrix, is_number, pc, to_scalars, to_text
+from streamfold.tuples.cells import Cells, is_matrix, is_number, is_whole, pc, to_scalars, to_text
 from streamfold.tuples.exact import narrowest
 from streamfold.tuples.numbers import to_floats, without_missing
 from streamfold.tuples.profile import VECTOR, Column, type_name
 from streamfold.tuples.records import Records
-from streamfold.tuples.roles import are_recent_times, is_named_as_time, is_whole, words
+from streamfold.tuples.roles import are_recent_times, is_named_as_time, words
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.times import ABSENT, NANOSECONDS, SERIAL, UNREADABLE, date_orders, times_of_day, to_ticks
 
@@ -67,7 +67,7 @@ def _may_be_time(name: str, cells: Cells, settings: InputSettings) -> bool:
     if not len(values) or (is_named_as_time(name) and (settings.time_format or _date_format(name, values))):
         return len(values) > 0
     times = to_ticks(pa.array(values))
-    rising = len(values) >= 20 and np.mean(np.diff(values) >= 0) > 0.9 and values[-1] > values[0]
+    rising = len(values) >= 20 and np.mean(values[1:] >= values[:-1]) > 0.9 and values[-1] > values[0]
     steady = rising and np.ptp(times) < 366 * _DAY and words(name)[-1] not in ("id", "bytes", "total", "count")
     return are_recent_times(values) and (is_named_as_time(name) or bool(steady))
 
@@ -121,7 +121,7 @@ def _clock_after(name: str, sample: Records) -> str | None:
 
 def _date_format(name: str, values: np.ndarray) -> str | None:
     """The format of numbers that are dates: all like 20240131, or all a spreadsheet's days from 2000 to 2050."""
-    if not len(values):
+    if not len(values) or not np.isfinite(values).all():
         return None
     least, most, whole = values.min(), values.max(), is_whole(values)
     if whole and least > 19000000 and most < 21000000:

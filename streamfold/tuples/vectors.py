@@ -48,10 +48,9 @@ def usual_shape(cells: Cells) -> tuple[int, bool, float] | None:
         return cells.shape[1], sp.issparse(cells), 1.0
     if isinstance(cells, pa.Array) and not (cells.type == pa.string() and _any_start_as_json(cells)):
         return None
-    values = to_arrays(cells)
-    if not set(map(type, values)) & {list, dict}:
+    if not set(map(type, to_arrays(cells[:: len(cells) // 500 + 1]))) & {list, dict, type(None)}:
         return None
-    values = [value for value in values if value is not None]
+    values = [value for value in to_arrays(cells) if value is not None]
     sparse = [row.dim or 0 for row in map(_sparse, filter(is_sparse_form, values)) if isinstance(row, Sparse)]
     widths = Counter(len(value) for value in values if type(value) is list and 0 < len(value) <= MAX_DENSE_WIDTH)
     if 2 * (len(sparse) + widths.total()) <= len(values) and not (widths and len(values) < 3):
@@ -174,9 +173,8 @@ def _wrong_width(width: int, wanted: int) -> str:
 def _infinite_rows(matrix: Matrix) -> np.ndarray:
     stored = stored_values(matrix)
     with np.errstate(all="ignore"):
-        # A finite sum of squares clears the whole matrix at the speed of memory.
-        plain = stored.dtype.char in "fd" and stored.flags.c_contiguous
-        if stored.dtype.kind != "f" or (plain and np.isfinite(np.vdot(stored, stored))):
+        # A finite sum clears the whole matrix in one pass, with no copy.
+        if stored.dtype.kind != "f" or (stored.dtype.itemsize > 2 and np.isfinite(stored.sum())):
             return np.empty(0, int)
     if sp.issparse(matrix):
         return np.searchsorted(matrix.indptr, np.flatnonzero(np.isinf(stored)), "right") - 1

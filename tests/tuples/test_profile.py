@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import streamfold as sf
 from streamfold.errors import InputError, SettingError
 from streamfold.tuples.features import to_features, to_values
 from streamfold.tuples.profile_text import describe, from_toml, to_toml
@@ -43,6 +44,29 @@ def test_flows_get_their_roles_with_no_settings():
     assert list(roles(profile).values()) == FLOW_ROLES
     assert [column.name for column in profile.columns if column.transform == "asinh"] == ["volume"]
     assert profile.by_name["volume"].knee <= 2
+
+
+def test_flows_come_back_with_exact_codes_and_equal_relative_errors():
+    sent = flows()
+    back = sf.fold(pa.table(sent)).table()
+    for name in ("start", "src", "srcPort", "dst_port", "proto", "cookie"):
+        assert back[name].to_pylist() == list(sent[name])
+    volume = back["volume"].to_numpy()
+    errors = np.abs(np.log(np.maximum(volume, 1) / sent["volume"]))
+    assert volume.min() >= 0
+    assert errors[sent["volume"] < 1e3].mean() < 1.5 * errors[sent["volume"] > 1e6].mean() + 0.01
+
+
+def test_a_servers_port_stays_a_category_despite_a_tail_of_rare_ones():
+    ports = np.where(np.arange(N) % 6, 443, np.arange(N) * 7 % 65536)
+    assert roles(whole(pa.table({"port": ports, "x": np.ones(N)})).profile)["port"] == "category"
+
+
+def test_a_value_far_above_the_knee_is_still_a_finite_feature():
+    batch = whole(pa.table({"x": np.r_[np.logspace(-30, 0, 99) * np.tile([1, 9, 3], 33), -1e300]}))
+    features = to_features(batch.values, batch.profile)
+    assert np.abs(features).max() < 800
+    assert np.allclose(to_values(features, batch.profile), batch.values, rtol=1e-9, atol=0)
 
 
 def test_ports_and_protocols_are_known_without_their_names():
@@ -167,6 +191,12 @@ def test_inspect_prints_a_profile_that_can_be_edited_and_passed_back(tmp_path):
     found = json.loads(cli("inspect", "-", "--profile", edited, "--json", input=path.read_text()).stdout)
     assert [(column["role"], column.get("type")) for column in found["columns"]][1] == ("kept", "string")
     assert "no tuples" in cli("inspect", written(tmp_path, ""), status=1).stderr
+
+
+def test_inspect_gives_a_topic_the_profile_of_the_file_that_was_sent(tmp_path, broker, name):
+    path = written(tmp_path, "when,x,tag\n" + "".join(f"13/01/2024 10:{at},{at % 7}.5,a\n" for at in range(10, 40)))
+    cli("send", path, "--broker", broker.address, "--topic", name)
+    assert cli("inspect", "--broker", broker.address, "--topic", name).stdout == cli("inspect", path).stdout
 
 
 @pytest.mark.parametrize(
