@@ -28,6 +28,9 @@ def demo_stream(tuples: int = TUPLES, seed: int = 0) -> Iterator[pa.Table]:
         place = _places(group, age, random)
         sensors = signatures[group] + loads[group] * random.normal(size=(count, 1))
         sensors += random.normal(0, 0.05, sensors.shape)
+        # Now and then a sensor misreads, which is for the search for outliers to find.
+        faulty = np.flatnonzero(random.random(count) < 1e-5)
+        sensors[faulty, random.integers(4, size=len(faulty))] += 60
         machine = group * 100 + random.integers(100, size=count)
         if 0.45 < age < 0.5:
             # A stuck machine floods the stream with one reading.
@@ -47,7 +50,7 @@ def _places(group: np.ndarray, age: float, random: np.random.Generator) -> np.nd
     """A ring, two blobs that meet and part again, a late arc, a bar that leaves, and strays everywhere."""
     count = len(group)
     along, scatter = random.random(count), random.normal(size=(count, 2))
-    apart = 14 * min(1.0, max(0.0, abs(age - 0.55) - 0.08) / 0.2)
+    apart = 14 * min(1.0, max(0.0, abs(age - 0.55) - 0.17) / 0.05)
     turn, bend = 2 * np.pi * along, np.pi * (1.05 + 0.9 * along)
     shapes = [
         np.c_[25 + 16 * np.cos(turn), 70 + 16 * np.sin(turn)] + 1.2 * scatter,

@@ -1,6 +1,7 @@
 """The Faust application."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -60,16 +61,17 @@ class App(transport.App):
         logs.set_up(config.worker)
         # Sections are factored side by side, each on one thread, so that workers on one host do not fight for cores.
         threadpool_limits(1)
+        # Each record is a few short-lived objects with no cycles. By default the collector would take a quarter of the
+        # time looking at them, and at all that the imports have made.
+        gc.freeze()
+        gc.set_threshold(200_000)
         await self.tasks.check_topics()
         with explained(config.connection):
             await context.agreement.join(await self.producer.current())
         self.folder = StateFolder(config.worker.state_dir, config.name)
         for table in (context.sections, context.cells):
             await table.open(self.folder.for_run(context.agreement.run))
-        server = await web.serve(context)
-        self.async_exit_stack.push_async_callback(server.cleanup)
-        host, port, *_ = server.addresses[0]
-        address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        address = await self.async_exit_stack.enter_async_context(web.serving(context))
         fields = {"application": config.name, "run": context.agreement.run, "state": str(self.folder.path)}
         log.info("Started", extra=fields | {"web": address, "pid": os.getpid()})
 

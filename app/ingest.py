@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import WritableStore
 from streamfold.errors import InputError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
-from streamfold.grid.engine import Grid
+from streamfold.grid.engine import Grid, Slide
 from streamfold.grid.settings import GridSettings
 from streamfold.settings import build, declared
 from streamfold.tuples.batch import Batch
@@ -58,7 +58,13 @@ class Source:
         return Source(list(paths), name)
 
 
-def ingest(source: Source, folder: Folder, existing: Existing, given: dict[str, Any]) -> Outcome:
+def ingest(
+    source: Source,
+    folder: Folder,
+    existing: Existing,
+    given: dict[str, Any],
+    on_slide: Callable[[Slide], None] | None = None,
+) -> Outcome:
     """`given` are the settings that the user gave; an archive's own fill in the rest."""
     fresh = existing == "overwrite" or not folder.exists
     feed = _tried(source, given) if fresh else None
@@ -84,6 +90,7 @@ def ingest(source: Source, folder: Folder, existing: Existing, given: dict[str, 
             kept_for=build(ArchiveSettings, values),
             grid=build(GridSettings, values),
             live=not source.paths,
+            on_slide=on_slide,
         )
         if earlier:
             say(f"Going on after record {earlier.stored:,}, which the archive has reached.")

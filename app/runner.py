@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
@@ -42,6 +42,8 @@ class Job:
     live: bool = False
     #: The `run` of the updates, where it must not be left to chance.
     run: str | None = None
+    #: Told of each slide once it is written.
+    on_slide: Callable[[Slide], None] | None = None
 
 
 class _Unfinished(msgspec.Struct):
@@ -150,3 +152,5 @@ class Runner:
             self._slide_at = time.monotonic()
             self._history.add_cells(update.run, update.seq, slide.cells.to_bytes())
             self._history.add_update(msgspec.json.encode(update))
+            if self.job.on_slide:
+                self.job.on_slide(slide)

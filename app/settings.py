@@ -12,9 +12,13 @@ class WorkerSettings(Settings, frozen=True, kw_only=True):
     ] = "./streamfold-state"
     web_port: Annotated[
         int | None,
-        about("The port for health and metrics. By default the first free one from 6066.", common=True),
+        about("The port for the live page, health and metrics. By default the first free one from 6066.", common=True),
     ] = None
     web_bind: Annotated[str, about("The address that this port listens on. It has no authentication.")] = "127.0.0.1"
+    web_hosts: Annotated[
+        tuple[str, ...],
+        about("Host names that the live page answers to, besides IP addresses and the machine's own; * for any."),
+    ] = ()
     threads: Annotated[
         int | None,
         about("Sections factored at once. By default one a core, up to 8."),

@@ -1,23 +1,21 @@
 """The worker's web port. Faust's own server would listen everywhere and serve the tables' contents."""
 
-import errno
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from streamfold.errors import SettingError
-
 from ..agents.context import Context
 from ..agents.figures import Figures
 from . import health, metrics
+from .page_server import listening, page_routes
+from .page_worker import WorkerShow
 from .settings import seconds
-
-_DEFAULT_PORTS = range(6066, 6166)
 
 
 def routes(context: Context) -> list[web.RouteDef]:
-    """Everything that the port serves."""
+    """What the port serves besides the live page."""
     figures, stall_seconds = context.figures, seconds(context.config.worker.stall_timeout)
     registry = metrics.registry(figures)
 
@@ -34,21 +32,11 @@ def routes(context: Context) -> list[web.RouteDef]:
     return [probe("/live", health.not_live), probe("/ready", health.not_ready), web.get("/metrics", scrape)]
 
 
-async def serve(context: Context) -> web.AppRunner:
+@asynccontextmanager
+async def serving(context: Context) -> AsyncIterator[str]:
+    """Yields the port's address."""
     settings = context.config.worker
-    application = web.Application()
-    application.add_routes(routes(context))
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    ports = _DEFAULT_PORTS if settings.web_port is None else [settings.web_port]
-    for port in ports:
-        try:
-            await web.TCPSite(runner, settings.web_bind, port).start()
-            break
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE or port == ports[-1]:
-                await runner.cleanup()
-                raise SettingError(
-                    f"Cannot listen on {settings.web_bind} port {port}: {error.strerror}. Change web_port or web_bind."
-                ) from None
-    return runner
+    async with WorkerShow(context) as show:
+        served = routes(context) + page_routes(show, (settings.web_bind, *settings.web_hosts))
+        async with listening(served, settings.web_port, settings.web_bind) as address:
+            yield address

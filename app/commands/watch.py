@@ -1,7 +1,7 @@
 """`streamfold watch`: an application's cluster updates, as they come."""
 
 import sys
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -11,6 +11,7 @@ from streamfold.connection import Connection, NameSettings
 from streamfold.errors import SettingError
 
 from ..options import Command, json_option, with_settings
+from ..page_options import port_option, serve_option
 from ..progress import say
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     multiple=True,
     help="Print only these events, with their example records: appear, vanish, merge, split, flood or all.",
 )
+@serve_option
+@port_option
 @json_option
 @with_settings(connection=Connection, application=NameSettings)
 def watch(
@@ -42,6 +45,8 @@ def watch(
     count: int | None,
     follow: bool,
     events: tuple[str, ...],
+    serve: bool,
+    web_port: int | None,
     as_json: bool,
     connection: Connection,
     application: NameSettings,
@@ -51,6 +56,7 @@ def watch(
     \b
     Examples:
       streamfold watch --name net
+      streamfold watch --name net --serve
       streamfold watch --name net --events appear,flood
       streamfold watch --name net --from earliest --no-follow > updates.jsonl
       streamfold watch --name net --count 1 | jq .clusters
@@ -65,7 +71,13 @@ def watch(
 
     async def run() -> None:
         left = count or float("inf")
-        async with AsyncSubscriber(application.name, connection, start=start, follow=follow) as subscriber:
+        subscriber = AsyncSubscriber(application.name, connection, start=start, follow=follow)
+        async with subscriber, AsyncExitStack() as stack:
+            if serve:
+                from ..page_kafka import serving
+
+                address = await stack.enter_async_context(serving(connection, application.name, web_port))
+                say(f"The live page is at {address}")
             if not plain:
                 say(f"Watching {application.name}." + (" Ctrl-C stops." if follow else ""))
             async for update in subscriber:
