@@ -44,7 +44,7 @@ def beside_dbscan(X, quick):
     seconds, _ = timed(lambda: [DBSCAN(X[at : at + WINDOW], eps=0.012, min_samples=100) for at in starts])
     theirs = len(starts) * SLIDE / seconds
     for (mode, settings), target in zip(MODES.items(), (">= 40", ">= 20"), strict=True):
-        yield Row(f"Grid, {mode} mode", "Shapes stream", rate(X, **settings), "tuples/s", "dbscan", theirs, target)
+        yield Row(f"Grid, {mode} mode", "Shapes stream", rate(X, 5, **settings), "tuples/s", "dbscan", theirs, target)
     times = np.arange(len(X)) // 10 / 1000
     seconds, _ = timed(lambda: GridClusterer("10s", "1s", **MODES["fixed"]).update(X, times))
     yield Row("Grid, fixed mode, time window", "Shapes stream", len(X) / seconds, "tuples/s", "dbscan", theirs)

@@ -66,11 +66,6 @@ class Grid(Stateful):
         return self.schedule.ahead
 
     @property
-    def closed_until(self) -> int | None:
-        """In a time window, the microsecond at which the next slide starts; None while no tuple is in or waiting."""
-        return self.schedule.closed_until
-
-    @property
     def pending(self) -> bool:
         """Whether tuples have come that a `flush` would publish."""
         return self.schedule.pending

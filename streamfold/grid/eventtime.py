@@ -37,10 +37,6 @@ class ByTime(Stateful):
         return self.discarded + sum(self._size(slide) for slide in self._far())
 
     @property
-    def closed_until(self) -> int | None:
-        return None if (due := self._due()) == FOREVER else due - self._slide
-
-    @property
     def pending(self) -> bool:
         return (
             bool(self.behind) or min(self.waiting, default=FOREVER) <= self.watermarks.settled(self.end) // self._slide

@@ -35,9 +35,6 @@ class Contents(Protocol):
     #: True for a slot that holds a tuple which the mode was told of.
     placed: np.ndarray
 
-    @property
-    def fingerprints(self) -> np.ndarray: ...
-
 
 class Grouping(NamedTuple):
     #: The cells that are in a cluster, each once, and the group of each. Groups are numbered from 0; a group whose

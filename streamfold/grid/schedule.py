@@ -36,9 +36,6 @@ class Schedule(Protocol):
 
     def runs_ahead(self, partition: int) -> bool: ...
 
-    @property
-    def closed_until(self) -> int | None: ...
-
     def room(self) -> tuple[int, int, int]:
         """How many more tuples are sure to close no slide, if their times are from the second to before the third."""
         ...
@@ -64,7 +61,6 @@ class ByCount(Stateful):
     """The window is the longest run of latest arrivals that has no more than `window` distinct tuples."""
 
     late = ahead = 0
-    closed_until = None
 
     def __init__(self, window: int, slide: int) -> None:
         self._window, self._slide = window, slide

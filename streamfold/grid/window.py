@@ -78,10 +78,6 @@ class Window(Stateful):
         return len(self.table)
 
     @property
-    def fingerprints(self) -> np.ndarray:
-        return self.table.keys[:, 0]
-
-    @property
     def copies(self) -> np.ndarray:
         return self.table.counts
 

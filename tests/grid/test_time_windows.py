@@ -77,7 +77,7 @@ def test_a_silent_partition_holds_slides_back_until_it_is_idle():
     assert grid.add(points[:200]) == []
     assert grid.runs_ahead(0) and not grid.runs_ahead(1)
     assert ends(grid.idle(1)) == [2, 4, 6, 8, 10, 12, 14, 16, 18]
-    assert grid.closed_until == 18 * SECOND and not grid.runs_ahead(0)
+    assert not grid.runs_ahead(0)
     assert grid.add(replace(points[200:201], partition=1)) == []
     assert grid.add(points[201:]) == []
 
