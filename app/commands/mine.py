@@ -25,6 +25,7 @@ _whole_option = click.option("--values", "whole", is_flag=True, help="Show each 
 @on_archive
 @click.option("-k", "--k", "--clusters", "k", type=int, help="How many clusters. By default, a stopping test decides.")
 @click.option("--method", type=click.Choice(["pddp", "kmeans"]), default="pddp", show_default=True)
+@click.option("--refine/--no-refine", default=True, help="End PDDP by moving each tuple to its nearest centroid.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="For the start of k-means.")
 @click.option("--label", metavar="NAME", help="A kept column of known classes, to measure entropy against.")
 @click.option("--out", metavar="FILE", help="Write each tuple's cluster, time and position as Parquet or CSV.")
@@ -34,6 +35,7 @@ def cluster(
     archive: Archive,
     k: int | None,
     method: Any,
+    refine: bool,
     seed: int,
     label: str | None,
     out: str | None,
@@ -55,7 +57,7 @@ def cluster(
     target = Target.of(out, overwrite=overwrite, tabular=True) if out else None
     classes = column_of(archive.parts, label) if label else None
     with watched(archive, "Clustering"):
-        found = archive.cluster(k, method, seed=seed)
+        found = archive.cluster(k, method, refine=refine, seed=seed)
         if target:
             target.write_beside(archive.parts, {"cluster": found.labels})
     present, firsts = np.unique(found.labels, return_index=True)

@@ -87,7 +87,8 @@ class Part:
         if piece is None:
             return self.section().nbytes + len(self) * len(self.stored.summary.profile.categories)
         approximation = section and section.contents.approximation
-        shared = piece.block.nbytes if approximation and approximation.residuals.block is piece.block else 0
+        block = piece.block.values
+        shared = block.nbytes if approximation and approximation.residuals.block is block else 0
         return piece.nbytes + (0 if section is None else section.nbytes - shared)
 
     def section(self, *, hold: bool = False) -> Section:

@@ -170,14 +170,19 @@ class Archive:
         k: int | None = None,
         method: Literal["pddp", "kmeans"] = "pddp",
         *,
+        refine: bool = True,
         init: Any = None,
         iterations: int = 300,
         seed: int = 0,
     ) -> clustering.Clustering:
-        """Split the tuples into `k` clusters; PDDP can choose k. The other arguments steer k-means."""
+        """Split the tuples into `k` clusters; with no `k`, a stopping test decides.
+
+        PDDP ends by moving each tuple to its nearest centroid, unless `refine` is off.
+        `init`, `iterations` and `seed` steer k-means.
+        """
         from streamfold.mining.methods import cluster
 
-        return cluster(self.parts, k, method, init, iterations, seed)
+        return cluster(self.parts, k, method, refine, init, iterations, seed)
 
     def neighbors(
         self, queries: Any, k: int | None = None, *, radius: float | None = None, metric: neighbors.Metric = "euclidean"

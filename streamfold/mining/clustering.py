@@ -47,6 +47,22 @@ class Splits:
     #: The node of each cluster.
     leaves: np.ndarray
 
+    @classmethod
+    def above(
+        cls, parents: np.ndarray, leaves: np.ndarray, sizes: np.ndarray, scatters: np.ndarray, means: np.ndarray
+    ) -> Splits:
+        """The tree with these figures in its `leaves`."""
+        tree = cls(parents, np.zeros(len(parents), np.int64), np.zeros(len(parents)), leaves)
+        tree.sizes[leaves], tree.scatters[leaves] = sizes, scatters
+        centres = dict(zip(leaves.tolist(), means, strict=True))
+        for left in range(len(parents) - 2, 0, -2):
+            node, both, first = int(parents[left]), slice(left, left + 2), centres.pop(left)
+            tree.sizes[node], apart = tree.sizes[both].sum(), centres.pop(left + 1) - first
+            share = tree.sizes[left + 1] / tree.sizes[node]
+            tree.scatters[node] = tree.scatters[both].sum() + share * tree.sizes[left] * (apart @ apart)
+            centres[node] = first + share * apart
+        return tree
+
     def cut(self, k: int) -> np.ndarray:
         """For each cluster, the one that it was part of when there were only `k`: index it with the labels."""
         if not 1 <= k <= len(self.leaves):

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from streamfold.mining import loops, probe
 from streamfold.mining.piece import Piece
 from streamfold.mining.space import Space
 from streamfold.tuples.batch import Matrix
@@ -35,7 +36,16 @@ class Dataset:
 
     def distances(self, vectors: np.ndarray) -> np.ndarray:
         """Each row's squared distance from each of a few `vectors`."""
-        return np.concatenate([piece.distances(vectors, rough=True).all() for piece in self.pieces]).clip(0)
+        return np.concatenate([probe.distances(piece, vectors, rough=True).all() for piece in self.pieces]).clip(0)
+
+    def nearest(self, centroids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's nearest centroid, and its squared distance from it."""
+        labels, distances = np.empty(len(self.weights), np.int32), np.empty(len(self.weights))
+        for piece, span in self.spans():
+            for run, scores in probe.distances(piece, centroids, rough=True).scores():
+                loops.least(scores, labels[span][run], distances[span][run])
+        distances[distances < 1e-14 * self.norms] = 0  # all rounding
+        return labels, distances
 
     @cached_property
     def norms(self) -> np.ndarray:
@@ -64,8 +74,15 @@ class Dataset:
             if piece.sparse:
                 sums[:, piece.columns] += own
             else:
-                sums += own + np.outer(np.bincount(labels[run], factors[run], count), piece.centre - self.origin)
+                totals = np.bincount(labels[run], factors[run], count) if count > 1 else factors[run].sum()
+                sums += own + np.outer(totals, piece.centre - self.origin)
         return sums
+
+    def changes(self, former: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+        """How the `sums` change as rows move from their `former` labels. Only those that move are touched."""
+        moved = np.flatnonzero(labels != former)
+        moves = np.column_stack([labels[moved], former[moved]]).reshape(-1)
+        return self.sums(moves, count, np.repeat(moved, 2), np.outer(self.weights[moved], [1, -1]).reshape(-1))
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         order = np.argsort(rows)

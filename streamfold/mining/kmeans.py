@@ -6,7 +6,6 @@ import numpy as np
 
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import dense, take_columns
-from streamfold.mining import loops
 from streamfold.mining.clustering import Clustering
 from streamfold.mining.dataset import Dataset
 from streamfold.tuples.batch import Matrix
@@ -23,33 +22,34 @@ def kmeans(data: Dataset, k: int, init: Matrix | None, iterations: int, seed: in
         centroids = _spread_out(data, k, np.random.default_rng(seed))
     else:
         centroids = dense(take_columns(data.space.scaled(init), data.columns))
-    enough = _TOLERANCE * data.scatter / data.weights.sum() / data.space.layout.width
-    labels, distances = _assign(data, centroids)
+    cells = data.weights.sum() * data.space.layout.width
+    labels, distances = data.nearest(centroids)
     sums, rounds = data.sums(labels, k), 0
     while rounds < iterations:
         rounds += 1
-        sizes, before = np.bincount(labels, data.weights, k), centroids
-        centroids = np.where(sizes[:, None] > 0, data.origin + sums / np.maximum(sizes, 1)[:, None], before)
-        if len(empty := np.flatnonzero(sizes == 0)[: np.count_nonzero(distances > 1e-9 * data.norms)]):
-            centroids[empty] = data.vectors(np.argpartition(-distances, len(empty) - 1)[: len(empty)])
-        former, (labels, distances) = labels, _assign(data, centroids)
-        moved = np.flatnonzero(labels != former)
-        if not len(moved) or np.square(centroids - before).sum() <= enough:
+        before, centroids = centroids, _means(data, labels, distances, sums, centroids)
+        former, (labels, distances) = labels, data.nearest(centroids)
+        # One far outlier must not make every move look small.
+        enough = _TOLERANCE * min(data.scatter, 100 * (data.weights @ distances)) / cells
+        if np.array_equal(labels, former) or np.square(centroids - before).sum() <= enough:
             break
-        moves = np.column_stack([labels[moved], former[moved]]).reshape(-1)
-        sums += data.sums(moves, k, np.repeat(moved, 2), np.outer(data.weights[moved], [1, -1]).reshape(-1))
+        sums += data.changes(former, labels, k)
     sizes = np.rint(np.bincount(labels, data.weights, k)).astype(np.int64)
-    scatters = np.bincount(labels, data.weights * distances.clip(0), k)
+    scatters = np.bincount(labels, data.weights * distances, k)
     return Clustering(data.for_tuples(labels), data.features(centroids), sizes, scatters, iterations=rounds)
 
 
-def _assign(data: Dataset, centroids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's nearest centroid, and its squared distance from it."""
-    labels, distances = np.empty(len(data.weights), np.int32), np.empty(len(data.weights))
-    for piece, span in data.spans():
-        for run, scores in piece.distances(centroids, rough=True).scores():
-            loops.least(scores, labels[span][run], distances[span][run])
-    return labels, distances
+def _means(
+    data: Dataset, labels: np.ndarray, distances: np.ndarray, sums: np.ndarray, before: np.ndarray
+) -> np.ndarray:
+    """The clusters' means. Each empty one in turn moves to the tuple that is then farthest from any centroid."""
+    sizes = np.bincount(labels, data.weights, len(sums))
+    means = np.where(sizes[:, None] > 0, data.origin + sums / np.maximum(sizes, 1)[:, None], before)
+    for empty in np.flatnonzero(sizes == 0):
+        if distances.any():
+            means[empty] = data.vectors(distances.argmax(keepdims=True))[0]
+            distances = np.minimum(distances, data.distances(means[empty, None])[:, 0])
+    return means
 
 
 def _spread_out(data: Dataset, k: int, random: np.random.Generator) -> np.ndarray:

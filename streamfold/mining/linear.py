@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from streamfold.archive.parts import Parts
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import blocks
+from streamfold.mining import probe
 from streamfold.mining.dataset import Dataset
 from streamfold.mining.space import Space
 from streamfold.tuples.batch import Matrix
@@ -31,15 +32,11 @@ class Operator(LinearOperator):
         return self._data.for_tuples(_times(self._data, (self._scales * _real(X)[self._data.columns]).T))
 
     def _rmatmat(self, X: np.ndarray) -> np.ndarray:
-        data, X, start, totals = self._data, _real(X), 0, [np.zeros((0, X.shape[1]))]
-        for piece in data.pieces:
-            own = X[start : start + len(piece.members)][piece.members]
-            totals.append(own if len(own) == len(piece) else np.add.reduceat(own, piece.firsts[:-1], axis=0))
-            start += len(own)
+        data, X = self._data, _real(X)
+        shares = zip(data.pieces, np.split(X, data.space.parts.starts[1:-1]), strict=False)
+        factors = np.concatenate([X[:0], *(piece.for_rows(share) for piece, share in shares)])
         out = np.zeros((self.shape[1], X.shape[1]))
-        out[data.columns] = self._scales * (
-            _gather(data, np.concatenate(totals)) + np.outer(data.origin, X.sum(axis=0))
-        )
+        out[data.columns] = self._scales * (_gather(data, factors) + np.outer(data.origin, X.sum(axis=0)))
         return out
 
     def _rmatvec(self, x: np.ndarray) -> np.ndarray:
@@ -59,44 +56,48 @@ class Components:
     mean: np.ndarray = field(repr=False)
     _data: Dataset = field(repr=False)
     _directions: np.ndarray = field(repr=False)
+    _shifts: np.ndarray = field(repr=False)
 
     def scores(self) -> np.ndarray:
         """Every tuple's coordinates along the directions."""
-        return self._data.for_tuples(_times(self._data, self._directions) - self._directions @ self._data.mean)
+        return self._data.for_tuples(_times(self._data, self._directions) - self._shifts)
 
 
 def components(parts: Parts, k: int) -> Components:
     space = Space(parts)
     space.require(k, "k")
-    data, tuples = Dataset(space), parts.tuples
+    data = Dataset(space)
     if k > data.width:
         raise SettingError(f"k cannot be {k:,}: the tuples use only {data.width:,} features.")
-    offset = data.mean - data.origin
-    if not data.scatter:
-        values, vectors = np.zeros(k), np.eye(data.width, k)
-    elif data.width <= _NARROW or 2 * k >= data.width:
-        matrix = _second_moments(data) - tuples * np.outer(offset, offset)
+    if data.width <= _NARROW or 2 * k >= data.width:
+        mean, matrix = _moments(data)
+        scatter = float(np.trace(matrix))
         values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(data.width - k, data.width - 1))
+    elif not data.scatter:
+        mean, scatter, values, vectors = data.mean, 0.0, np.zeros(k), np.eye(data.width, k)
     else:
+        mean, scatter = data.mean, data.scatter
 
         def scatter_times(vector: np.ndarray) -> np.ndarray:
-            along = _times(data, vector.reshape(1, -1)) - data.mean @ vector
+            along = _times(data, vector.reshape(1, -1)) - mean @ vector
             return _gather(data, along * data.weights[:, None])[:, 0]
 
         operator = LinearOperator((data.width, data.width), matvec=scatter_times, dtype=np.float64)  # type: ignore
         values, vectors = eigsh(operator, k, tol=1e-5, v0=np.random.default_rng(0).random(data.width))  # type: ignore
     values, directions = values[::-1].clip(0), vectors.T[::-1]
     directions = directions * np.sign(directions[np.arange(k), np.abs(directions).argmax(axis=1)])[:, None]
-    mean = np.zeros(parts.layout.width)
-    mean[data.columns] = data.mean * parts.layout.scales[data.columns]
-    wide = data.features(directions * parts.layout.factors[data.columns])
-    return Components(wide, values / max(tuples - 1, 1), values / (data.scatter or 1.0), mean, data, directions)
+    centre, scales = np.zeros(parts.layout.width), parts.layout.scales[data.columns]
+    centre[data.columns] = mean * scales
+    variances, shares = values / max(parts.tuples - 1, 1), values / (scatter if scatter > 0 else 1.0)
+    return Components(
+        data.features(directions / scales), variances, shares, centre, data, directions, directions @ mean
+    )
 
 
 def _times(data: Dataset, vectors: np.ndarray) -> np.ndarray:
     """Each row's product with each of `vectors`."""
     rough = data.space.layout.dtype == np.float32
-    products = [piece.products(vectors, rough=rough).all() for piece in data.pieces]
+    products = [probe.products(piece, vectors, rough=rough).all() for piece in data.pieces]
     return np.concatenate([np.zeros((0, len(vectors))), *products])
 
 
@@ -109,32 +110,34 @@ def _gather(data: Dataset, factors: np.ndarray) -> np.ndarray:
         own, atoms = factors[span], piece.centroids.shape[0]
         loads = piece.matrix().T @ own
         loads[atoms : atoms + piece.centroids.shape[1]] += piece.centroids.T @ loads[:atoms]
-        for run in blocks(*piece.block.shape, 1 << 16):
-            stepped = (own[run] * piece.steps[run, None]).astype(data.space.layout.dtype)
-            loads[atoms:][: len(piece.scales)] += piece.scales[:, None] * (
-                piece.block[run].astype(stepped.dtype).T @ stepped
+        for run in blocks(*piece.block.values.shape, 1 << 16):
+            stepped = (own[run] * piece.block.steps[run, None]).astype(data.space.layout.dtype)
+            loads[atoms:][: len(piece.block.scales)] += piece.block.scales[:, None] * (
+                piece.block.values[run].astype(stepped.dtype).T @ stepped
             )
         out[piece.columns] += loads[atoms:] + np.outer(piece.centre - data.origin[piece.columns], own.sum(axis=0))
     return out
 
 
-def _second_moments(data: Dataset) -> np.ndarray:
-    """The sum over all tuples of (x − origin)(x − origin)ᵀ."""
-    moments = np.zeros((data.width, data.width))
+def _moments(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The mean, and the sum over all tuples of (x − mean)(x − mean)ᵀ."""
+    total, moments = np.zeros(data.width), np.zeros((data.width, data.width))
     for piece, span in data.spans():
-        single = data.space.layout.dtype == np.float32 and 1e-20 < piece.norms.max() < 1e20
-        weights, rows, own = data.weights[span], piece.rows, np.zeros((len(piece.columns),) * 2)
-        for run in blocks(len(piece), len(piece.columns), max(1 << 18, len(piece.columns) << 10)):
-            formed = piece.formed(rows[run], np.float32 if single else np.float64)
+        width, single = len(piece.columns), data.space.layout.dtype == np.float32 and 1e-20 < piece.norms.max() < 1e20
+        roots = np.sqrt(data.weights[span], dtype=np.float32 if single else np.float64)
+        own_total, own = np.zeros(width), np.zeros((width, width))
+        for run in blocks(len(piece), width, max(1 << 16, width << 10)):
+            formed = piece.formed(piece.rows[run], roots.dtype.type)
             if len(piece) < len(piece.members):
-                formed *= np.sqrt(weights[run, None]).astype(formed.dtype)
+                formed *= roots[run, None]
+            own_total += roots[run] @ formed
             own += formed.T @ formed
-        if not piece.sparse:
-            offset = piece.centre - data.origin
-            cross = np.outer(offset, piece.sums(rows, np.zeros_like(rows), weights, 1)[0] + weights.sum() / 2 * offset)
-            own += cross + cross.T
-        moments[np.ix_(piece.columns, piece.columns)] += own
-    return moments
+        offset, weight = piece.centre - data.origin[piece.columns], len(piece.members)
+        cross = np.outer(offset, own_total + weight / 2 * offset)
+        moments[np.ix_(piece.columns, piece.columns) if piece.sparse else ...] += own + cross + cross.T
+        total[piece.columns] += own_total + weight * offset
+    tuples = data.space.parts.tuples
+    return data.origin + total / tuples, moments - np.outer(total, total / tuples)
 
 
 def _real(matrix: np.ndarray) -> np.ndarray:

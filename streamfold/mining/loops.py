@@ -6,6 +6,8 @@ import numpy as np
 
 from streamfold.kernels import kernel, summing_kernel
 
+_STRIDE = 128
+
 
 class Entries(NamedTuple):
     """A CSR matrix. Unsigned indices are smaller than scipy's, and spare the loops a check for negative ones."""
@@ -15,9 +17,19 @@ class Entries(NamedTuple):
     weights: np.ndarray
 
 
+class Block(NamedTuple):
+    """The dense residuals of the first rows: values × the row's step × the column's scale."""
+
+    values: np.ndarray
+    steps: np.ndarray
+    scales: np.ndarray
+
+
 @summing_kernel
 def combine(
-    entries: Entries,
+    starts: np.ndarray,
+    picks: np.ndarray,
+    weights: np.ndarray,
     rows: np.ndarray,
     table: np.ndarray,
     bases: np.ndarray,
@@ -27,54 +39,53 @@ def combine(
     out: np.ndarray,
 ) -> None:
     """out = entries[rows] · table + bases[rows] + shifts, and + steps[rows] × extra for as many as `extra` has."""
-    starts, picks, weights = entries
-    width = np.uint64(out.shape[1])
+    width, one = np.uint64(out.shape[1]), np.uint64(1)
+    if width == 1:
+        shift, column, totals = shifts[0], table.reshape(-1), out.reshape(-1)
+        for place in range(np.uint64(len(rows))):
+            row = np.uint64(rows[place])
+            total = bases[row] + shift + (steps[row] * extra[place, 0] if place < len(extra) else 0.0)
+            entry, stop = np.uint64(starts[row]), np.uint64(starts[row + one])
+            # Most rows have very few entries, for which a loop costs more than they do.
+            if entry < stop:
+                total += weights[entry] * column[picks[entry]]
+                if entry + one < stop:
+                    total += weights[entry + one] * column[picks[entry + one]]
+                    for later in range(entry + one + one, stop):
+                        total += weights[later] * column[picks[later]]
+            totals[place] = total
+        return
     for place in range(np.uint64(len(rows))):
         row = np.uint64(rows[place])
-        entry, stop, base = np.uint64(starts[row]), np.uint64(starts[row + np.uint64(1)]), bases[row]
-        if width == 1:
-            total = base + shifts[0] + (steps[row] * extra[place, 0] if place < len(extra) else 0.0)
-            while entry < stop:
-                total += weights[entry] * table[picks[entry], 0]
-                entry += np.uint64(1)
-            out[place, 0] = total
-            continue
+        base = bases[row]
         if place < len(extra):
             step = steps[row]
-            for column in range(width):
-                out[place, column] = base + shifts[column] + step * extra[place, column]
+            for vector in range(width):
+                out[place, vector] = base + shifts[vector] + step * extra[place, vector]
         else:
-            for column in range(width):
-                out[place, column] = base + shifts[column]
-        while entry < stop:
+            for vector in range(width):
+                out[place, vector] = base + shifts[vector]
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + one])):
             pick, weight = picks[entry], np.float64(weights[entry])
-            for column in range(width):
-                out[place, column] += weight * table[pick, column]
-            entry += np.uint64(1)
+            for vector in range(width):
+                out[place, vector] += weight * table[pick, vector]
 
 
 @summing_kernel
-def dots(matrix: np.ndarray, rows: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
-    """matrix[rows] · vector in float64, with no copy of a matrix that has fewer bits."""
-    for place in range(len(rows)):
-        row, total = np.uint64(rows[place]), 0.0
+def dots(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
+    """matrix · vector in float64, with no copy of a matrix that has fewer bits."""
+    for row in range(np.uint64(len(matrix))):
+        total = 0.0
         for column in range(np.uint64(matrix.shape[1])):
             total += matrix[row, column] * vector[column]
-        out[place] = total
+        out[row] = total
 
 
 @summing_kernel
-def form(
-    entries: Entries,
-    rows: np.ndarray,
-    centroids: np.ndarray,
-    block: np.ndarray,
-    steps: np.ndarray,
-    scales: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def form(entries: Entries, rows: np.ndarray, centroids: np.ndarray, of_block: Block, out: np.ndarray) -> None:
     """Write out the `rows` of a piece whose centroids are dense."""
     starts, picks, weights = entries
+    block, steps, scales = of_block
     atoms, width = centroids.shape
     for place in range(np.uint64(len(rows))):
         row, filled = np.uint64(rows[place]), 0
@@ -94,14 +105,21 @@ def form(
 
 
 @summing_kernel
-def sparse_norms(entries: Entries, centroids: Entries, work: np.ndarray, out: np.ndarray) -> None:
-    """The squared norm of each row of a piece whose centroids are sparse. `work` is a row of zeros, and stays so."""
+def sparse_norms(entries: Entries, centroids: Entries, gram: np.ndarray, work: np.ndarray, out: np.ndarray) -> None:
+    """The squared norm of each row of a piece whose centroids are sparse. `work` is a row of zeros, and stays so.
+
+    If the rows have only loadings, the centroids' `gram` matrix may be given, which is far quicker.
+    """
     starts, picks, weights = entries
     firsts, columns, values = centroids
     atoms = len(firsts) - 1
     for row in range(len(out)):
         norm = 0.0
-        for clearing in (False, True):
+        if len(gram):
+            for entry in range(starts[row], starts[row + 1]):
+                for other in range(starts[row], starts[row + 1]):
+                    norm += gram[picks[entry], picks[other]] * weights[entry] * weights[other]
+        for clearing in range(0 if len(gram) else 2):
             for entry in range(starts[row], starts[row + 1]):
                 pick, weight = picks[entry], np.float64(weights[entry])
                 if pick >= atoms:
@@ -120,8 +138,7 @@ def sparse_norms(entries: Entries, centroids: Entries, work: np.ndarray, out: np
 @summing_kernel
 def add_up(
     entries: Entries,
-    block: np.ndarray,
-    steps: np.ndarray,
+    of_block: Block,
     rows: np.ndarray,
     labels: np.ndarray,
     factors: np.ndarray,
@@ -130,6 +147,7 @@ def add_up(
 ) -> None:
     """Add each of `rows` times its factor to its label's row of `loads` (its entries) and of `sums` (its block)."""
     starts, picks, weights = entries
+    block, steps, _ = of_block
     for place in range(len(rows)):
         row, label, factor = np.uint64(rows[place]), np.uint64(labels[place]), factors[place]
         for entry in range(starts[row], starts[row + np.uint64(1)]):
@@ -155,16 +173,18 @@ def keep_nearest(
     A row's tuples are `start` + `members[firsts[row] : firsts[row + 1]]`. Of equal scores, the first to come stays.
     """
     width, size = np.uint64(len(worst)), best.shape[1]
-    for row in range(np.uint64(len(scores))):
+    flat, stride = scores.reshape(-1), np.uint64(_STRIDE if width == 1 else 1)
+    for first in range(np.uint64(0), np.uint64(len(scores)), stride):
+        # Few scores are near, so many are tested at once: those of a row, or with one query those of several rows.
+        last, nearer = min(first + stride, np.uint64(len(scores))), False
         if width == 1:
-            nearer = scores[row, 0] < worst[0]
+            for row in range(first, last):
+                nearer |= flat[row] < worst[0]
         else:
-            nearer = False
             for query in range(width):
-                nearer |= scores[row, query] < worst[query]
-        if not nearer:
-            continue
-        for query in range(width):
+                nearer |= scores[first, query] < worst[query]
+        for cell in range(first * width, last * width if nearer else first * width):
+            row, query = (cell, np.uint64(0)) if width == 1 else (first, cell - first * width)
             score = scores[row, query]
             if not score < worst[query]:
                 continue

@@ -12,7 +12,9 @@ from streamfold.mining.queries import as_features
 from streamfold.mining.space import Space
 
 
-def cluster(parts: Parts, k: int | None, method: str, init: Any, iterations: int, seed: int) -> Clustering:
+def cluster(
+    parts: Parts, k: int | None, method: str, refine: bool, init: Any, iterations: int, seed: int
+) -> Clustering:
     if method not in ("pddp", "kmeans"):
         raise SettingError(f"There is no clustering method {method!r}: use pddp or kmeans.")
     if init is not None:
@@ -26,7 +28,7 @@ def cluster(parts: Parts, k: int | None, method: str, init: Any, iterations: int
     space.require(1 if k is None else k, "k")
     data = Dataset(space)
     if method == "pddp":
-        return divide(data, k)
+        return divide(data, k, refine)
     if k is None:
-        init = divide(data, None).centroids
+        init = divide(data, None, False).centroids
     return kmeans(data, k or init.shape[0], init, iterations, seed)

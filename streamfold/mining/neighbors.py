@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from streamfold.archive.parts import Parts
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import blocks, scaled_rows, squared_norms
-from streamfold.mining import loops
+from streamfold.mining import loops, probe
 from streamfold.mining.piece import Piece
 from streamfold.mining.queries import as_features
 from streamfold.mining.space import Space
@@ -113,10 +113,14 @@ class _Search:
         """Groups of queries and runs of rows, with their scores."""
         self.doubtful |= piece.delicate or (piece.unfactored and self.count > 1)
         factors = self._inverse_lengths(piece) if self.cosine else None
-        for group in blocks(self.count, 1, piece.most_vectors):
+        for group in blocks(self.count, 1, probe.most_vectors(piece)):
             queries = self.queries if self.count == 1 else self.queries[group]
-            probe = piece.products(-queries, rough=rough) if self.cosine else piece.distances(queries, rough=rough)
-            for run, scores in probe.scores():
+            scorer = (
+                probe.products(piece, -queries, rough=rough)
+                if self.cosine
+                else probe.distances(piece, queries, rough=rough)
+            )
+            for run, scores in scorer.scores():
                 if factors is not None:
                     scores *= factors[run, None]
                     scores += 1
@@ -124,7 +128,9 @@ class _Search:
 
     def _inverse_lengths(self, piece: Piece) -> np.ndarray:
         def make() -> np.ndarray:
-            squares = piece.norms if piece.sparse else piece.distances(np.zeros((1, len(piece.centre)))).all()[:, 0]
+            squares = (
+                piece.norms if piece.sparse else probe.distances(piece, np.zeros((1, len(piece.centre)))).all()[:, 0]
+            )
             return np.where(squares > 1e-12 * piece.norms, squares, np.inf) ** -0.5
 
         return self.space.parts.source.cache.get(piece, "inverse lengths", make, hold=True)

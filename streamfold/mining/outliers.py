@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from streamfold.archive.parts import Part, Parts
-from streamfold.mining import loops
+from streamfold.mining import loops, probe
 from streamfold.mining.piece import Piece
 from streamfold.mining.space import Space
 from streamfold.tuples.batch import Matrix
@@ -60,13 +60,13 @@ class _Ranking:
         seen = _FIRST
         while len(rows := rows[self.scores(rows) > bar]) and seen < self._sample.shape[0]:
             # Few rows take long strides, since each stride costs a table of all centroids.
-            stride = min(seen, self._piece.most_vectors * (1 if len(rows) > 1024 else 4))
+            stride = min(seen, probe.most_vectors(self._piece) * (1 if len(rows) > 1024 else 4))
             self._meet(rows, slice(seen, seen + stride))
             seen += stride
         return rows
 
     def _meet(self, rows: np.ndarray, some: slice) -> None:
-        for run, scores in self._piece.distances(self._sample[some], rough=True).scores(rows):
+        for run, scores in probe.distances(self._piece, self._sample[some], rough=True).scores(rows):
             loops.keep_least(scores, rows[run], self._least)
 
 

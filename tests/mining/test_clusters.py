@@ -27,7 +27,7 @@ def plain_pddp(X, k):
 
 
 def test_pddp_differs_from_the_plain_algorithm(archive):
-    X, found = scaled(archive), archive.cluster(4)
+    X, found = scaled(archive), archive.cluster(4, refine=False)
     assert found.scatter == pytest.approx(scatter(X, found.labels), rel=1e-4)
     assert found.scatter == pytest.approx(scatter(X, plain_pddp(X, 4)), rel=0.02)
     means = np.array([X[found.labels == label].mean(axis=0) for label in range(4)])
@@ -35,10 +35,20 @@ def test_pddp_differs_from_the_plain_algorithm(archive):
     assert found.sizes.tolist() == np.bincount(found.labels).tolist()
 
 
+def test_refining_spoils_the_clusters_or_their_tree(archive):
+    X, found = scaled(archive), archive.cluster(8)
+    assert found.scatter == pytest.approx(scatter(X, found.labels), rel=1e-4)
+    assert found.scatter < 1.01 * archive.cluster(8, refine=False).scatter
+    assert found.sizes.min() > 0
+    halves = found.tree.cut(2)[found.labels]
+    assert found.tree.sizes[1:3].tolist() == np.bincount(halves).tolist()
+    assert found.tree.scatters[1:3].sum() == pytest.approx(scatter(X, halves), rel=1e-4)
+
+
 def test_cutting_the_tree_differs_from_stopping_early():
     archive = archive_of("blobs")
-    found = archive.cluster(9)
-    np.testing.assert_array_equal(found.tree.cut(4)[found.labels], archive.cluster(4).labels)
+    found = archive.cluster(9, refine=False)
+    np.testing.assert_array_equal(found.tree.cut(4)[found.labels], archive.cluster(4, refine=False).labels)
     assert found.tree.sizes[0] == len(archive)
 
 
@@ -66,6 +76,14 @@ def test_kmeans_differs_from_scikit_learn_from_the_same_start(kind):
     assert found.scatter == pytest.approx(expected.inertia_, rel=0.005)
     own = np.square(X - as_array(found.centroids)[found.labels] / archive.scales).sum()
     assert found.scatter == pytest.approx(own, rel=1e-3)
+
+
+@pytest.mark.parametrize("method", ["pddp", "kmeans"])
+def test_one_huge_value_swamps_the_other_clusters(method):
+    archive = archive_of("some noisy")
+    found = archive.cluster(12, method)
+    assert found.scatter == pytest.approx(scatter(scaled(archive), found.labels), rel=1e-3)
+    assert found.entropy(blobs()[1]) < 0.02
 
 
 def test_an_empty_cluster_stays_empty():
