@@ -22,6 +22,9 @@ format: $(READY)
 	$(BIN)/ruff check --fix
 	$(BIN)/ruff format
 
+docs: $(READY)
+	$(BIN)/python docs/generate.py
+
 bench: $(BENCH_READY)
 	$(BIN)/python -m benchmarks
 

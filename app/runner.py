@@ -107,7 +107,7 @@ class Runner:
         self._archiver.add(batch)
         self.tuples += len(batch)
         if self._spool is None:
-            self._publish(self._grid.add(points))
+            self._publish(self._grid.adding(points))
         else:
             self._spool.add(points)
         self.tick()
@@ -139,7 +139,7 @@ class Runner:
         self.store_all()
         if self._grid:
             for points in self._spool.drain() if self._spool is not None else ():
-                self._publish(self._grid.add(points))
+                self._publish(self._grid.adding(points))
             self._publish(self._grid.flush(final=True))
             self.unclustered = self._grid.late + self._grid.ahead
         self._history.sync()

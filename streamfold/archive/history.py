@@ -8,6 +8,7 @@ from typing import Any
 
 import msgpack
 import msgspec
+import numpy as np
 
 from streamfold.archive.folder import Folder
 from streamfold.errors import ArchiveError
@@ -19,6 +20,7 @@ class HistoryWriter:
 
     def __init__(self, folder: Folder, sizes: Sequence[int] | None = None) -> None:
         self._folder = folder
+        self._last_cells = b""
         self._files = [path.open("ab") for path in (folder.clusters, folder.cells, folder.rejected)]
         self._updates, self._cells, self._rejected = self._files
         for file, size in zip(self._files, sizes or (), strict=False):
@@ -30,7 +32,12 @@ class HistoryWriter:
         self._updates.flush()
 
     def add_cells(self, run: str, seq: int, cells: bytes) -> None:
-        msgpack.pack((run, seq, cells), self._cells)
+        """Cells begin with what seldom changes, so only what follows the start they share with the last is stored."""
+        length = min(len(cells), len(self._last_cells))
+        differs = np.frombuffer(cells, np.uint8, length) != np.frombuffer(self._last_cells, np.uint8, length)
+        shared = int(differs.argmax()) if differs.any() else length
+        msgpack.pack((run, seq, shared, cells[shared:]), self._cells)
+        self._last_cells = cells
 
     def add_reject(self, fields: Mapping[str, Any]) -> None:
         self._rejected.write(msgspec.json.encode(fields) + b"\n")
@@ -68,6 +75,9 @@ def read_cells(folder: Folder) -> Iterator[tuple[str, int, bytes]]:
         return
     with folder.cells.open("rb") as file:
         try:
-            yield from msgpack.Unpacker(file, use_list=False)
-        except ValueError as error:
+            cells = b""
+            for run, seq, shared, rest in msgpack.Unpacker(file):
+                cells = cells[:shared] + rest
+                yield run, seq, cells
+        except (ValueError, TypeError) as error:
             raise ArchiveError(f"{folder.cells} is damaged: {error}.") from None

@@ -1,0 +1,24 @@
+from contextlib import closing
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamfold.archive.folder import Folder
+from streamfold.archive.history import HistoryWriter, read_cells
+
+CELLS = st.lists(st.text("ab", max_size=6).map(str.encode), max_size=6)
+
+
+@given(CELLS, CELLS, CELLS)
+def test_cells_come_back_whole_after_a_cut_and_a_restart(tmp_path_factory, synced, lost, later):
+    folder = Folder.at(tmp_path_factory.mktemp("history"))
+    with closing(HistoryWriter(folder)) as history:
+        for seq, cells in enumerate(synced):
+            history.add_cells("run", seq, cells)
+        sizes = history.sync()
+        for cells in lost:
+            history.add_cells("lost", 0, cells)
+    with closing(HistoryWriter(folder, sizes)) as history:
+        for seq, cells in enumerate(later, len(synced)):
+            history.add_cells("run", seq, cells)
+    assert list(read_cells(folder)) == [("run", seq, cells) for seq, cells in enumerate(synced + later)]
