@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Annotated, Literal, NamedTuple, get_args, get_type_hints
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Literal, NamedTuple, get_args
 
-from streamfold.grid.cells import Cells
 from streamfold.grid.updates import Update
 
 #: The share of rejects is taken over about this many of the latest records.
@@ -61,12 +60,9 @@ class GridFigures(TaskFigures):
     window_tuples: Annotated[int, gauge("Tuples in its window, copies included.")] = 0
     window_distinct: Annotated[int, gauge("Distinct tuples in its window.")] = 0
     window_noise: Annotated[int, gauge("Distinct tuples in its window that are in no cluster.")] = 0
-    update: Update | None = None
-    cells: Cells | None = None
 
-    def show(self, update: Update, cells: Cells) -> None:
-        self.update, self.cells, self.clusters = update, cells, len(update.clusters)
-        window = update.window
+    def show(self, update: Update) -> None:
+        self.clusters, window = len(update.clusters), update.window
         self.window_tuples, self.window_distinct, self.window_noise = window.tuples, window.distinct, window.noise
 
 
@@ -102,5 +98,5 @@ class Figures:
 
 
 def declared(group: type) -> Iterator[tuple[str, About]]:
-    for name, hint in get_type_hints(group, include_extras=True).items():
-        yield from ((name, about) for about in get_args(hint) if isinstance(about, About))
+    for each in fields(group):
+        yield from ((each.name, about) for about in get_args(each.type) if isinstance(about, About))

@@ -113,7 +113,7 @@ class GridTask(Task[GridFigures]):
                 if slide.update.seq >= self._published:
                     yield slide, slide.cells.to_bytes(), msgspec.json.encode(slide.update)
                 else:
-                    self.figures.show(*slide)
+                    self.figures.show(slide.update)
 
     def _timed_next(self, slides: Iterator[tuple[Slide, bytes, bytes]]) -> tuple[Slide, bytes, bytes] | None:
         started = time.thread_time()
@@ -129,7 +129,7 @@ class GridTask(Task[GridFigures]):
             for record in wire.split(update.run, update.seq, value):
                 await self.writes.send(TopicPartition(topic, 0), *record)
         self._published = update.seq + 1
-        self.figures.show(*slide)
+        self.figures.show(slide.update)
         self.figures.updates += 1
         self.figures.duplicates += update.window.duplicates
         self.figures.late_tuples += update.window.late

@@ -18,9 +18,6 @@ from streamfold.grid.settings import GridSettings
 from streamfold.topics import MESSAGE_BYTES
 from streamfold.tuples.profile import Profile
 
-#: Points go to the grid this many slides at a time, which bounds the updates that wait to be published.
-_SLIDES = 8
-
 
 class Block(msgspec.Struct, tag=0, array_like=True):
     """The points of every tuple of a partition from `start` up to `end`."""
@@ -110,9 +107,8 @@ class Follower:
             return
         points = unseen(Points.from_bytes(block.points), mark)
         grid = self._grid_for(profiles[block.version], block.partitions)
-        step = len(points) if self._settings.timed else _SLIDES * self._settings.slide_length
-        for first in range(0, len(points), max(1, step)):
-            yield from grid.add(points[first : first + step])
+        if len(points):
+            yield from grid.adding(points)
 
     def _grid_for(self, profile: Profile, partitions: int) -> Grid:
         if self.grid is None:

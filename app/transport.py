@@ -19,6 +19,7 @@ from typing import Any
 
 import faust
 import mode
+import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.consumer.fetcher import FetchError
 from faust.tables import TableManager
@@ -164,7 +165,7 @@ class Consumer(driver.Consumer):
         self._thread.thread_loop.call_soon_threadsafe(self._thread.wake)
 
     def _new_consumer_thread(self) -> ConsumerThread:
-        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+        return ConsumerThread(self, loop=self.loop, thread_loop=uvloop.new_event_loop(), beacon=self.beacon)
 
     async def _drain_messages(self, fetcher: Any) -> None:
         while True:

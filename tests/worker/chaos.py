@@ -24,8 +24,8 @@ KINDS = ["kill"] * 8 + ["freeze"] * 5 + ["wipe"] * 2 + ["refusal"] * 2 + ["stop"
 
 
 class Chaos:
-    def __init__(self, broker, application, seed, without=()):
-        self.broker, self.application, self.without = broker, application, without
+    def __init__(self, broker, application, seed):
+        self.broker, self.application = broker, application
         self.stream = Stream(application)
         self.random = random.Random(seed)
         self.tally = Counter()
@@ -58,13 +58,7 @@ class Chaos:
     def _freeze(self):
         """It wakes only once the others have taken its partitions and written to them."""
         worker = self._spring("freeze", signal.SIGSTOP)
-        others = [other for other in self.workers if other is not worker]
-
-        def taken_over():
-            assigned = [other.events("Assigned")[-1] for other in others]
-            return sum(len(each["partitions"]) + each["grid"] for each in assigned) == PARTITIONS + 1
-
-        until(taken_over, "the others to take over")
+        self.application.shared_out([other for other in self.workers if other is not worker])
         self.stream.feed(self._portion // 4)
         time.sleep(self.random.uniform(0, 1.5))
         worker.raise_signal(signal.SIGCONT)
@@ -132,7 +126,7 @@ class Chaos:
         until(lambda: all([ready(slot) for slot in range(WORKERS)]), "the workers to be ready")
 
     def _start(self, slot):
-        return self.application.start(self.without, state_dir=self.application.folder / f"disk-{slot}")
+        return self.application.start(["frequent snapshots"], state_dir=self.application.folder / f"disk-{slot}")
 
     def _configure(self, topic, **changed):
         """Kafka compacts the changelogs all the time, as it would over weeks."""

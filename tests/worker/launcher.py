@@ -8,12 +8,12 @@ import os
 import sys
 
 import numpy as np
-from streamfold.agents import compaction, grid, points_log, shelf
-from streamfold.app import cli, factory  # noqa: F401
-from streamfold.tables import log, replica
 from threadpoolctl import threadpool_limits
 
+from streamfold.agents import compaction, grid, pace, points_log, shelf
+from streamfold.app import cli, factory  # noqa: F401
 from streamfold.archive.journal import is_checkpoint
+from streamfold.tables import log, replica
 
 #: A trap springs just before the step that it names.
 STEPS = [
@@ -27,14 +27,14 @@ STEPS = [
 ]
 
 
-def main(arguments, log_path, trap, without):
+def main(arguments, log_path, trap, patches):
     """`trap` is shared with the test: the index of a step plus one, and the signal to raise there."""
     with open(log_path, "ab") as file:
         os.dup2(file.fileno(), 2)
         os.dup2(file.fileno(), 1)
     _set_traps(trap)
-    for safeguard in without:
-        SAFEGUARDS[safeguard]()
+    for patch in patches:
+        PATCHES[patch]()
     sys.argv = ["streamfold", "worker", *arguments]
     cli.main()
 
@@ -91,7 +91,12 @@ def _without_marks():
     points_log.Follower._add = forgetful
 
 
-SAFEGUARDS = {"fencing": _without_fencing, "marks": _without_marks}
+PATCHES = {
+    "no fencing": _without_fencing,
+    "no marks": _without_marks,
+    "small allowance": lambda: setattr(pace, "ALLOWANCE", 1000),
+    "frequent snapshots": lambda: setattr(grid.Cost, "outweighs", lambda self, _: self.size > 200_000),
+}
 
 
 def _warm():

@@ -18,14 +18,14 @@ from aiokafka import TopicPartition
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from prometheus_client.parser import text_string_to_metric_families
-from streamfold.tables.fencing import changes
-from streamfold.tables.log import opened
 
 from streamfold import kafka, topics, wire
 from streamfold.archive.store import MemoryStore
 from streamfold.archive.writer import Writer
 from streamfold.connection import Connection
 from streamfold.errors import ArchiveError
+from streamfold.tables.fencing import changes
+from streamfold.tables.log import opened
 from tests.worker import launcher
 
 _forks = multiprocessing.get_context("forkserver")
@@ -58,10 +58,10 @@ def block(values, **fields):
 
 
 class Worker:
-    def __init__(self, arguments, log, without=()):
+    def __init__(self, arguments, log, patches=()):
         self.log = log
         self.trap = _forks.RawArray("i", 2)
-        self.process = _forks.Process(target=launcher.main, args=(arguments, log, self.trap, without), daemon=True)
+        self.process = _forks.Process(target=launcher.main, args=(arguments, log, self.trap, patches), daemon=True)
         log.touch()
         self.process.start()
 
@@ -106,10 +106,22 @@ class Worker:
         until(lambda: self.get("/ready")[0] == 200, f"readiness; see {self.log}")
         return self
 
+    def metrics(self):
+        """Each summed over partitions."""
+        totals = defaultdict(float)
+        for family in text_string_to_metric_families(self.get("/metrics")[1]):
+            for sample in family.samples:
+                totals[sample.name] += sample.value
+        return totals
+
     def metric(self, name):
-        """Summed over partitions."""
-        families = text_string_to_metric_families(self.get("/metrics")[1])
-        return sum(each.value for family in families for each in family.samples if each.name == f"streamfold_{name}")
+        return self.metrics()[f"streamfold_{name}"]
+
+    @property
+    def assigned(self):
+        """Its partitions, with "grid" if it has that; None before its first assignment."""
+        for last in self.events("Assigned")[-1:]:
+            return last["partitions"] + ["grid"] * last["grid"]
 
     def wipe(self):
         """Delete the tables of a worker that has ended, and its identity too."""
@@ -140,10 +152,21 @@ class Application:
         chosen |= {"state_dir": self.folder / "state", **self.settings, **settings}
         return [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items() if value is not None]
 
-    def start(self, without=(), **settings):
+    def start(self, patches=(), **settings):
         log = self.folder / f"{self.name}-{len(self.workers)}.log"
-        self.workers.append(Worker(self.arguments(**settings), log, without))
+        self.workers.append(Worker(self.arguments(**settings), log, patches))
         return self.workers[-1]
+
+    def shared_out(self, workers):
+        """Wait until these workers, and no others, have all partitions and the grid between them."""
+
+        def settled():
+            shares = [worker.assigned for worker in workers]
+            return None not in shares and sum(map(len, shares)) == self.partitions + 1
+
+        until(settled, "the partitions to be shared out")
+        for worker in workers:
+            worker.ready()
 
     def admin(self, request):
         async def ask():
@@ -179,10 +202,11 @@ class Application:
 
         return asyncio.run(produce())
 
-    def read(self, topic, partition=0):
+    def read(self, topic, partition=0, last=None):
         async def consume():
             async with opened(self.connection, TopicPartition(topic, partition)) as log:
-                return [record async for records, _ in log.to_end(await log.beginning()) for record in records]
+                start = await log.end() - last if last else await log.beginning()
+                return [record async for records, _ in log.to_end(start) for record in records]
 
         return asyncio.run(consume())
 

@@ -1,0 +1,230 @@
+"""The Faust worker on a real broker, doing the whole job with default settings."""
+
+import asyncio
+import itertools
+import json
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow.csv
+from aiokafka import TopicPartition
+
+from benchmarks import workloads
+from benchmarks.measure import Row
+from benchmarks.worker_peers import embedded
+from streamfold import kafka
+from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.sources import read
+from tests.broker import Broker
+from tests.support import STREAMFOLD
+from tests.worker.support import Application, block, until
+
+SECTION, PARTITIONS, BLOCK = 40_000, 4, 2000
+#: A worker is held still while its backlog is written, and must not lose its partitions meanwhile.
+SETTINGS = {"web_port": 0, "session_timeout": "60s", "threads": 1}
+
+
+class Bench:
+    def __init__(self, broker, folder):
+        self.broker, self.folder = broker, Path(folder)
+
+    def application(self):
+        return Application(self.broker, "b" + secrets.token_hex(4), self.folder, PARTITIONS, SETTINGS)
+
+    def peer(self, name, application, warm_up, total):
+        place = self.broker.address, application.source, self.folder / secrets.token_hex(4)
+        command = [sys.executable, "-m", "benchmarks.worker_peers", name, *place, warm_up, total]
+        return float(
+            subprocess.run(list(map(str, command)), capture_output=True, check=True, timeout=300).stdout.split()[-1]
+        )
+
+
+def rows(quick):
+    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder) / "kafka") as broker:
+        bench = Bench(broker, folder)
+        yield from single_messages(bench, "KDD, JSON objects", kdd_objects(), 1 if quick else 2, quick)
+        yield from blocks(bench, quick)
+        if not quick:
+            yield from single_messages(bench, "KDD, JSON arrays of 118", kdd_arrays(), 1, quick)
+
+
+def kdd_objects():
+    names = (workloads.KDD_FILE.parent / "kddcup.names").read_text().splitlines()[1:]
+    names = [line.partition(":")[0] for line in names if line.endswith(("continuous.", "symbolic."))]
+    table = pyarrow.csv.read_csv(workloads.KDD_FILE, pyarrow.csv.ReadOptions(column_names=[*names, "label"]))
+    drawn = np.random.default_rng(0).permutation(len(table))[: 5 * SECTION]
+    return [msgspec.json.encode(row) for row in table.drop_columns("label").take(drawn).to_pylist()]
+
+
+def kdd_arrays():
+    return [msgspec.json.encode(row.tolist()) for row in workloads.kdd()[0][: 5 * SECTION].astype(float).round(6)]
+
+
+def single_messages(bench, data, messages, laps, quick):
+    job, tuples = "Worker, one tuple a message", laps * PARTITIONS * SECTION
+    with bench.application() as application:
+        ours, _ = drain(application, [application.start()], messages, 1, tuples)
+        idle = bench.peer("faust", application, 2000, 12_000 if quick else 40_000)
+        yield Row(job, data, ours, "tuples/CPU s", "a Faust agent that does nothing", idle, ">= 6", "Kafka")
+        if not quick:
+            quix = bench.peer("quix", application, 2 * SECTION, SECTION + tuples)
+            yield Row(job, data, ours, "tuples/CPU s", "Quix Streams, same library", quix, ">= 2", "Kafka")
+
+
+def blocks(bench, quick):
+    X = workloads.kdd()[0][: 12 * SECTION]
+    messages = [block(X[start : start + BLOCK]) for start in range(0, len(X), BLOCK)]
+    tuples, data = (3 if quick else 9) * PARTITIONS * SECTION, "KDD, blocks of 1 MB"
+    with bench.application() as application:
+        worker = application.start()
+        ours, wall = drain(application, [worker], messages, BLOCK, tuples)
+        alone = embedded_rate(bench.folder / "embedded", X, tuples)
+        yield Row("Worker", data, ours, "tuples/CPU s", "the embedded runner", alone, ">= 0.7", "Kafka")
+        yield latency(application, "Update after its slide, p99", messages, wall / 2, 3 if quick else 15)
+        if quick:
+            return
+        yield flat_memory(application, worker, messages)
+        yield restart(application, worker, messages)
+    with bench.application() as application:
+        two, _ = drain(application, [application.start(), application.start()], messages, BLOCK, tuples)
+        yield Row("Two workers", data, 1e6 / two, "CPU µs/tuple", "one worker", 1e6 / ours, "<= 1.1", "Kafka")
+    with bench.application() as application:
+        worker = application.start(max_error="none", compact_every="1s")
+        _, wall = drain(application, [worker], messages, BLOCK, 3 * PARTITIONS * SECTION)
+        before = worker.metric("compactions_total")
+        yield latency(application, "The same while compacting (max_error=none)", messages, wall / 2, 15)
+        assert worker.metric("compactions_total") > before
+
+
+def produce(application, messages, count, partitions=PARTITIONS):
+    async def send():
+        async with kafka.producer(application.connection, max_batch_size=990_000) as producer:
+            stream, sent = itertools.cycle(messages), []
+            for partition in range(partitions):
+                batch = producer.create_batch()
+                for message in itertools.islice(stream, count // partitions):
+                    while batch.append(key=None, value=message, timestamp=None) is None:
+                        sent.append(await producer.send_batch(batch, application.source, partition=partition))
+                        batch = producer.create_batch()
+                sent.append(await producer.send_batch(batch, application.source, partition=partition))
+            await asyncio.gather(*sent)
+
+    asyncio.run(send())
+
+
+def backlog(application, workers, messages, size, tuples, partitions=PARTITIONS, each_look=lambda: None):
+    """CPU seconds and wall seconds until `tuples`, which are all there at once, are archived and clustered."""
+
+    def totals():
+        found = [worker.metrics() for worker in workers]
+        names = "process_cpu_seconds_total", "streamfold_tuples_total", "streamfold_updates_total"
+        return np.array([sum(each[name] for each in found) for name in names]), found
+
+    before, _ = totals()
+    for worker in workers:
+        worker.raise_signal(signal.SIGSTOP)
+    produce(application, messages, tuples // size, partitions)
+    for worker in workers:
+        worker.raise_signal(signal.SIGCONT)
+    start = time.monotonic()
+    while True:
+        time.sleep(0.2)
+        each_look()
+        now, found = totals()
+        cpu, read, updates = now - before
+        if read >= tuples and updates >= tuples // 10_000 and not any(m["streamfold_waiting_tuples"] for m in found):
+            return cpu, time.monotonic() - start
+
+
+def drain(application, workers, messages, size, tuples):
+    """Tuples a CPU second and a wall second, once every worker has loaded its kernels."""
+    application.shared_out(workers)
+    warmed = 1 if len(workers) == 1 and size == 1 else PARTITIONS
+    backlog(application, workers, messages, size, warmed * SECTION, warmed)
+    cpu, wall = backlog(application, workers, messages, size, tuples)
+    return tuples / cpu, tuples / wall
+
+
+def embedded_rate(folder, X, tuples):
+    laps = (X[start : start + 10_000] for start in itertools.cycle(range(0, len(X), 10_000)))
+    warm_up, start, done = PARTITIONS * SECTION, None, 0
+    with embedded(folder) as runner:
+        for batch in read(laps, InputSettings()):
+            runner.add(batch)
+            done += len(batch)
+            if start is None and done >= warm_up:
+                start = done, time.process_time()
+            if done >= warm_up + tuples:
+                return (done - start[0]) / (time.process_time() - start[1])
+
+
+def latency(application, job, messages, rate, seconds):
+    """From just before the block that closes a slide is sent until a subscriber has the update."""
+    sent_at, waits = {}, []
+
+    async def subscribe(consumer):
+        async for record in consumer:
+            now, ranges = time.monotonic(), json.loads(record.value)["window"]["ranges"]
+            ends = [
+                (each["last"][1] < BLOCK - 1, sent_at.get((each["partition"], each["last"][0]), 0)) for each in ranges
+            ]
+            waits.append(now - max(ends)[1])
+
+    async def run():
+        async with kafka.consumer(application.connection) as consumer, kafka.producer(application.connection) as out:
+            consumer.assign([TopicPartition(application.topics.clusters, 0)])
+            await consumer.seek_to_end()
+            following, start = asyncio.create_task(subscribe(consumer)), time.monotonic()
+            for number in range(int(rate * seconds / BLOCK / 20 + 1) * 20):
+                due = start + number * BLOCK / rate
+                await asyncio.sleep(due - time.monotonic())
+                partition = number % PARTITIONS
+                sending = await out.send(application.source, messages[number % len(messages)], partition=partition)
+                sending.add_done_callback(lambda done, at=due: sent_at.update({done.result()[1:4:2]: at}))
+            await asyncio.sleep(1)
+            following.cancel()
+
+    asyncio.run(run())
+    print(np.round(np.array(waits) * 1000).astype(int).tolist())  # TEMP
+    data = f"KDD blocks at {rate:,.0f} tuples/s, half the top rate"
+    return Row(job, data, 1000 * np.percentile(waits, 99), "ms", target="<= 250", interface="Kafka")
+
+
+def flat_memory(application, worker, messages):
+    """Peak memory under a backlog of ten times the worker's size, beside that under one of its own size."""
+    until(lambda: not worker.metric("waiting_tuples"), "the open sections to be stored")
+    peaks, lap = [], PARTITIONS * SECTION
+    usual = worker.metrics()["process_resident_memory_bytes"]
+    for times in (1, 10):
+        seen = []
+        tuples = int(times * usual / len(messages[0]) * BLOCK / lap + 1) * lap
+
+        def look(seen=seen):
+            seen.append(worker.metrics()["process_resident_memory_bytes"] / 1e6)
+
+        backlog(application, [worker], messages, BLOCK, tuples, each_look=look)
+        peaks.append(max(seen))
+    data = f"{10 * usual / 1e9:.1f} GB of 1 MB messages"
+    return Row("Worker's peak memory", data, peaks[1], "MB", "a tenth of that backlog", peaks[0], "<= 1.2", "Kafka")
+
+
+def restart(application, worker, messages):
+    """From the start of a new process after kill -9 until it has published an update about new tuples."""
+    tuples, seq = worker.metric("archived_tuples"), application.updates()[-1]["seq"]
+    worker.end()
+    produce(application, messages, 20)
+    start = time.monotonic()
+    with subprocess.Popen([*STREAMFOLD, "worker", *application.arguments()], stderr=subprocess.DEVNULL) as process:
+        until(lambda: int(application.read(application.topics.clusters, last=1)[0].key.split(b"/")[1]) > seq, "")
+        seconds = time.monotonic() - start
+        process.kill()
+    return Row(
+        "Restart after kill -9", f"{tuples:,.0f} KDD tuples stored", seconds, "s", target="<= 10", interface="Kafka"
+    )

@@ -1,0 +1,129 @@
+"""The worker's parts that need no broker."""
+
+import json
+import logging
+import time
+from types import SimpleNamespace
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamfold.agents import points_log
+from streamfold.agents.figures import Figures, PartitionFigures
+from streamfold.agents.points_log import Block, Follower, Quiet
+from streamfold.app import health, logs, metrics
+from streamfold.app.placement import GRID, place
+from streamfold.app.settings import WorkerSettings
+from streamfold.archive.manifest import Position
+from streamfold.errors import SettingError
+from streamfold.grid.points import Points
+from streamfold.grid.settings import GridSettings
+from streamfold.settings import build
+from streamfold.tables.fencing import changes, landing_at
+from streamfold.topics import MESSAGE_BYTES
+from streamfold.tuples.profile import Column, Profile
+from tests.support import ROOT
+
+holdings = st.dictionaries(
+    st.sampled_from("abcde"), st.dictionaries(st.integers(-1, 12), st.integers(1, 9)), min_size=1
+)
+
+
+@given(st.integers(1, 12), holdings)
+def test_placement_is_even_and_complete_and_then_stays(partitions, held):
+    placed = place(partitions, held)
+    assert sorted(number for share in placed.values() for number in share) == [GRID, *range(partitions)]
+    assert np.ptp([len(set(share) - {GRID}) for share in placed.values()]) <= 1
+    assert np.ptp([len(share) for share in placed.values()]) <= 1
+    again = place(partitions, {member: dict.fromkeys(share, 10) for member, share in placed.items()})
+    assert {member: set(share) for member, share in again.items()} == {m: set(share) for m, share in placed.items()}
+
+
+def test_partition_returns_to_the_worker_that_has_most_of_it():
+    assert place(2, {"a": {0: 5, 1: 9}, "b": {0: 1, 1: 90}}) == {"a": [0, GRID], "b": [1]}
+
+
+def test_checkpoint_that_landed_elsewhere_is_void():
+    def record(offset, key, value, headers=()):
+        return SimpleNamespace(offset=offset, key=key, value=value, headers=headers)
+
+    log = [
+        record(0, b"00000/b/1/a/0/0", b"chunk"),
+        record(1, b"00000/c/1/a", b"landed", landing_at(1)),
+        record(2, b"00000/c/1/b", b"stale", landing_at(1)),
+        record(3, b"00000/b/1/a/0/0", None),
+    ]
+    assert changes(log) == ([(b"00000/c/1/a", b"landed")], [b"00000/b/1/a/0/0"])
+
+
+def points(count, width=2):
+    coordinates = np.random.default_rng(0).normal(size=(count, width))
+    offsets, rows = np.divmod(np.arange(count), 7)
+    return Points(coordinates, np.arange(count, dtype=np.uint64), None, offsets, rows.astype(np.int32))
+
+
+def published(entries, snapshot_at=None):
+    settings = GridSettings(window=100, slide=30, cell_size=1.0, min_density=2)
+    profiles = [Profile(columns=(Column(name="vector", role="vector", width=2),))]
+    follower, updates = Follower(settings, "s", "r"), []
+    for number, entry in enumerate(entries):
+        if number == snapshot_at:
+            follower = Follower(settings, "s", "r", follower.snapshot())
+        slides = follower.apply(points_log.decode(points_log.encode(entry)), profiles)
+        updates += [msgspec.json.encode(slide.update) for slide in slides]
+    return updates
+
+
+def block_of(start, end):
+    return Block(0, Position(*divmod(start, 7)), Position(*divmod(end, 7)), points(200)[start:end].to_bytes(), 0, 1)
+
+
+@given(st.lists(st.tuples(st.integers(0, 199), st.integers(1, 90)), max_size=12), st.integers(0, 12))
+def test_overlaps_holes_and_snapshots_change_no_update(attempts, snapshot_at):
+    entries = [block_of(start, min(start + length, 200)) for start, length in attempts] + [block_of(0, 200)]
+    assert published(entries, snapshot_at) == published([block_of(0, 200)])
+
+
+def test_late_request_to_close_a_slide_does_not_close_the_next():
+    updates = published([block_of(0, 10), Quiet(0), block_of(10, 20), Quiet(0), block_of(20, 25), Quiet(1)])
+    assert [json.loads(update)["window"]["arrived"] for update in updates] == [10, 15]
+
+
+def test_blocks_fit_a_message_and_leave_no_hole():
+    whole, sent = Block(0, Position(0), Position(9999), None, 0, 1), points(5000, width=64)
+    blocks = list(points_log.blocks(sent, whole))
+    assert len(blocks) > 1 and max(len(points_log.encode(each)) for each in blocks) < MESSAGE_BYTES
+    assert [whole.start, *(each.end for each in blocks)] == [*(each.start for each in blocks), whole.end]
+    assert np.array_equal(np.concatenate([Points.from_bytes(each.points).rows for each in blocks]), sent.rows)
+
+
+def test_restoring_worker_is_live_but_not_ready_and_a_stalled_one_is_neither():
+    figures = Figures(unassigned_since=None, partitions={3: PartitionFigures()})
+    assert (health.not_live(figures, 300), health.not_ready(figures, 300)) == ([], ["partition 3: restoring"])
+    figures.partitions[3].trouble = None
+    assert not health.not_ready(figures, 300)
+    figures.partitions[3].progressed = time.monotonic() - 1000
+    assert "partition 3: no progress" in health.not_live(figures, 300)[0]
+    assert health.not_ready(figures, 300)
+
+
+def test_manual_lists_exactly_the_metrics_that_are_served():
+    assert metrics.manual() in (ROOT / "docs" / "operations.md").read_text()
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+def test_text_from_a_message_cannot_forge_a_log_line(as_json):
+    record = logging.LogRecord("streamfold.worker", logging.WARNING, "", 0, "Rejected: %s", ("a\nb\x1b[2J",), None)
+    record.partition = 2
+    line = logs.Lines(as_json).format(record)
+    assert line.isprintable()
+    assert json.loads(line)["partition"] == 2 if as_json else line.endswith("partition=2")
+
+
+@pytest.mark.parametrize("wrong", [{"flush_after": "soon"}, {"quiet_after": "0s"}, {"web_port": 70000}, {"threads": 0}])
+def test_wrong_setting_is_refused_by_name(wrong):
+    with pytest.raises(SettingError, match=next(iter(wrong))):
+        build(WorkerSettings, wrong)
