@@ -16,7 +16,7 @@ from streamfold.tuples.streams import Piece, numbered_lines
 #: How a document starts, unlike a line that is a whole record.
 DOCUMENT = re.compile(rb"\s*(\[\s*[\[{\]]|[\[{] *[\r\n])")
 
-_BETWEEN = re.compile(r"[\s,]*")
+_NEXT_VALUE = re.compile(r"[^\s,]")
 
 
 def is_lines(head: bytes) -> bool:
@@ -37,7 +37,8 @@ def from_document(text: Iterator[Piece]) -> Iterator[Records]:
     for piece in chain(text, [None]):
         rest += decoder.decode(piece.data if piece else b"", final=piece is None)
         numbered, done, problem = [], 0, None
-        while (start := _BETWEEN.match(rest, done).end()) < len(rest):  # type: ignore[union-attr]
+        while found := _NEXT_VALUE.search(rest, done):
+            start = found.start()
             listed = rest[start] == "[" if listed is None else listed
             if listed and rest[start] == "[]"[inside]:
                 end, inside = start + 1, not inside
@@ -53,7 +54,7 @@ def from_document(text: Iterator[Piece]) -> Iterator[Records]:
             line, done = line + rest.count("\n", done, end), end
         yield from _records(numbered, bool(piece and piece.paused))
         if problem and (piece is None or len(rest) - done > MAX_RECORD_BYTES):
-            at = line + rest.count("\n", done, getattr(problem, "pos", start))
+            at = line + rest.count("\n", done, getattr(problem, "pos", done))
             cause = getattr(problem, "msg", "it is nested too deep")
             raise InputError(
                 f"line {at} is not valid JSON, or is in a record over {MAX_RECORD_BYTES >> 20} MiB: {cause}."

@@ -106,7 +106,8 @@ def _above_data(rows: list[Row], width: int, forced: bool) -> list[Row]:
         cells = [cell for at in numeric if (cell := ([""] * shift + row.cells + [""])[at]).lower() not in MISSING]
         words = sum(not _VALUE.match(cell) for cell in cells)
         named = any(_is_filled(other, width) for other in above)
-        if 2 * words > len(cells) or (not named and (forced or words or _counts_columns(row, body))):
+        dashes = named and not cells and "-" in row.cells and not any(map(_VALUE.match, row.cells))
+        if 2 * words > len(cells) or dashes or (not named and (forced or words or _counts_columns(row, body))):
             above.append(row)
         elif 2 * sum(map(bool, row.cells)) > width or named:
             break

@@ -22,9 +22,11 @@ _NUMBER_TYPES = (*(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 
 
 
 def to_toml(profile: Profile) -> str:
+    """Each column is a table of its own, without the keys that have their default."""
+    defaults = {field.name: field.default for field in msgspec.structs.fields(Column)}
     content = msgspec.to_builtins(profile)
-    columns = "".join(f"\n[[columns]]\n{tomli_w.dumps(column)}" for column in content.pop("columns"))
-    return _PREFACE + tomli_w.dumps(content) + columns
+    columns = [{key: v for key, v in column.items() if v != defaults[key]} for column in content.pop("columns")]
+    return _PREFACE + tomli_w.dumps(content) + "".join(f"\n[[columns]]\n{tomli_w.dumps(column)}" for column in columns)
 
 
 def from_toml(text: str) -> Profile:

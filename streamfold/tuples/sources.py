@@ -110,8 +110,9 @@ def _respelled(part: Records, profile: Profile) -> Records:
 
 def _refuse_other_shape(part: Records, profile: Profile, cause: str) -> None:
     """A whole array or table of another shape is a mistake in the command, not so many bad rows."""
-    vector, known = part.columns.get(VECTOR), profile.by_name.get(VECTOR)
-    other_width = is_matrix(vector) and known and not known.sparse and vector.shape[1] != known.width  # type: ignore[union-attr]
+    vector: Any = part.columns.get(VECTOR)
+    known = profile.by_name.get(VECTOR)
+    other_width = is_matrix(vector) and known and not known.sparse and vector.shape[1] != known.width
     if other_width or (part.length > 100 and cause.startswith("it is not")):
         raise InputError(f"{part.file or 'The data'} does not fit the stream: each record is refused because {cause}.")
 

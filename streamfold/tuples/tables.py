@@ -96,8 +96,8 @@ def from_arrow(batches: Any) -> Iterator[Records]:
 
 def from_python(records: Sequence[Any]) -> Iterator[Records]:
     """A caller's own records go by way of msgpack, so that they are read just as their messages would be."""
-    encoded = list(map(_encoded, records))
-    same = uniform(encoded, msgspec.msgpack) if Unreadable not in map(type, encoded) else None  # type: ignore[arg-type]
+    encoded: list[Any] = list(map(_encoded, records))
+    same = uniform(encoded, msgspec.msgpack) if Unreadable not in map(type, encoded) else None
     start = 0
     for part in (
         [same] if same else from_objects([e if isinstance(e, Unreadable) else decode_msgpack(e) for e in encoded])

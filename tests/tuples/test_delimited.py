@@ -118,13 +118,13 @@ def test_a_bad_row_costs_only_itself_and_names_its_line(tmp_path, request, chunk
 
 @pytest.mark.parametrize(
     ("text", "line"),
-    [("name,a,b\n,-,-\nx,1,5\ny,2,3\n", None), ("a,b\nkg,m\n1,5\n2,3\n", 2), ("n,a,b\nx,1,5\ny,2,3\nTotal,3,8\n", 4)],
+    [("name,a,b\n,-,-\nx,1,5\ny,2,3\n", 2), ("a,b\nkg,m\n1,5\n2,3\n", 2), ("n,a,b\nx,1,5\ny,2,3\nTotal,3,8\n", 4)],
 )
 def test_rows_of_units_and_totals_are_not_tuples(tmp_path, text, line):
     rejects = []
     found = columns(whole(written(tmp_path, text), rejects=rejects))
-    assert [reject.line for reject in rejects] == [line] * bool(line)
-    assert [value for value in found["a"] if value is not None] == [1, 2]
+    assert [reject.line for reject in rejects] == [line]
+    assert found["a"] == [1, 2]
 
 
 @pytest.mark.parametrize(
