@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from streamfold.grid.auto_cells import END, START
-from streamfold.grid.auto_map import Map, draw_map, most_cells, unit_of_mass
+from streamfold.grid.auto_cells import most_cells
+from streamfold.grid.auto_map import Map, draw_map, unit_of_mass
 from streamfold.grid.auto_merge import LEAST_MASS
 from streamfold.grid.mode import Contents, Grouping
 from streamfold.grid.state import Stateful
@@ -27,6 +27,8 @@ class Automatic(Stateful):
         self._map = draw_map(np.zeros((1, len(own_units))), np.full(1, -1), self._own_units, detail)[0]
         #: The tuples in each cell, now and when the map was drawn.
         self.counts, self.drawn_counts = np.zeros((2, 2), np.int64)
+        #: For each cluster, whether the boundary between it and any larger one is beyond doubt.
+        self.apart = np.zeros(0, bool)
         #: Since the map was drawn: the tuples that came or went, and the slides.
         self.changes = self.slides = 0
 
@@ -42,7 +44,7 @@ class Automatic(Stateful):
         self.slides += 1
         moved = self._redraw(window) if self._is_stale() else None
         cells = np.flatnonzero(self._map.clusters >= 0)
-        return Grouping(cells, self._map.clusters[cells].astype(np.int64), self._map, moved=moved)
+        return Grouping(cells, self._map.clusters[cells].astype(np.int64), self._map, moved=moved, apart=self.apart.copy)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"map": self._map.state()}
@@ -62,7 +64,7 @@ class Automatic(Stateful):
     def _redraw(self, window: Contents) -> np.ndarray:
         slots = np.flatnonzero(window.placed)
         before = self._map.clusters_of(window.cells[slots])
-        self._map, cells = draw_map(window.coordinates.take(slots, axis=0), before, self._own_units, self._detail)
+        self._map, cells, self.apart = draw_map(window.coordinates.take(slots, axis=0), before, self._own_units, self._detail)
         self.counts = self.drawn_counts = np.bincount(cells, minlength=2 * len(self._map))
         self.changes = self.slides = 0
         moved = np.full(len(window.placed), -1, np.int32)
@@ -86,8 +88,7 @@ class Automatic(Stateful):
         return bool((changed & (high - low >= least_cluster)).any())
 
     def _by_region(self, counts: np.ndarray) -> np.ndarray:
-        """Counts within reach and beyond it, at every scale: for each cell, and for each box of the search tree."""
-        tree = self._map.tree
-        counts, boxes = counts.reshape(2, -1).take(tree.order, axis=1), tree.boxes[: 2 * len(tree.leaves) - 1]
+        """Counts within reach and beyond it, at every scale: for each cell, and for each region of the index."""
+        counts, (starts, ends) = counts.reshape(2, -1).take(self._map.index.order, axis=1), self._map.index.regions.T
         running = np.hstack([np.zeros((2, 1)), np.cumsum(counts, axis=1)])
-        return np.hstack([counts, running.take(boxes[:, END], axis=1) - running.take(boxes[:, START], axis=1)])
+        return np.hstack([counts, running.take(ends, axis=1) - running.take(starts, axis=1)])

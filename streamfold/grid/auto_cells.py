@@ -4,134 +4,62 @@ Boxes of one size are too coarse where tuples crowd and too fine where they are 
 all of them are empty. These cells are small where the window is dense, in any number of dimensions.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from streamfold.kernels import kernel
+from streamfold.grid.auto_lists import Lists, moments, settled
+from streamfold.grid.auto_tree import Tree, box_means
 
-#: The most centroids in a leaf of the search tree.
-LEAF = 10
-#: The columns of a tree's `boxes`: a box's range of points, its first half (0 in a leaf), and its widest axis.
-START, END, HALF, AXIS = range(4)
-
-
-def choose_centroids(points: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` centroids: the points themselves if they are few, else the means of boxes cut round them.
-
-    Half of the cuts even out the counts. The rest go to the boxes with most scatter, which parts stray tuples and
-    small groups from the crowd beside them.
-    """
-    if len(points) <= most:
-        return points
-    tree = Tree(points, most)
-    while (spare := most - len(tree.leaves)) and len(divisible := tree.leaves[tree.scatter[tree.leaves] > 0]):
-        need = tree.counts(divisible) if spare > most // 2 else tree.scatter[divisible]
-        count = min(spare, most // 8, (3 * len(divisible) + 3) // 4)
-        tree.halve(divisible[np.argsort(need, kind="stable")[-count:]])
-    return tree.means[tree.leaves]
+#: The most coordinates for which cuts along the axes serve.
+NARROW = 8
 
 
-class Tree:
-    """A k-d tree whose boxes are cut at the mean of their widest axis, in the order that the caller chooses."""
-
-    def __init__(self, points: np.ndarray, most_leaves: int) -> None:
-        self.points, self.order = points.copy(), np.arange(len(points))
-        self.boxes = np.zeros((2 * most_leaves, 4), np.int64)
-        self.means, self.scatter = np.zeros((2 * most_leaves, points.shape[1])), np.zeros(2 * most_leaves)
-        self.boxes[0, END], self.leaves = len(points), np.zeros(1, np.int64)
-        _describe(self.points, self.boxes, self.means, self.scatter, 0, 1)
+class Cells(NamedTuple):
+    means: np.ndarray
+    #: The mean squared distance of a cell's tuples from their mean.
+    variances: np.ndarray
+    #: A cell's tuples, in units of `unit` tuples. A large window is weighed in large units, so that it is judged by
+    #: the same rules as a small one, and detail that only its size makes significant is passed over.
+    masses: np.ndarray
+    unit: float
 
     @classmethod
-    def for_search(cls, points: np.ndarray) -> "Tree":
-        tree = cls(points, len(points))
-        while len(full := tree.leaves[(tree.counts(tree.leaves) > LEAF) & (tree.scatter[tree.leaves] > 0)]):
-            tree.halve(full)
-        return tree
-
-    def counts(self, boxes: np.ndarray) -> np.ndarray:
-        return self.boxes[boxes, END] - self.boxes[boxes, START]
-
-    def halve(self, chosen: np.ndarray) -> None:
-        first = 2 * len(self.leaves) - 1
-        last = first + 2 * len(chosen)
-        self.boxes[chosen, HALF] = np.arange(first, last, 2)
-        _halve(self.points, self.order, self.boxes, self.means, chosen)
-        _describe(self.points, self.boxes, self.means, self.scatter, first, last)
-        self.leaves = np.flatnonzero(self.boxes[:last, HALF] == 0)
-
-    def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each query's `k` nearest points, nearest first, and their squared distances.
-
-        Exact in up to three dimensions. In more, an exact search would visit most boxes, so it skips those that could
-        bring a point only a little nearer.
-        """
-        found, squares = np.zeros((len(queries), k), np.int64), np.full((len(queries), k), np.inf)
-        haste = max(1.0, self.points.shape[1] / 3)
-        stack, gaps = np.empty(len(self.boxes), np.int64), np.empty(len(self.boxes))
-        _search(self.points, self.order, self.boxes, self.means, queries, haste, stack, gaps, found, squares)
-        return found, squares
+    def of(cls, points: np.ndarray, cells: np.ndarray, unit: float) -> "Cells":
+        """`cells` gives each point's cell, and leaves no cell empty."""
+        means, variances, counts = moments(points, cells)
+        return cls(means, variances, counts / unit, unit)
 
 
-@kernel
-def _describe(points, boxes, means, scatter, first, last):
-    """Fill in the mean, the scatter and the widest axis of some boxes. Equal points have no scatter at all."""
-    for box in range(first, last):
-        start, end = boxes[box, START], boxes[box, END]
-        widest = 0.0
-        for axis in range(points.shape[1]):
-            origin, total, square = points[start, axis], 0.0, 0.0
-            for i in range(start, end):
-                offset = points[i, axis] - origin
-                total += offset
-                square += offset * offset
-            means[box, axis] = origin + total / (end - start)
-            square -= total * total / (end - start)
-            scatter[box] += square
-            if square > widest:
-                widest = square
-                boxes[box, AXIS] = axis
+def most_cells(width: int) -> int:
+    """Wide tuples get fewer cells, because each costs more to search and to publish."""
+    return 4096 if width <= 4 else 2048 if width <= NARROW else 1024
 
 
-@kernel
-def _halve(points, order, boxes, means, chosen):
-    for box in chosen:
-        start, end, half, axis = boxes[box, START], boxes[box, END], boxes[box, HALF], boxes[box, AXIS]
-        cut, middle = means[box, axis], start
-        for i in range(start, end):  # Every point is swapped, because a branch here cannot be predicted.
-            below = points[i, axis] < cut
-            for j in range(points.shape[1]):
-                points[i, j], points[middle, j] = points[middle, j], points[i, j]
-            order[i], order[middle] = order[middle], order[i]
-            middle += below
-        middle = min(max(middle, start + 1), end - 1)  # The mean can round to the least or the greatest value.
-        boxes[half, START], boxes[half, END] = start, middle
-        boxes[half + 1, START], boxes[half + 1, END] = middle, end
+def index_of(points: np.ndarray) -> Tree | Lists:
+    return Tree.for_search(points) if points.shape[1] <= NARROW else Lists(points)
 
 
-@kernel
-def _search(points, order, boxes, means, queries, haste, stack, gaps, found, squares):
-    last = found.shape[1] - 1
-    for q in range(len(queries)):
-        stack[0], gaps[0], depth, worst = 0, 0.0, 1, np.inf
-        while depth:
-            depth -= 1
-            box, gap = stack[depth], gaps[depth]
-            if gap >= worst:
-                continue
-            while boxes[box, HALF]:
-                half, axis = boxes[box, HALF], boxes[box, AXIS]
-                offset = queries[q, axis] - means[box, axis]
-                above = int(offset >= 0)
-                stack[depth], gaps[depth] = half + 1 - above, max(gap, haste * offset * offset)
-                depth += 1
-                box = half + above
-            for i in range(boxes[box, START], boxes[box, END]):
-                square = 0.0
-                for j in range(points.shape[1]):
-                    square += (queries[q, j] - points[i, j]) ** 2
-                if square < worst:
-                    place = last
-                    while place and squares[q, place - 1] > square:
-                        squares[q, place], found[q, place] = squares[q, place - 1], found[q, place - 1]
-                        place -= 1
-                    squares[q, place], found[q, place] = square, order[i]
-                    worst = squares[q, last]
+def choose_centroids(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Centroids, which are the points themselves if those are few; and the squared distance to a near other one."""
+    most = most_cells(points.shape[1])
+    if len(points) <= most:
+        centroids = points
+    elif points.shape[1] <= NARROW:
+        centroids = box_means(sample(points, 12 * most), most)
+    else:
+        centroids = settled(sample(points, 8 * most), sample(points, most))
+    squares = index_of(centroids).nearest(centroids, min(4, len(centroids)))[1]
+    spacings = np.maximum(squares[:, -1], 1e-200)
+    # Digits that tell no centroid from its neighbours would only make the map larger to publish.
+    closest = np.where(squares > 0, squares, spacings[:, None]).min(axis=1, keepdims=True)
+    steps = 2.0 ** np.floor(0.5 * np.log2(closest / centroids.shape[1]) - 1)
+    return np.round(centroids / steps) * steps, spacings
+
+
+def sample(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` rows: one from each equal stretch, at a random place, so as to keep time with no period."""
+    if len(rows) <= most:
+        return rows
+    bounds = np.arange(most + 1) * len(rows) // most
+    return rows.take(bounds[:-1] + (np.random.default_rng(0).random(most) * np.diff(bounds)).astype(np.int64), axis=0)

@@ -4,34 +4,14 @@ Density is told by a *level*: the logarithm of the root mean square distance to 
 a high density. A level needs no volume, so it means the same in any number of dimensions.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from streamfold.grid.auto_cells import Tree
+from streamfold.grid.auto_cells import Cells, index_of
 
 #: Neighbourhoods, in units of mass: the tuples that one touches, that give its level, and that smooth its level.
 CLOSE, NEAR, WIDE = 8, 14, 32
 #: How much the ratio of two levels varies in a random sample, as measured in 1 to 12 dimensions.
 RANDOM_ROUGHNESS = 0.38
-
-
-class Cells(NamedTuple):
-    means: np.ndarray
-    #: The mean squared distance of a cell's tuples from their mean.
-    variances: np.ndarray
-    #: A cell's tuples, in units of `unit` tuples. A large window is weighed in large units, so that it is judged by
-    #: the same rules as a small one, and detail that only its size makes significant is passed over.
-    masses: np.ndarray
-    unit: float
-
-    @classmethod
-    def of(cls, points: np.ndarray, cells: np.ndarray, unit: float) -> "Cells":
-        """`cells` gives each point's cell, and leaves no cell empty."""
-        counts = np.bincount(cells)
-        means = np.stack([np.bincount(cells, column) / counts for column in points.T], axis=1)
-        squares = sum((column - mean[cells]) ** 2 for column, mean in zip(points.T, means.T, strict=True))
-        return cls(means, np.bincount(cells, squares) / counts, counts / unit, unit)
 
 
 class Neighbourhoods:
@@ -56,8 +36,8 @@ class Density:
     """The levels of two or more cells."""
 
     def __init__(self, cells: Cells) -> None:
-        self.tree = Tree.for_search(cells.means)
-        self.neighbours, squares = self.tree.nearest(cells.means, min(WIDE, len(cells.means)))
+        self.index = index_of(cells.means)
+        self.neighbours, squares = self.index.nearest(cells.means, min(WIDE, len(cells.means)))
         #: Squared distances between means. A cell is its own first neighbour.
         self.gaps = squares
         # A cell of equal tuples is given a little room, or it would be infinitely dense.

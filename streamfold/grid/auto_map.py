@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from streamfold.grid.auto_cells import Tree, choose_centroids
-from streamfold.grid.auto_density import Cells, Density
+from streamfold.grid.auto_cells import Cells, choose_centroids, index_of, most_cells, sample
+from streamfold.grid.auto_density import Density
+from streamfold.grid.auto_lists import Lists
 from streamfold.grid.auto_merge import LEAST_MASS, merge_peaks
 from streamfold.grid.auto_noise import without_noise
 from streamfold.grid.auto_space import Space, lattice_steps
+from streamfold.grid.auto_specks import join_specks
+from streamfold.grid.auto_topics import with_topics
+from streamfold.grid.auto_tree import Tree
+
+_REACH_STEP = 0.125
 
 
 class Map:
@@ -18,16 +24,16 @@ class Map:
     """
 
     def __init__(self, space: Space, centroids: np.ndarray, reaches: np.ndarray, clusters: np.ndarray) -> None:
-        """A reach is given as a power of the square root of 2, to which the squared distance is compared."""
+        """`reaches` are the logarithms of distances, in whole steps."""
         self.space, self.centroids, self.reaches, self.clusters = space, centroids, reaches, clusters
-        self.tree = Tree.for_search(centroids)
-        self._limits = 2.0 ** (reaches / 2)
+        self.index = index_of(centroids)
+        self._limits = np.exp(2 * _REACH_STEP * reaches)
 
     def __len__(self) -> int:
         return len(self.centroids)
 
     def cells(self, coordinates: np.ndarray) -> np.ndarray:
-        return self.cells_by_distance(*_nearest(self.tree, self.space.place(coordinates)))
+        return self.cells_by_distance(*_nearest(self.index, self.space.place(coordinates)))
 
     def cells_by_distance(self, nearest: np.ndarray, squares: np.ndarray) -> np.ndarray:
         return (nearest + len(self) * (squares > self._limits[nearest])).astype(np.int32)
@@ -49,61 +55,46 @@ class Map:
         return cls(Space(*(state[name] for name in Space._fields)), centroids, state["reaches"], state["clusters"])
 
 
-def most_cells(width: int) -> int:
-    """Wide tuples get fewer cells, because each costs more to search and to publish."""
-    return 4096 if width <= 4 else 2048 if width <= 8 else 1024
-
-
 def unit_of_mass(tuples: int, width: int, detail: float) -> float:
     return max(1.0, tuples / (2 * most_cells(width) * min(detail, 1)))
 
 
 def draw_map(
     coordinates: np.ndarray, before: np.ndarray, own_units: np.ndarray, detail: float
-) -> tuple[Map, np.ndarray]:
+) -> tuple[Map, np.ndarray, np.ndarray]:
     """The map of one or more tuples, and the cell of each. `before` is each tuple's last cluster, or -1."""
-    most, unit = most_cells(coordinates.shape[1]), unit_of_mass(*coordinates.shape, detail)
-    sample = _sample(coordinates, 2048)
-    space, steps = Space.learn(sample, own_units), lattice_steps(sample)
+    some = sample(coordinates, 2048)
+    space, steps = Space.learn(some, own_units), lattice_steps(some)
     # Rounding stacks tuples in rows with nothing between. Spreading each over its step undoes that.
-    spread = steps * (np.random.default_rng(0).random(coordinates.shape) - 0.5) if steps.any() else 0
-    points = space.place(coordinates + spread)
+    spread = steps * (np.random.default_rng(0).random(coordinates.shape) - 0.5) if steps.any() else None
+    points = space.place(coordinates if spread is None else coordinates + spread)
+    centroids, spacings = choose_centroids(points)
+    nearest, squares = _nearest(index_of(centroids), points)
 
-    centroids, spacings = _rounded(choose_centroids(_sample(points, 12 * most), most))
-    nearest, squares = _nearest(Tree.for_search(centroids), points)
     # A stray that the sample missed would pull at a cell that is far from it.
-    inside = np.flatnonzero(squares <= 9 * spacings[nearest])
+    excess = np.log(squares + spacings[nearest])
+    excess -= (np.bincount(nearest, excess) / np.maximum(np.bincount(nearest), 1))[nearest]
+    inside = np.flatnonzero(excess <= 2 * math.log(1.2 + 3 / points.shape[1]))
     filled = np.bincount(nearest[inside], minlength=len(centroids)) > 0
-    reaches, clusters = np.log(spacings), np.full(len(centroids), -1, np.int16)
+    reaches, clusters = 0.5 * np.log(spacings), np.full(len(centroids), -1, np.int16)
+    doubtful = np.zeros(len(centroids), bool)
     if filled.sum() > 1:
-        cells = (np.cumsum(filled) - 1)[nearest[inside]]
-        density = Density(Cells.of(points[inside], cells, unit))
+        cells, points = (np.cumsum(filled) - 1)[nearest[inside]], points.take(inside, axis=0)
+        density = Density(Cells.of(points, cells, unit_of_mass(*coordinates.shape, detail)))
         owners = np.full(filled.sum(), -1)
         owners[cells] = before[inside]
-        clusters[filled] = without_noise(density, merge_peaks(density, owners, detail))
-        reaches[filled] = 2 * (density.close + math.log(1.2 + 3 / density.dimension))
+        groups, doubtful[filled] = merge_peaks(density, owners, detail)
+        if not own_units.any():
+            groups = with_topics(density, groups, points, cells, owners, detail)
+        clusters[filled] = join_specks(density.cells, without_noise(density, groups, sample(points, 2048), owners), detail)
+        reaches[filled] = density.close + math.log(1 + 3 / density.dimension)
     elif len(points) >= LEAST_MASS:  # All tuples are at one place.
         clusters[filled] = 0
-    drawn = Map(space, centroids, np.ceil(reaches / math.log(2) * 2).astype(np.int16), clusters)
-    return drawn, drawn.cells(coordinates) if steps.any() else drawn.cells_by_distance(nearest, squares)
+    drawn = Map(space, centroids, np.ceil(reaches / _REACH_STEP).astype(np.int16), clusters)
+    apart = np.bincount(clusters + 1, ~doubtful)[1:] > 0
+    return drawn, drawn.cells_by_distance(nearest, squares) if spread is None else drawn.cells(coordinates), apart
 
 
-def _nearest(tree: Tree, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    found, squares = tree.nearest(points, 1)
+def _nearest(index: Tree | Lists, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    found, squares = index.nearest(points, 1)
     return found[:, 0], squares[:, 0]
-
-
-def _sample(rows: np.ndarray, most: int) -> np.ndarray:
-    """About `most` rows. Steps of the golden ratio spread them evenly, and keep time with no period in the stream."""
-    if len(rows) <= most:
-        return rows
-    return rows[(np.arange(most) * 0.6180339887498949 % 1 * len(rows)).astype(np.int64)]
-
-
-def _rounded(centroids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Centroids without the digits that tell none from its neighbours, and the squared distance to a near neighbour."""
-    squares = Tree.for_search(centroids).nearest(centroids, min(4, len(centroids)))[1]
-    spacings = np.maximum(squares[:, -1], 1e-200)
-    closest = np.where(squares > 0, squares, spacings[:, None]).min(axis=1, keepdims=True)
-    steps = 2.0 ** np.floor(0.5 * np.log2(closest / centroids.shape[1]) - 1)
-    return np.round(centroids / steps) * steps, spacings

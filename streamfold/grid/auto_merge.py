@@ -9,32 +9,38 @@ import math
 
 import numpy as np
 
-from streamfold.grid.auto_density import CLOSE, NEAR, Density
+from streamfold.grid.auto_density import CLOSE, NEAR, WIDE, Density
 from streamfold.kernels import kernel
 
 #: The least mass of a cluster.
 LEAST_MASS = 6.0
 #: The evidence that the last clusters give for themselves, so that a marginal boundary does not come and go.
-LOYALTY = 4.0
+LOYALTY = 5.0
+_BEYOND_DOUBT = 12.0
 
 #: A group's columns. Up to CORE they are sums. The rest are means, with the weight CORE, which favours dense cells so
 #: that the noise round a cluster does not count as its shape.
 MASS, SLOPE, CORE, CLOSE_LEVEL, NEAR_LEVEL, WIDE_LEVEL, VARIANCE, CENTRE = range(8)
-#: A boundary's columns: the levels at its densest crossing, and the pairs of tuples that touch across it.
-CLOSE_PASS, WIDE_PASS, CONTACT = range(3)
+#: A boundary's columns: the levels at its densest crossing, and the pairs of neighbours that lie across it.
+CLOSE_PASS, WIDE_PASS, CLOSE_CONTACT, WIDE_CONTACT = range(4)
 
 
-def merge_peaks(density: Density, before: np.ndarray, detail: float) -> np.ndarray:
-    """The group of each cell, numbered from 0. `before` is each cell's last cluster, or -1."""
+def merge_peaks(density: Density, before: np.ndarray, detail: float) -> tuple[np.ndarray, np.ndarray]:
+    """The group of each cell, numbered from 0, and whether that group is only just apart from a larger one.
+
+    `before` is each cell's last cluster, or -1.
+    """
     basins = density.basins()
-    groups = _groups(density, basins)
+    groups = summarise(density, basins)
     pairs, boundaries = _boundaries(density, basins)
     owners = commonest(basins, before, density.cells.masses)
-    lean = 6 * math.log(detail) - 8 * math.log(density.roughness)
+    lean = 6 * math.log(detail) - 10 * math.log(density.roughness)
     into = np.arange(len(groups))
     evidence, slots = np.full(len(pairs), np.nan), np.empty_like(into)
     _merge(groups, owners, pairs, boundaries, 1 / density.dimension, lean, evidence, slots, into)
-    return np.unique(into, return_inverse=True)[1][basins]
+    first, second = pairs[evidence < _BEYOND_DOUBT].T
+    doubtful = np.isin(into, np.where(groups[first, MASS] < groups[second, MASS], first, second))
+    return np.unique(into, return_inverse=True)[1][basins], doubtful[basins]
 
 
 def commonest(groups: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -45,7 +51,8 @@ def commonest(groups: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
     return keys[np.unique(keys // span, return_index=True)[1]] % span - 1
 
 
-def _groups(density: Density, basins: np.ndarray) -> np.ndarray:
+def summarise(density: Density, basins: np.ndarray) -> np.ndarray:
+    """A row of a group's columns for each set of cells."""
     means, variances, masses, _ = density.cells
     weights = masses * np.exp(-2 * np.clip(density.near - np.median(density.near), -100, 100))
     core = np.bincount(basins, weights)
@@ -64,17 +71,18 @@ def _boundaries(density: Density, basins: np.ndarray) -> tuple[np.ndarray, np.nd
     there, count = density.neighbours[here, rank], basins.max() + 1
     keys = np.minimum(basins[here], basins[there]) * count + np.maximum(basins[here], basins[there])
     keys, crossed = np.unique(keys, return_inverse=True)
-    boundaries = np.full((len(keys), 3), np.inf)
-    # A long step crosses empty space, so its length adds to its level. In many dimensions all steps are long.
-    length = 0.3 * min(1, 2 / density.dimension) * density.gaps[here, rank]
-    for column, levels in ((CLOSE_PASS, density.close), (WIDE_PASS, density.wide)):
-        squares, least = np.exp(2 * levels), np.full(len(keys), np.inf)
-        np.minimum.at(least, crossed, np.maximum(squares[here], squares[there]) + length)
-        boundaries[:, column] = 0.5 * np.log(least)
+    # A long step crosses empty space, so its length adds to its level. In many dimensions all steps are about as
+    # long as the level says, and one that is longer counts as it is.
+    added = 0.3 * min(1, 2 / density.dimension) * density.gaps[here, rank]
+    length = max(0, 1 - 4 / density.dimension) * density.around.squares[here, rank]
     # A sparse cell has dense neighbours merely for want of others, so such a touch counts for little.
-    mutual = np.exp(2 * np.minimum(0, density.near[there] - density.near[here]))
-    touches = density.around.shares(CLOSE + 1)[here, rank] * density.cells.masses[here] * mutual
-    boundaries[:, CONTACT] = np.bincount(crossed, touches, len(keys))
+    weights = density.cells.masses[here] * np.exp(2 * np.minimum(0, density.near[there] - density.near[here]))
+    passes, contacts = np.full((2, len(keys)), np.inf), []
+    for least, levels, mass in zip(passes, (density.close, density.wide), (CLOSE + 1, WIDE), strict=True):
+        squares = np.exp(2 * levels)
+        np.minimum.at(least, crossed, np.maximum(np.maximum(squares[here], squares[there]) + added, length))
+        contacts.append(np.bincount(crossed, density.around.shares(mass)[here, rank] * weights, len(keys)))
+    boundaries = np.column_stack([*(0.5 * np.log(passes)), *contacts])
     return np.stack([keys // count, keys % count], axis=1), boundaries
 
 
@@ -95,16 +103,17 @@ def _evidence(groups, a, b, boundaries, pair, usual_slope):
         elongation += max(-1.0, 0.5 * math.log(groups[group, VARIANCE]) - ball)
     for j in range(CENTRE, groups.shape[1]):
         apart += (groups[a, j] - groups[b, j]) ** 2
-    end_to_end = 0.5 * math.log(1 + min(30.0, apart / (groups[a, VARIANCE] + groups[b, VARIANCE])))
+    end_to_end = min(1.1, 0.5 * math.log(1 + apart / (groups[a, VARIANCE] + groups[b, VARIANCE])))
     return (
-        3.2 * math.asinh(2 * close_dip)
-        + 6.0 * math.asinh(2 * wide_dip)
-        + 4.8 * contrast
-        + 3.1 * math.log(min(groups[a, MASS], groups[b, MASS]))
-        - 2.7 * math.log(boundaries[pair, CONTACT] + 0.2)
-        - 6.8 * elongation
-        - 6.2 * end_to_end
-        - 11.0
+        4.15 * math.asinh(2 * close_dip)
+        + 3.65 * math.asinh(2 * wide_dip)
+        + 5.7 * contrast
+        + 3.9 * math.log(min(groups[a, MASS], groups[b, MASS]))
+        - 3.4 * math.log(boundaries[pair, CLOSE_CONTACT] + 0.2) * min(slope, 1.0)
+        - 3.4 * math.log(boundaries[pair, WIDE_CONTACT] + 1)
+        - 7.1 * elongation
+        - 10.1 * end_to_end
+        + 3.5
     )
 
 
@@ -117,7 +126,7 @@ def _merge(groups, owners, pairs, boundaries, usual_slope, lean, evidence, slots
             if math.isnan(evidence[pair]):
                 a, b = pairs[pair, 0], pairs[pair, 1]
                 if min(groups[a, MASS], groups[b, MASS]) < LEAST_MASS:  # A scrap joins its best neighbour at once.
-                    odds = boundaries[pair, CLOSE_PASS] - 1e4 if boundaries[pair, CONTACT] else np.inf
+                    odds = boundaries[pair, CLOSE_PASS] - 1e4 if boundaries[pair, CLOSE_CONTACT] else np.inf
                 else:
                     odds = _evidence(groups, a, b, boundaries, pair, usual_slope) + lean
                     if min(owners[a], owners[b]) >= 0:
@@ -152,8 +161,7 @@ def _merge(groups, owners, pairs, boundaries, usual_slope, lean, evidence, slots
                 slots[other], pairs[pair, 0], pairs[pair, 1], evidence[pair] = pair, a, other, np.nan
                 continue
             if pair != weakest:  # Both halves bordered on the other group: the two boundaries become one.
-                kept = slots[other]
-                boundaries[kept, CLOSE_PASS] = min(boundaries[kept, CLOSE_PASS], boundaries[pair, CLOSE_PASS])
-                boundaries[kept, WIDE_PASS] = min(boundaries[kept, WIDE_PASS], boundaries[pair, WIDE_PASS])
-                boundaries[kept, CONTACT] += boundaries[pair, CONTACT]
+                for j in range(boundaries.shape[1]):
+                    one, two = boundaries[slots[other], j], boundaries[pair, j]
+                    boundaries[slots[other], j] = min(one, two) if j <= WIDE_PASS else one + two
             pairs[pair, 0], pairs[pair, 1], evidence[pair] = -1, -1, np.inf

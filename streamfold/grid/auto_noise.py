@@ -9,55 +9,54 @@ import math
 import numpy as np
 
 from streamfold.grid.auto_density import CLOSE, NEAR, Density, Neighbourhoods
-from streamfold.grid.auto_merge import LEAST_MASS
+from streamfold.grid.auto_merge import CENTRE, LEAST_MASS, VARIANCE, summarise
 
-PROBES = 512
-T = dict(cb=4.0, zc=3.0, pq=0.9, lof=1.7, far=0.7, keep=2.5, ld=3.0, pm=3, sq=0.16)
+_PROBES = 512
+#: How many times denser than the background a cluster's edge is, and its middle.
+_EDGE, _MIDDLE = 3.5, 2.5
 
 
-def without_noise(density: Density, groups: np.ndarray) -> np.ndarray:
-    """Each cell's cluster, numbered from 0, or -1."""
-    masses, levels = density.cells.masses, density.near
-    sizes = np.bincount(groups, masses)
-    densest, usual = _quantiles(groups, levels, masses, (T["sq"], 0.5))
-    background = _background(density)
+def without_noise(density: Density, groups: np.ndarray, points: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Each cell's group, or -1. `points` are a sample of the window, and `before` is each cell's last cluster."""
+    masses, dimension = density.cells.masses, density.dimension
+    dense, usual = _quantiles(groups, density.near, masses, (0.16, 0.5))
+    background = _background(density, points)
 
     # Clutter is not much denser than the background, and far thinner than the cluster that it lies by.
-    edge = np.maximum(background - math.log(T["cb"]) / density.dimension, usual + T["zc"] * (usual - densest))
-    # A stray is far from the rest, whether measured by its neighbours' spacing or by its cluster's size.
-    far = math.log(T["lof"] + T["ld"] / density.dimension)
-    edge = np.minimum(edge, np.maximum(usual + far, _radii(density, groups) + math.log(T["far"])))
-    strays = density.close > density.close[density.neighbours[:, 1:7]].mean(axis=1) + far
-    kept = (levels <= edge[groups]) & ~strays
+    edges = np.maximum(background - math.log(_EDGE) / dimension, usual + 3.3 * (usual - dense) + 0.25 / dimension)
+    kept = (density.near <= edges[groups]) & ~_strays(density, groups, usual)
 
-    # A group as thin as the background is part of it, unless empty space sets it apart from other groups.
-    touches = (density.around.shares(CLOSE) * (groups[density.neighbours] != groups[:, None])).sum(axis=1)
-    apart = (np.bincount(groups, touches * masses) < 0.1 * sizes) & (np.count_nonzero(sizes >= LEAST_MASS) > 1)
-    real = apart | (usual < background - math.log(T["keep"]) / density.dimension)
-    kept &= (real & (np.bincount(groups, masses * kept) >= LEAST_MASS))[groups]
-    clusters = np.full(len(groups), -1)
-    clusters[kept] = np.unique(groups[kept], return_inverse=True)[1]
-    return clusters
+    # A group must stand out from the background by more than the best of the window's chance clumps would.
+    sizes, excess = np.bincount(groups, masses * kept), np.maximum((background - usual) * dimension, 0)
+    likelihood = sizes * (excess - 1 + np.exp(-excess))
+    known = np.bincount(groups, masses * kept * (before >= 0)) > sizes / 2
+    stands_out = (excess > math.log(_MIDDLE)) & (likelihood > np.where(known, 2, 4) * math.log(masses.sum()))
+    # Or else empty space must part it from the others, as it does the arms of a spiral that fills its box.
+    touches = (density.around.shares(CLOSE - 2) * (groups[density.neighbours] != groups[:, None])).sum(axis=1)
+    apart = (np.bincount(groups, touches * masses) < 0.05 * sizes) & (np.count_nonzero(sizes >= LEAST_MASS) > 1)
+    return np.where(kept & ((stands_out | apart) & (sizes >= LEAST_MASS))[groups], groups, -1)
 
 
-def _background(density: Density) -> float:
+def _strays(density: Density, groups: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Cells far from the rest: by their neighbours' spacing, or by the spacing and the size of their group's core."""
+    far, cores = math.log(2 + 3 / density.dimension), summarise(density, groups)[:, :CENTRE]
+    limits = np.maximum(usual + far, 0.5 * np.log(cores[:, VARIANCE]) + math.log(2))
+    return (density.close > density.close[density.neighbours[:, 1:7]].mean(axis=1) + far) | (
+        density.near > limits[groups]
+    )
+
+
+def _background(density: Density, points: np.ndarray) -> float:
     """The level of the emptier places in the box that holds the tuples."""
-    cells, width = density.cells, density.cells.means.shape[1]
-    everywhere = np.zeros(len(cells.masses), np.int64)
-    low, high = np.hstack([_quantiles(everywhere, axis, cells.masses, (0.005, 0.995)) for axis in cells.means.T])
+    cells, width = density.cells, points.shape[1]
+    low, high = np.quantile(points, [0.005, 0.995], axis=0)
     # A thin box is widened: tuples that fill it evenly are a chain or a sheet, not noise.
     sides = np.maximum(high - low, (high - low).max() / 8)
-    probes = (low + high) / 2 + sides * (np.random.default_rng(0).random((PROBES, width)) - 0.5)
-    around = Neighbourhoods(cells, *density.tree.nearest(probes, min(CLOSE, len(cells.masses))))
-    # Few neighbours, so that a probe between two clusters does not reach them.
-    return float(np.quantile(around.levels(T["pm"], width), T["pq"])) + math.log(NEAR / (T["pm"] + 3)) / width
-
-
-def _radii(density: Density, groups: np.ndarray) -> np.ndarray:
-    """The logarithm of each group's median distance from its centre."""
-    means, variances, masses, _ = density.cells
-    centres = np.hstack([_quantiles(groups, axis, masses, (0.5,)).T for axis in means.T])
-    return 0.5 * np.log(_quantiles(groups, variances + ((means - centres[groups]) ** 2).sum(axis=1), masses, (0.5,))[0])
+    probes = (low + high) / 2 + sides * (np.random.default_rng(0).random((_PROBES, width)) - 0.5)
+    around = Neighbourhoods(cells, *density.index.nearest(probes, min(CLOSE, len(cells.masses))))
+    # Few neighbours, so that a probe between two clusters does not reach them. One probe in ten of a uniform
+    # background finds its nearest 3 as far off as the nearest 6 usually are.
+    return float(np.quantile(around.levels(3, width), 0.9)) + math.log(NEAR / 6) / width
 
 
 def _quantiles(groups: np.ndarray, values: np.ndarray, masses: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:

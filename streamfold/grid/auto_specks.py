@@ -1,0 +1,33 @@
+"""The window's own scale: beside a city, an airport is one cluster, though its terminals are far apart to a walker."""
+
+import numpy as np
+
+from streamfold.grid.auto_cells import Cells
+
+#: A speck holds at most this share of the window's clustered tuples.
+_SMALL = 0.05
+#: Specks are one if they are nearer than this, in radii of the cluster that a typical tuple is in.
+_NEAR = 0.6
+
+
+def join_specks(cells: Cells, clusters: np.ndarray, detail: float) -> np.ndarray:
+    """`clusters` numbered from 0, with small ones joined that lie close together. Noise stays -1."""
+    inside = clusters >= 0
+    if not inside.any():
+        return clusters
+    members = np.unique(clusters[inside], return_inverse=True)[1]
+    means, variances, masses = (part[inside] for part in cells[:3])
+    sizes = np.bincount(members, masses)
+    centres = np.stack([np.bincount(members, masses * axis) / sizes for axis in means.T], axis=1)
+    spreads = np.bincount(members, masses * (variances + ((means - centres[members]) ** 2).sum(axis=1))) / sizes
+    limit = np.quantile(spreads, 0.5, weights=sizes, method="inverted_cdf") * (_NEAR / detail) ** 2
+
+    # The largest speck takes in those near it, and so on down. Taken specks take none, so no chain can form.
+    specks, into = np.flatnonzero((sizes <= _SMALL * sizes.sum()) & (spreads < limit)), np.arange(len(sizes))
+    specks = specks[np.argsort(-sizes[specks], kind="stable")]
+    while len(specks):
+        near = ((centres[specks] - centres[specks[0]]) ** 2).sum(axis=1) < limit
+        into[specks[near]], specks = specks[0], specks[~near]
+    joined = np.full(len(clusters), -1)
+    joined[inside] = np.unique(into, return_inverse=True)[1][members]
+    return joined

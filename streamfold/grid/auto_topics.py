@@ -1,0 +1,92 @@
+"""Topics: the clusters of vectors that fill many dimensions, such as embeddings.
+
+There all distances are much alike, and the valleys between topics are too shallow to be seen in a window of any
+practical size. So a group of such vectors that is plainly lumpy is divided by another rule: a topic's tuples are
+nearer to each other than two tuples of the group usually are.
+"""
+
+import math
+
+import numpy as np
+
+from streamfold.grid.auto_cells import NARROW, sample
+from streamfold.grid.auto_density import CLOSE, Density
+from streamfold.grid.auto_lists import Lists
+
+#: The fewest tuples whose lumpiness can be told from chance, and the most that are looked at.
+_FEWEST, _MOST = 200, 1024
+_PROBES = 256
+#: Neighbours must be this much nearer than in a smooth cloud.
+_LUMPY = 0.965
+#: The neighbours that a cell touches; and what touching, and having been together, count for beside nearness.
+_TOUCHED, _CONTACT, _LOYALTY = 6, 0.035, 0.05
+
+
+def with_topics(
+    density: Density, groups: np.ndarray, points: np.ndarray, cells: np.ndarray, before: np.ndarray, detail: float
+) -> np.ndarray:
+    """`groups`, with the lumpy ones divided. `cells` gives each point's cell, and `before` each cell's last cluster."""
+    if points.shape[1] <= NARROW:
+        return groups
+    topics, members = groups.copy(), groups[cells]
+    for group in np.flatnonzero(np.bincount(members) >= _FEWEST):
+        own = np.flatnonzero(groups == group)
+        if len(own) > 4 * _TOUCHED and _is_lumpy(points[sample(np.flatnonzero(members == group), _MOST)]):
+            topics[own] = topics.max() + 1 + _link(density, own, before[own], 0.04 * (1 + math.log(detail)))
+    return np.unique(topics, return_inverse=True)[1]
+
+
+def _is_lumpy(points: np.ndarray) -> bool:
+    """Whether points fill many dimensions, and huddle more than their covariance or their columns' shapes explain."""
+    points = points - points.mean(axis=0)
+    covariance = np.einsum("ij,ik->jk", points[:_PROBES], points[:_PROBES])
+    if np.trace(covariance) ** 2 <= NARROW * (covariance**2).sum():
+        return False
+    random, mixed, half = np.random.default_rng(0), points, len(points) // 2
+    for _ in range(6):  # Sums and differences of random pairs keep the covariance, and smooth all else away.
+        mixed = random.permutation(mixed)
+        mixed = np.concatenate([mixed[:half] + mixed[-half:], mixed[:half] - mixed[-half:]])
+    limit = _spacing(points) / _LUMPY
+    return _spacing(mixed) > limit and _spacing(random.permuted(points, axis=0)) > limit
+
+
+def _spacing(points: np.ndarray) -> float:
+    """The usual distance between neighbouring directions. Lengths are left out, so heavy tails are no lump."""
+    points = points / np.maximum(np.sqrt((points**2).sum(axis=1, keepdims=True)), 1e-200)
+    return float(np.sqrt(Lists(points, exact=True).nearest(sample(points, _PROBES), CLOSE)[1]).mean())
+
+
+def _link(density: Density, own: np.ndarray, before: np.ndarray, least_affinity: float) -> np.ndarray:
+    """Average linkage of some cells, helped by how often they are each other's neighbours."""
+    means, variances, masses = (part[own] for part in density.cells[:3])
+    means = means - means.mean(axis=0)
+    lengths, rows = (means**2).sum(axis=1) + variances, np.arange(len(own))
+    shares = masses / masses.sum()
+    squares = np.maximum(np.add.outer(lengths, lengths) - 2 * np.einsum("ik,jk->ij", means, means), 1e-200)
+    contact = np.zeros((len(own), len(density.neighbours)))
+    contact[rows[:, None], density.neighbours[own, 1 : _TOUCHED + 1]] = 1 / _TOUCHED
+    touches = contact[:, own] / shares
+    # Both are means over pairs of tuples, and are 1 for a pair drawn at random.
+    squares, touches = squares / np.einsum("i,ij,j->", shares, squares, shares), (touches + touches.T) / 2
+    squares[(before[:, None] == before) & (before >= 0)] *= 1 - _LOYALTY
+    squares[rows, rows] = np.inf
+
+    def affinity(row: int | slice) -> np.ndarray:
+        return _CONTACT * np.log(touches[row] + 0.02) - np.log(squares[row])
+
+    # No affinity of a joined pair is above both of its halves', or only by a little, so old bests are upper bounds.
+    topics, bests = rows.copy(), affinity(slice(None)).max(axis=1)
+    while bests[a := int(bests.argmax())] >= least_affinity:
+        row = affinity(a)
+        if row[b := int(row.argmax())] >= bests[a]:
+            for matrix in (squares, touches):
+                matrix[a] = matrix[:, a] = (shares[a] * matrix[a] + shares[b] * matrix[b]) / (shares[a] + shares[b])
+            squares[:, b], bests[b], topics[topics == b] = np.inf, -np.inf, a
+            shares[a] += shares[b]
+            row = affinity(a)
+        bests[a] = row.max()
+    # Each cell has a second say, now that its neighbours have topics.
+    topics = np.unique(topics, return_inverse=True)[1]
+    votes = np.zeros((topics.max() + 1, len(own)))
+    np.add.at(votes, topics, (contact[:, own] + contact[:, own].T + np.eye(len(own)) / _TOUCHED) * masses[:, None])
+    return votes.argmax(axis=0)
