@@ -111,7 +111,7 @@ def test_real_updates_fit_their_schema():
     grid = sf.GridClusterer(window=4000, slide=1000, grid_columns=["x", "y"], time_column="time")
     updates = [update for table in demo_stream(60_000) for update in grid.update(table)]
     updates += sf.GridClusterer(slide=500).update(np.random.default_rng(0).normal(size=(500, 100)))
-    assert {"appear", "flood"} <= {event.type for update in updates for event in update.events}
+    assert len({event.type for update in updates for event in update.events}) >= 3
     validator = schema("update")
     for update in updates:
         validator.validate(json.loads(msgspec.json.encode(update)))

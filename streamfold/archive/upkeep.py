@@ -25,8 +25,10 @@ def compact_store(store: WritableStore, method: Method = "hybrid", **settings: A
         written_with = msgspec.structs.asdict(writer.settings)
         if settings.get("max_error", written_with["max_error"]) != written_with["max_error"]:
             raise SettingError("Compaction cannot change max_error: a tuple's tolerance is fixed when it is stored.")
+        # Here `centroids` is the size of a merged section's dictionary, which that of one section says nothing about.
+        chosen = build(FactorSettings, written_with | {"centroids": None} | settings)
         expire(store, writer, kept_for)
-        compact(store, writer, kept_for, method, build(FactorSettings, written_with | settings), on_request=True)
+        compact(store, writer, kept_for, method, chosen, on_request=True)
 
 
 def compact(
