@@ -54,3 +54,8 @@ demo-kafka: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m tests.worker.chaos
+
+.PHONY: paper
+
+paper: $(READY)
+	$(BIN)/python -m benchmarks.paper

@@ -77,7 +77,7 @@ def _factored(data: Dataset, unit: float) -> Factored:
         values, steps, scales = piece.block
         if len(values):
             own, greatest = block[filled : filled + len(values), : len(scales)], scales.max() or 1.0
-            np.multiply(values, (steps * greatest / unit).astype(np.float32)[:, None], out=own)
+            np.multiply(values, (steps * greatest / unit).astype(np.float32 if unit == 1 else float)[:, None], out=own)
             if (scales != greatest).any():
                 own *= (scales / greatest).astype(np.float32)
         block_rows.append(span.start + np.arange(len(values)))
