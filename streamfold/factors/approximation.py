@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamfold.factors.factored import Factored
-from streamfold.factors.matrices import blocks, csr, scaled_columns, with_entries
+from streamfold.factors.matrices import as_type, blocks, csr, scaled_columns, with_entries
 from streamfold.factors.packing import Packed, Quanta, narrow, shared
 from streamfold.tuples.batch import Matrix, stack
 
@@ -61,7 +61,7 @@ class Approximation(Packed, frozen=True):
         """Form the `rows`, with zeros for any that are among the `skipped`."""
         factored, blank = self.factored(rows, sparse, dtype, np.nan, only_used=True), np.isin(rows, skipped)
         if sparse:
-            features = factored.product().astype(dtype)
+            features = as_type(factored.product(), dtype)
             features.data[np.repeat(blank, np.diff(features.indptr))] = 0
             features.eliminate_zeros()
             return features

@@ -9,9 +9,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from streamfold.factors.factored import Factored
-from streamfold.factors.matrices import blocks, csr, dense, find
+from streamfold.factors.matrices import blocks, csr, dense, find, take_columns
 from streamfold.kernels import summing_kernel
 from streamfold.tuples.batch import Matrix
+
+#: The most values of a sparse dictionary that are held densely while rows are coded.
+_MOST_DENSE = 1 << 23
 
 
 class Demands(NamedTuple):
@@ -72,12 +75,20 @@ def _products(rows: Matrix, centroids: Matrix) -> Iterator[tuple[slice, np.ndarr
     """X·Cᵀ, a block at a time. Where the rows are themselves `Factored`, they are not formed."""
     transposed = centroids.T.tocsr() if sp.issparse(centroids) else np.ascontiguousarray(centroids.T)
     parts = blocks(rows.shape[0], min(centroids.shape[0], 512), cells=1 << 17)
+    if sp.issparse(rows):
+        # Each row meets most centroids, and a product with a dense result is far quicker from a dense operand.
+        used = np.flatnonzero(np.diff(transposed.indptr))
+        if len(used) * centroids.shape[0] <= _MOST_DENSE:
+            rows, transposed = take_columns(rows, used), transposed[used].toarray()
     if not isinstance(rows, Factored):
         yield from ((part, dense(rows[part] @ transposed)) for part in parts)
         return
-    through = dense(rows.centroids @ transposed)
+    nothing = sp.csr_array((rows.shape[0], centroids.shape[0]))
+    through = Factored(
+        rows.loadings, dense(rows.centroids @ transposed), nothing, rows.block_rows[:0], np.zeros((0, nothing.shape[1]))
+    )
     for part in parts:
-        products = rows.loadings[part] @ through
+        products = through.product(part, centroids.dtype)
         if rows.residuals.indptr[part.start] < rows.residuals.indptr[part.stop]:
             products += dense(rows.residuals[part] @ transposed)
         found, places = find(np.arange(part.start, part.stop), rows.block_rows)

@@ -8,7 +8,7 @@ import numpy as np
 from streamfold.factors.codec import encode
 from streamfold.factors.exact import Exact
 from streamfold.factors.factoring import LOADINGS, PAPER_GRAIN, loading_grain
-from streamfold.factors.folding import provisional_section, final_section
+from streamfold.factors.folding import final_section, provisional_section
 from streamfold.factors.merging import Merger, joined
 from streamfold.factors.packing import Magnitudes, Quanta
 from streamfold.factors.planning import over_cap, plan, ripe
@@ -31,7 +31,7 @@ def compact(
 ) -> Section | None:
     """One section for all `sections`, which have one profile; None if that would gain nothing or break a bound.
 
-    The new dictionary has `settings.centroids`, or half of what the old ones had. Where they have more than
+    The new dictionary has half of what the old ones had, or `settings.centroids` on request. Where they have more than
     `settings.max_centroids`, fewer centroids are the gain, whatever it costs in bytes and error.
     """
     if all(section.contents.provisional for section in sections):
@@ -51,16 +51,18 @@ def compact(
     if final[0].tolerance is not None and not all(np.array_equal(scales[0], other) for other in scales):
         return None
     merger = Merger(final)
-    count = settings.centroids or sum(section.outline.centroids for section in final) // 2
+    # Unasked, `centroids` is the size that each section was given, not one for all of them.
+    asked = settings.centroids if on_request else None
+    count = asked or sum(section.outline.centroids for section in final) // 2
     if forced and settings.max_centroids:
         # Unasked, leave room for the sections to come.
-        count = min(settings.centroids or MOST_CENTROIDS, settings.max_centroids // (1 if on_request else 2))
+        count = min(asked or MOST_CENTROIDS, settings.max_centroids // (1 if on_request else 2))
     count = int(np.clip(count, 1, MOST_CENTROIDS))
     recoder = Recoder(merger.rows, np.concatenate(merger.weights), count, merger.typical, settings)
     for centroids, loadings in _attempts(recoder, final, method, forced):
         grain = loading_grain(loadings, recoder.weights, merger.typical, bounded=bool(merger.budgets))
         merged, added = merger.merged(centroids, loadings, PAPER_GRAIN if settings.coder == "nearest" else grain)
-        if forced or (_smaller(merged, sections) and not _spoiled(merger, added, on_request)):
+        if forced or (_smaller(merged, sections, on_request) and not _spoiled(merger, added, on_request)):
             return merged
     return None
 
@@ -103,15 +105,18 @@ def _attempts(
         if method == "factor" or loadings.nnz / rows <= min(_TOO_DENSE * usual, affordable):
             yield centroids, loadings
     if method != "factor":
-        yield recoder.rebuild(min(usual, affordable, max(sum(each.loadings.size for each in old) / rows, 1)))
+        yield recoder.rebuild(min(usual, affordable))
 
 
 def _bytes(sections: Sequence[Section]) -> int:
     return sum(len(encode(section)) for section in sections)
 
 
-def _smaller(merged: Section, sections: Sequence[Section]) -> bool:
-    return merged.nbytes < sum(section.nbytes for section in sections) and _bytes([merged]) < _bytes(sections)
+def _smaller(merged: Section, sections: Sequence[Section], on_request: bool) -> bool:
+    """In memory and on disk. Pure factors are asked for memory, as in the paper, and may trade a little disk for it."""
+    saved = sum(section.nbytes for section in sections) - merged.nbytes
+    traded = saved / 2 if on_request and merged.tolerance is None else 0
+    return saved > 0 and _bytes([merged]) < _bytes(sections) + traded
 
 
 def _spoiled(merger: Merger, added: Sequence[np.ndarray], on_request: bool) -> bool:

@@ -18,9 +18,9 @@ class Copies(Packed, frozen=True):
 
     part_tuples: np.ndarray
     part_rows: np.ndarray
-    #: Each tuple's row, counted from the first of its part so that merging does not widen it. Rows are numbered in
-    #: order of first appearance. None if every tuple has a row of its own.
-    index: np.ndarray | None
+    #: For each part, each tuple's row, counted from the part's first so that merging does not widen it. Rows are
+    #: numbered in order of first appearance. None if every tuple has a row of its own.
+    indices: list[np.ndarray | None]
 
     @classmethod
     def of(cls, values: Matrix) -> tuple[Copies, Matrix]:
@@ -34,16 +34,16 @@ class Copies(Packed, frozen=True):
         starts = row_starts(values) * words.shape[1]
         rows = _number_rows(words.reshape(-1), starts, table, np.empty(tuples, np.uint64), index, firsts)
         if rows > 1 and (tuples - rows) * min(width, 8) <= tuples:
-            return cls(np.array([tuples]), np.array([tuples]), None), values
-        return cls(np.array([tuples]), np.array([rows]), narrow(index)), values[firsts[:rows]]
+            return cls(np.array([tuples]), np.array([tuples]), [None]), values
+        return cls(np.array([tuples]), np.array([rows]), [narrow(index)]), values[firsts[:rows]]
 
     @classmethod
     def joined(cls, all_copies: Sequence[Copies]) -> Copies:
-        index = None
-        if any(copies.index is not None for copies in all_copies):
-            index = narrow(np.concatenate([copies._within_parts() for copies in all_copies]))
-        part_tuples = np.concatenate([copies.part_tuples for copies in all_copies])
-        return cls(part_tuples, np.concatenate([copies.part_rows for copies in all_copies]), index)
+        return cls(
+            np.concatenate([copies.part_tuples for copies in all_copies]),
+            np.concatenate([copies.part_rows for copies in all_copies]),
+            [index for copies in all_copies for index in copies.indices],
+        )
 
     @property
     def tuples(self) -> int:
@@ -55,19 +55,23 @@ class Copies(Packed, frozen=True):
 
     def rows_of(self, tuples: np.ndarray | None = None) -> np.ndarray:
         """The row of each of `tuples`, or of every tuple."""
-        if self.index is None:
-            return np.arange(self.tuples) if tuples is None else tuples
-        firsts = np.cumsum(self.part_rows) - self.part_rows
+        ends, firsts = np.cumsum(self.part_tuples), np.cumsum(self.part_rows) - self.part_rows
         if tuples is None:
-            return self.index + np.repeat(firsts, self.part_tuples)
-        return self.index[tuples] + firsts[np.searchsorted(np.cumsum(self.part_tuples), tuples, side="right")]
+            parts = zip(self.indices, self.part_tuples, firsts, strict=True)
+            return np.concatenate(
+                [first + (np.arange(size) if index is None else index) for index, size, first in parts]
+            )
+        parts = np.searchsorted(ends, tuples, side="right")
+        rows = tuples - (ends - self.part_tuples)[parts]
+        for part in np.flatnonzero(np.bincount(parts)):
+            if (index := self.indices[part]) is not None:
+                inside = parts == part
+                rows[inside] = index[rows[inside]]
+        return rows + firsts[parts]
 
     def counts(self) -> np.ndarray:
         """How many tuples each row stands for."""
         return np.bincount(self.rows_of(), minlength=self.rows)
-
-    def _within_parts(self) -> np.ndarray:
-        return np.concatenate([np.arange(size) for size in self.part_tuples]) if self.index is None else self.index
 
 
 @kernel

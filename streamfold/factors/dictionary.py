@@ -10,12 +10,12 @@ from scipy.linalg import cho_factor, cho_solve
 
 from streamfold.factors.coders import Code, Demands, greedy
 from streamfold.factors.factored import Factored
-from streamfold.factors.matrices import csr, greatest_in_rows, scaled_rows, squared_norms
+from streamfold.factors.matrices import blocks, csr, greatest_in_rows, scaled_rows, squared_norms, with_entries
 from streamfold.factors.packing import Quanta
 from streamfold.factors.pddp import Tree, means, pddp
 from streamfold.tuples.batch import Matrix
 
-#: Sample rows for each centroid.
+#: Sample rows for each centroid; half as many for a large dictionary.
 _SAMPLE = 12
 #: A sparse centroid keeps this many terms, or twice as many as a row has.
 _TERMS = 200
@@ -40,13 +40,15 @@ def learn(work: Work, count: int, demands: Demands, enough: float | None = None)
 
     Given a squared error that is small `enough`, only as many as are worth their bytes.
     """
-    chosen, chances = _sample(work, max(_SAMPLE * min(count, 512), _SAMPLE // 2 * count, 1536))
+    chosen, chances = _sample(work, max(_SAMPLE * int(np.clip(count, 128, 512)), _SAMPLE // 2 * count))
     sample, demands = work.take(chosen), demands.take(chosen)
-    rows = sample.rows.product().astype(np.float32) if isinstance(sample.rows, Factored) else sample.rows
+    rows = sample.rows.product(dtype=np.float32) if isinstance(sample.rows, Factored) else sample.rows
     sample = Work(rows, sample.norms, sample.weights / chances)
     if enough is not None and sp.issparse(rows):
         count = min(count, max(len(chosen) // 32, 8))
-    tree = pddp(rows, count, sample.weights, norms=sample.norms, least_scatter=8 * (enough or 0), steps=2)
+    # Refitting makes up for rough splits, but sparse centroids are not refitted.
+    steps = 3 if sp.issparse(rows) else 2
+    tree = pddp(rows, count, sample.weights, norms=sample.norms, least_scatter=8 * (enough or 0), steps=steps)
     sized = enough is not None and not sp.issparse(rows)
     labels = tree.labels(_worthwhile(tree, rows, 1 / chances, enough or 0) if sized else None)
     # With the fullest leaves first, the high byte of an index is mostly zero.
@@ -57,19 +59,22 @@ def learn(work: Work, count: int, demands: Demands, enough: float | None = None)
         return centroids, greedy(sample.rows, sample.norms, centroids, demands), sample
     centroids = _normalised(centroids)
     code = greedy(sample.rows, sample.norms, centroids, demands)
-    centroids = refit(sample, code.loadings, centroids)
-    return centroids, code, sample
+    return _normalised(refit(sample, code.loadings, centroids)), code, sample
 
 
 def refit(work: Work, loadings: Matrix, centroids: np.ndarray) -> np.ndarray:
     """The centroids that fit these `loadings` best. A little ridge holds the rarely used ones near where they were."""
-    weighted = scaled_rows(loadings, work.weights).T.tocsr()
-    normal = (weighted @ loadings).toarray()
-    ridge = 1e-3 * normal.diagonal() + 1e-20
-    moments = weighted.astype(np.float32) @ work.rows + ridge[:, None] * centroids
-    normal[np.diag_indices_from(normal)] += ridge
-    fitted = cho_solve(cho_factor(normal.T, overwrite_a=True, check_finite=False), moments, check_finite=False)
-    return scaled_rows(fitted, 1 / np.sqrt(squared_norms(fitted) + 1e-300)).astype(np.float32)
+    weighted = scaled_rows(loadings, work.weights).T
+    normal = weighted @ loadings
+    size = normal.diagonal().max(initial=0) or 1.0
+    normal = (normal / size).astype(np.float32).toarray()
+    normal[np.diag_indices_from(normal)] += 1e-3 * normal.diagonal() + 1e-25
+    # Solving for the change, which is small, lets float32 do.
+    weighted, misses = with_entries(weighted.T, (weighted.data / size).astype(np.float32)).T, np.zeros_like(centroids)
+    for part in blocks(len(work.norms), centroids.shape[1], cells=1 << 21):
+        rows = work.rows.product(part, np.float32) if isinstance(work.rows, Factored) else work.rows[part]
+        misses += weighted[:, part] @ (rows - loadings[part] @ centroids)
+    return centroids + cho_solve(cho_factor(normal.T, overwrite_a=True, check_finite=False), misses, check_finite=False)
 
 
 def packed(centroids: Matrix, code: Code, sample: Work, typical: float) -> Quanta:
@@ -109,9 +114,7 @@ def _worthwhile(tree: Tree, sample: np.ndarray, stands_for: np.ndarray, enough: 
 
 
 def _normalised(centroids: Matrix) -> Matrix:
-    lengths = np.sqrt(squared_norms(centroids))
-    kept = np.flatnonzero(lengths > 1e-12)
-    return scaled_rows(centroids[kept], 1 / lengths[kept]).astype(np.float32)
+    return scaled_rows(centroids, 1 / np.sqrt(squared_norms(centroids) + 1e-60)).astype(np.float32)
 
 
 def _sample(work: Work, size: int) -> tuple[np.ndarray, np.ndarray]:

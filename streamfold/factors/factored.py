@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.factors.matrices import blocks, find, place_rows, squared_norms
+from streamfold.factors.matrices import as_type, blocks, find, place_rows, squared_norms
 from streamfold.kernels import kernel
 from streamfold.tuples.batch import Matrix, stack
 
@@ -62,14 +63,14 @@ class Factored:
         """R as one CSR matrix."""
         return self.residuals + place_rows(self.block, self.block_rows, self.shape[0])
 
-    def product(self, part: slice = slice(None)) -> Matrix:
-        """Form a `part` of the rows, in float64. Dense sums are made in one order, so all machines agree on them."""
+    def product(self, part: slice = slice(None), dtype: Any = np.float64) -> Matrix:
+        """Form a `part` of the rows. Dense sums are made in one order, so all machines agree on them."""
         if sp.issparse(self.centroids):
-            return (self.loadings[part] @ self.centroids + self.residuals[part]).astype(np.float64)
+            return as_type(self.loadings[part] @ self.centroids + self.residuals[part], dtype)
         start, stop, _ = part.indices(self.shape[0])
-        out = np.empty((stop - start, self.shape[1]))
-        centroids = np.ascontiguousarray(self.centroids, np.float64)
-        _expand(*_rows(self.loadings, start, stop), centroids, *_rows(self.residuals, start, stop), out)
+        out = np.empty((stop - start, self.shape[1]), dtype)
+        centroids = np.ascontiguousarray(self.centroids, dtype)
+        _expand(*_rows(self.loadings, start, stop, dtype), centroids, *_rows(self.residuals, start, stop, dtype), out)
         found, places = find(np.arange(start, stop), self.block_rows)
         if len(found) == len(out) > 0:
             out += self.block[places[0] : places[-1] + 1]
@@ -86,10 +87,10 @@ class Factored:
         return np.concatenate([np.zeros(0), *(squared_norms(wide.product(part)) for part in blocks(height, width))])
 
 
-def _rows(matrix: Matrix, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _rows(matrix: Matrix, start: int, stop: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     starts = matrix.indptr[start : stop + 1].astype(np.int64)
     span = slice(starts[0], starts[-1])
-    return starts - starts[0], matrix.indices[span].astype(np.int64), matrix.data[span].astype(np.float64)
+    return starts - starts[0], matrix.indices[span].astype(np.int64), matrix.data[span].astype(dtype)
 
 
 @kernel

@@ -29,7 +29,7 @@ def factor(work: Work, tolerances: np.ndarray | None, settings: FactorSettings) 
     """C and Z. With `tolerances`, they aim at the fewest bytes once residuals are added; else at the least error."""
     if settings.coder == "nearest":
         return _as_in_the_paper(work, settings)
-    count = settings.centroids or min(max(len(work.norms) // 4, 8), _CENTROIDS)
+    count = settings.centroids or min(max(len(work.norms) // 4, 8), 16 * max(work.rows.shape[1], 4), _CENTROIDS)
     if tolerances is None:
         return _pure(work, min(count, settings.max_centroids or count), settings)
     return _bounded(work._replace(weights=np.ones(len(tolerances))), tolerances, count, settings)
@@ -50,7 +50,7 @@ def paper_centroids(work: Work, count: int) -> Quanta:
 
 def _pure(work: Work, count: int, settings: FactorSettings) -> tuple[Quanta, Quanta]:
     height, width = work.rows.shape
-    average = settings.loadings or min(LOADINGS, max(width // 2, 1))
+    average = settings.loadings or min(LOADINGS, max(width // 3, 1))
     negligible = 1e-9 * np.median(work.norms) + 1e-7 * work.norms
     demands = Demands(negligible, np.zeros(height), np.zeros(height), average)
     enough = None if settings.centroids else 1e-8 * float(np.average(work.norms, weights=work.weights))
@@ -58,14 +58,15 @@ def _pure(work: Work, count: int, settings: FactorSettings) -> tuple[Quanta, Qua
     typical = float(np.average(np.maximum(code.left, 1e-7 * sample.norms), weights=sample.weights)) / 2
     centroids = dictionary.packed(learned, code, sample, typical)
     matrix = centroids.matrix(sp.issparse(work.rows)).astype(np.float32)
-    if not settings.loadings:
-        demands = shared_out(work, matrix, demands._replace(most=2 * average), average)
+    demands = shared_out(work, matrix, demands._replace(most=settings.loadings or 2 * average), average)
     loadings = greedy(work.rows, work.norms, matrix, demands).loadings
     return _without_unused(centroids, loading_grain(loadings, work.weights, typical, bounded=False).packed(loadings))
 
 
 def shared_out(work: Work, centroids: Matrix, demands: Demands, average: float) -> Demands:
     """`demands` with one price for all loadings, so that an `average` number a row go where they remove most error."""
+    if average >= demands.most:
+        return demands
     chosen = _trial(work)
     trial = work.take(chosen)
     code = greedy(trial.rows, trial.norms, centroids, demands.take(chosen))

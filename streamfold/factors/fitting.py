@@ -37,7 +37,7 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """What is to be approximated: the rows' `features` in some `columns`, and the frame in which errors are measured."""
+    """What to approximate: the rows' `features` in some `columns`, and the frame in which errors are measured."""
 
     profile: Profile
     ranges: Ranges
@@ -124,7 +124,8 @@ class Target:
                 values = to_values(place_columns(features, self.columns, profile.width), profile).astype(self.dtype)
                 features = take_columns(to_features(self.ranges.restore(values, profile), profile), self.columns)
                 errors[part] = np.maximum(errors[part], differences(truth, features, self.scales)[1])
-        return np.sqrt(errors) * (1 + SLACK)
+        # The addition covers squares that underflowed.
+        return np.sqrt(errors + 1e-300) * (1 + SLACK)
 
 
 def _take(matrix: Matrix, rows: np.ndarray) -> Matrix:

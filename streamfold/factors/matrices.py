@@ -25,6 +25,11 @@ def with_entries(matrix: Matrix, data: np.ndarray) -> Matrix:
     return data.reshape(matrix.shape)
 
 
+def as_type(matrix: Matrix, dtype: Any) -> Matrix:
+    """`matrix`, or a copy of it in `dtype`. Unlike scipy's `astype`, it does not sort a sparse one."""
+    return matrix if matrix.dtype == dtype else with_entries(matrix, entries(matrix).astype(dtype))
+
+
 def entries(matrix: Matrix) -> np.ndarray:
     """The stored values, row after row."""
     return matrix.data if sp.issparse(matrix) else matrix.reshape(-1)
@@ -74,7 +79,10 @@ def take_columns(matrix: Matrix, columns: np.ndarray) -> Matrix:
         return matrix
     if not sp.issparse(matrix):
         return matrix.take(columns, axis=1)
-    places = np.searchsorted(columns, matrix.indices)
+    if matrix.shape[1] <= matrix.nnz:
+        places = np.searchsorted(columns, np.arange(matrix.shape[1]))[matrix.indices]
+    else:
+        places = np.searchsorted(columns, matrix.indices)
     taken = np.append(columns, -1)[places] == matrix.indices
     counts = np.diff(np.append(0, np.cumsum(taken))[matrix.indptr])
     return csr(matrix.data[taken], places[taken], counts, len(columns))
@@ -120,6 +128,7 @@ def blocks(height: int, width: int, cells: int = 1 << 18) -> Iterator[slice]:
     return (slice(start, min(start + size, height)) for start in range(0, height, size))
 
 
+@np.errstate(over="ignore")
 def differences(matrix: Matrix, other: Matrix, scales: np.ndarray) -> tuple[Matrix, np.ndarray]:
     """(`matrix` − `other`) / `scales` as float32, and each row's squared norm. `other` may be one dense row.
 
@@ -127,9 +136,9 @@ def differences(matrix: Matrix, other: Matrix, scales: np.ndarray) -> tuple[Matr
     """
     if sp.issparse(matrix):
         other = other if sp.issparse(other) else repeated_row(other[0], matrix.shape[0])
-        result = scaled_columns(matrix.astype(np.float64) - other, 1 / scales)
+        result = scaled_columns(as_type(matrix, np.float64) - other, 1 / scales)
         result.data[np.isnan(result.data)] = 0
-        return result.astype(np.float32), squared_norms(result)
+        return as_type(result, np.float32), squared_norms(result)
     result, norms = np.empty(matrix.shape, np.float32), np.empty(len(matrix))
     _subtract(np.ascontiguousarray(matrix), np.ascontiguousarray(other), 1 / scales, result, norms)
     return result, norms

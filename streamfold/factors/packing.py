@@ -25,6 +25,8 @@ class Packed(msgspec.Struct, frozen=True, eq=False, array_like=True):
 
 
 def _held(field: Any) -> int:
+    if isinstance(field, list):
+        return sum(map(_held, field))
     if isinstance(field, np.ndarray) and not any(field.strides):
         return field.itemsize
     return getattr(field, "nbytes", 0)

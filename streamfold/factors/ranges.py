@@ -55,8 +55,8 @@ class Ranges(Packed, frozen=True):
         """Round and clip `values` in place, to what their columns can hold."""
         if not self.alters(profile, values.dtype):
             return values
-        owners = np.repeat(np.arange(len(self.least)), [column.width for column in profile.numeric])
-        stored, owners = (values.data, owners[values.indices]) if sp.issparse(values) else (values, owners)
+        stored, places = (values.data, values.indices) if sp.issparse(values) else (values, np.arange(profile.width))
+        owners = np.searchsorted([span.stop for span in profile.spans.values()], places, side="right")
         np.copyto(stored, np.rint(stored) + 0.0, where=self.whole[owners])
         np.clip(stored, self.least[owners], self.greatest[owners], out=stored)
         types = [_narrower(column, values.dtype) for column in profile.numeric]

@@ -55,13 +55,14 @@ class Recoder:
         work, nothing = Work(self.rows, self.rows.squared_norms(), self.weights), np.zeros(len(self.weights))
         goals = 1e-7 * work.norms + 1e-3 * self.typical / self.weights
         demands = Demands(goals, nothing, nothing, max(round(average), 1))
-        if sp.issparse(self.rows.centroids):
-            centroids = self._from_old_centroids
-        else:
-            centroids = dictionary.packed(*dictionary.learn(work, self.count, demands), self.typical / 2)
-        matrix = self._matrix(centroids)
-        demands = shared_out(work, matrix, demands._replace(most=self.settings.loadings or _MOST), average)
-        return centroids, greedy(work.rows, work.norms, matrix, demands).loadings
+        sparse, most = sp.issparse(self.rows.centroids), self.settings.loadings or _MOST
+        matrix = self._matrix(self._from_old_centroids) if sparse else dictionary.learn(work, self.count, demands)[0]
+        demands = demands._replace(most=most)
+        code = greedy(work.rows, work.norms, matrix, shared_out(work, matrix, demands, average))
+        if sparse:
+            return self._from_old_centroids, code.loadings
+        refitted = dictionary.refit(work, code.loadings, matrix)
+        return dictionary.packed(refitted, code, work, self.typical / 2), code.loadings
 
     @cached_property
     def _old(self) -> Work:

@@ -74,7 +74,7 @@ def test_tolerances_stay_as_first_fixed_through_many_compactions(method):
     X[::300] += clustered(8, 300, noise=1) / 4
     sections = cut(X, 300, centroids=100)
     tolerances = np.concatenate([section.tolerances for section in sections])
-    for centroids in 64, 16:
+    for centroids in 200, 50:
         sections = [compacted(sections, method, centroids=centroids)]
         assert np.array_equal(sections[0].tolerances, tolerances)
         check(sections[0], X, None)
