@@ -7,10 +7,10 @@ from streamfold.archive.folder import Folder
 from streamfold.archive.history import read_cells, read_updates
 from streamfold.archive.journal import is_checkpoint, partitions
 from streamfold.connection import Connection
+from streamfold.deliveries import Deliveries
 from streamfold.errors import BrokerError
 from streamfold.feed import Feed, newest_offset
 from streamfold.logs import open_log
-from streamfold.producing import Deliveries
 
 from ..tables.fencing import counts, landing_at
 

@@ -33,7 +33,11 @@ def event_lines(update: Update, event: Event, examples: list[dict[str, Any]]) ->
     lines = [f"{_when(update)}  {_story(update, event)}"]
     for example in examples:
         record = example["record"]
-        text = "(expired from the topic)" if record is None else printable(msgspec.json.encode(record).decode())
+        text = (
+            "(expired, or Avro with no STREAMFOLD_SCHEMA_REGISTRY)"
+            if record is None
+            else printable(msgspec.json.encode(record).decode())
+        )
         place = click.style(f"{example['partition']}/{example['offset']}/{example['row']}", dim=True)
         lines.append(f"    {place}  {text}")
     return "\n".join(lines)

@@ -21,6 +21,7 @@ from streamfold.errors import SettingError
 from streamfold.grid.updates import Example, Update
 from streamfold.producing import AsyncProducer, Compression
 from streamfold.subscribing import AsyncSubscriber, Start
+from streamfold.tuples.blocks import is_one_tuple
 
 if TYPE_CHECKING:
     import numpy as np
@@ -65,7 +66,7 @@ class Producer(_Blocking):
         broker: str | Connection | None = None,
         *,
         partitions: int | None = None,
-        compression: Compression = "lz4",
+        compression: Compression = "zstd",
         **connection: Any,
     ) -> None:
         self._client = AsyncProducer(topic, broker, partitions=partitions, compression=compression, **connection)
@@ -78,8 +79,12 @@ class Producer(_Blocking):
 
     def send(self, data: Any, times: Any = None) -> None:
         """Queue an array, a sparse matrix, a data frame, records or a file; or one tuple, as a flat array or a dict."""
-        for message in self._client.messages(data, times):
-            self._background.run(self._client.send_message(*message))
+        background, client = self._background, self._client
+        if times is not None or not is_one_tuple(data):
+            for block in client.blocks(data, times):
+                background.run(client.send_block(*block))
+        elif client.hold(data):
+            background.run(client.send_held())
 
     def flush(self) -> None:
         """Wait until Kafka has all that was sent."""
@@ -121,6 +126,6 @@ class Subscriber(_Blocking):
         """For each of your own tuples, the id of its cluster in the update that was yielded last, or -1 for noise."""
         return self.cells().label(data)
 
-    def record(self, example: Example) -> Any:
-        """The tuple that an example points to, as plain values; None if it has expired from the source topic."""
-        return self._background.run(self._client.record(example))
+    def record(self, example: Example, **reading: Any) -> Any:
+        """An example's tuple, as plain values; None if it has expired from the source. Avro needs `schema_registry`."""
+        return self._background.run(self._client.record(example, **reading))

@@ -86,6 +86,10 @@ class Log:
             raise BrokerError(f"Kafka has sent nothing of {self.topic} for {kafka.PATIENCE_SECONDS} s. Is it down?")
         return found
 
+    def pause(self) -> None:
+        """Fetch nothing until the next `poll`. Left alone, the consumer goes on asking for more."""
+        self._consumer.pause(*self._consumer.assignment())
+
     async def read(self, stretches: Mapping[int, range]) -> AsyncGenerator[list[Record], None]:
         """The records of the stretches, a fetch of one partition at a time."""
         self.seek({p: each.start for p, each in stretches.items()}, {p: each.stop for p, each in stretches.items()})

@@ -4,58 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import random
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Literal, get_args
 
 import msgspec
-from aiokafka import AIOKafkaProducer, errors
+from aiokafka import errors
 
 from streamfold import kafka, topics
 from streamfold.connection import Connection, TopicSettings, connection_of
+from streamfold.deliveries import Deliveries
 from streamfold.errors import BrokerError, InputError, SettingError
 from streamfold.tuples.blocks import is_one_tuple, pack
 from streamfold.tuples.settings import InputSettings
-from streamfold.wire import Headers
 
 Compression = Literal["none", "gzip", "snappy", "lz4", "zstd"]
 
 _BLOCK_BYTES = 900_000
-_BATCH_BYTES = 1 << 16
-
-
-class Deliveries:
-    """Records on their way. An idempotent producer retries for ever, so the waiting is limited here."""
-
-    def __init__(self, producer: AIOKafkaProducer) -> None:
-        #: The tuples in the records that Kafka has acknowledged.
-        self.tuples = 0
-        self._producer = producer
-        self._pending: deque[tuple[asyncio.Future[Any], int]] = deque()
-
-    async def send(
-        self, topic: str, partition: int, key: bytes | None, value: bytes, headers: Headers = (), tuples: int = 0
-    ) -> None:
-        """Waits only while the partition's buffer is full. Raises if an earlier record was refused."""
-        self._count()
-        future = await self._producer.send(topic, value, key, partition, headers=list(headers))
-        # One failure is raised; asyncio would log each of the others.
-        future.add_done_callback(lambda done: done.cancelled() or done.exception())
-        self._pending.append((future, tuples))
-
-    async def finish(self) -> None:
-        while self._pending:
-            done, _ = await asyncio.wait([self._pending[0][0]], timeout=kafka.PATIENCE_SECONDS)
-            if not done:
-                raise BrokerError(f"Kafka has acknowledged nothing for {kafka.PATIENCE_SECONDS} s. Is it down?")
-            self._count()
-
-    def _count(self) -> None:
-        while self._pending and self._pending[0][0].done():
-            future, tuples = self._pending.popleft()
-            future.result()
-            self.tuples += tuples
+_BATCH_BYTES = 1 << 18
+#: Single tuples wait this long for others to travel with, and a sender waits once so many are held.
+_LINGER_SECONDS, _MOST_HELD = 0.02, 4096
 
 
 class AsyncProducer:
@@ -71,7 +41,7 @@ class AsyncProducer:
         broker: str | Connection | None = None,
         *,
         partitions: int | None = None,
-        compression: Compression = "lz4",
+        compression: Compression = "zstd",
         **connection: Any,
     ) -> None:
         if compression not in get_args(Compression):
@@ -86,6 +56,8 @@ class AsyncProducer:
         self._connection = connection_of(broker, connection)
         self._compression = None if compression == "none" else compression
         self._opened: Deliveries | None = None
+        self._held: deque[tuple[int, bytes]] = deque()
+        self._in_order = asyncio.Lock()
 
     @property
     def sent(self) -> int:
@@ -104,6 +76,8 @@ class AsyncProducer:
         options = {"compression_type": self._compression, "max_batch_size": min(_BATCH_BYTES, self.block_bytes)}
         self._stack = AsyncExitStack()
         self._opened = Deliveries(await self._stack.enter_async_context(kafka.producer(self._connection, **options)))
+        self._lingering = asyncio.create_task(self._linger())
+        self._stack.callback(self._lingering.cancel)
         return self
 
     async def __aexit__(self, _: object, failure: BaseException | None, __: object) -> None:
@@ -116,33 +90,59 @@ class AsyncProducer:
 
         `times` has a time for each tuple. Without it or a time column, a tuple has the time at which it was sent.
         """
-        messages = self.messages(data, times)
-        if is_one_tuple(data):
-            await self.send_message(*next(messages))
+        if times is None and is_one_tuple(data):
+            if self.hold(data):
+                await self.send_held()
             return
-        while message := await asyncio.to_thread(next, messages, None):
-            await self.send_message(*message)
-
-    def messages(self, data: Any, times: Any = None) -> Iterator[tuple[bytes, int]]:
-        """The messages that `send` makes of `data`, each with its number of tuples."""
-        if times is not None or not is_one_tuple(data):
-            return pack(data, InputSettings(), self.block_bytes, times=times)
-        # A worker decodes many single tuples at once, but each block by itself.
-        try:
-            return iter([(msgspec.msgpack.encode(data, enc_hook=_plain), 1)])
-        except (TypeError, OverflowError) as error:
-            raise InputError(f"Cannot send this tuple: {error}.") from None
-
-    async def send_message(self, message: bytes, tuples: int) -> None:
-        deliveries = self._deliveries
-        self._turn = (self._turn + 1) % self.partitions
-        with kafka.explained(self._connection):
-            await deliveries.send(self.topic, self._turn, None, message, tuples=tuples)
+        blocks = self.blocks(data, times)
+        while block := await asyncio.to_thread(next, blocks, None):
+            await self.send_block(*block)
 
     async def flush(self) -> None:
         """Wait until Kafka has all that was sent."""
+        await self.send_held()
         with kafka.explained(self._connection):
             await self._deliveries.finish()
+
+    # The steps of `send`. A caller on another thread takes those that compute, and hands the others to the loop.
+
+    def blocks(self, data: Any, times: Any = None) -> Iterator[tuple[bytes, int]]:
+        return pack(data, InputSettings(), self.block_bytes, times=times)
+
+    async def send_block(self, block: bytes, tuples: int) -> None:
+        await self.send_held()
+        with kafka.explained(self._connection):
+            await self._deliveries.send(self.topic, self._next_partition(), None, block, tuples=tuples)
+
+    def hold(self, one: Any) -> bool:
+        """Keep a tuple for a moment; true if `send_held` is due. It is no block, since workers decode many at once."""
+        try:
+            message = _encoder.encode(one)
+        except (TypeError, OverflowError) as error:
+            raise InputError(f"Cannot send this tuple: {error}.") from None
+        if len(message) > self.block_bytes:
+            raise InputError(f"Cannot send this tuple: it does not fit a message of {self.block_bytes:,} bytes.")
+        self._held.append((time.time_ns() // 1_000_000, message))
+        return self._opened is None or self._lingering.done() or len(self._held) >= _MOST_HELD
+
+    async def send_held(self) -> None:
+        deliveries = self._deliveries
+        async with self._in_order:
+            if self._lingering.done():
+                self._lingering.result()
+            with kafka.explained(self._connection):
+                while self._held:
+                    await deliveries.send_batch(self.topic, self._next_partition(), self._held)
+
+    async def _linger(self) -> None:
+        """If this fails, the next `send` or `flush` raises its error."""
+        while True:
+            await asyncio.sleep(_LINGER_SECONDS)
+            await self.send_held()
+
+    def _next_partition(self) -> int:
+        self._turn = (self._turn + 1) % self.partitions
+        return self._turn
 
     @property
     def _deliveries(self) -> Deliveries:
@@ -158,3 +158,6 @@ def _plain(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"{type(value).__name__} is not a number, a string, a time or an array")
     return value.astype(str).tolist() if value.dtype.kind == "M" else value.tolist()
+
+
+_encoder = msgspec.msgpack.Encoder(enc_hook=_plain)

@@ -14,7 +14,9 @@ from streamfold.connection import NameSettings, connection_of
 from streamfold.errors import BrokerError, SettingError
 from streamfold.grid.updates import Example, Update
 from streamfold.logs import Log, OffsetsGoneError, open_log
+from streamfold.settings import build
 from streamfold.topics import Topics
+from streamfold.tuples.settings import InputSettings
 
 if TYPE_CHECKING:
     import numpy as np
@@ -115,8 +117,8 @@ class AsyncSubscriber:
         """For each of your own tuples, the id of its cluster in the update that was yielded last, or -1 for noise."""
         return (await self.cells()).label(data)
 
-    async def record(self, example: Example) -> Any:
-        """The tuple that an example points to, as plain values; None if it has expired from the source topic."""
+    async def record(self, example: Example, **reading: Any) -> Any:
+        """An example's tuple, as plain values; None if it has expired from the source. Avro needs `schema_registry`."""
         from streamfold.tuples.messages import original
 
         with kafka.explained(self._connection):
@@ -124,7 +126,7 @@ class AsyncSubscriber:
             if self._source is None:
                 return None
             found = await (await self._log(self._source)).record_at(example.partition, example.offset)
-        return original(found.value, example.row) if found and found.value else None
+        return original(found.value, example.row, build(InputSettings, reading)) if found and found.value else None
 
     async def _fetch(self) -> None:
         log = self._updates

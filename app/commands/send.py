@@ -40,7 +40,13 @@ Spelling: Any = msgspec.defstruct(
     type=click.IntRange(1, 10_000),
     help="Partitions for the topic, if it has to be created. By default as many as the broker gives.",
 )
-@click.option("--compression", type=click.Choice(["none", "gzip", "snappy", "lz4", "zstd"]), default="lz4")
+@click.option(
+    "--compression",
+    type=click.Choice(["none", "gzip", "snappy", "lz4", "zstd"]),
+    default="zstd",
+    show_default=True,
+    help="The codec for the blocks.",
+)
 @json_option
 @with_settings(connection=Connection, source=TopicSettings, spelling=Spelling)
 def send(
@@ -84,9 +90,12 @@ def send(
             background.enter(producer)
             if partitions not in (None, producer.partitions):
                 say(f"{source.topic} exists already, and keeps its {producer.partitions} partitions.")
-            read = lambda done: bar.show(done, counts["tuples"])  # noqa: E731
+
+            def read(done: int) -> None:
+                bar.show(done, counts["tuples"])
+
             for block, tuples in pack(paths, settings, producer.block_bytes, on_reject=reject, on_progress=read):
-                background.run(producer.send_message(block, tuples))
+                background.run(producer.send_block(block, tuples))
                 counts["tuples"] += tuples
                 counts["blocks"] += 1
     except (StreamfoldError, KeyboardInterrupt) as error:

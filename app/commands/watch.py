@@ -10,7 +10,7 @@ import msgspec
 from streamfold.connection import Connection, NameSettings
 from streamfold.errors import SettingError
 
-from ..options import Command, json_option, with_settings
+from ..options import Command, given_now, json_option, with_settings
 from ..page_options import port_option, serve_option
 from ..progress import say
 
@@ -105,7 +105,10 @@ def _event_types(events: tuple[str, ...]) -> set[str]:
 
 
 async def _with_records(subscriber: "AsyncSubscriber", update: "Update", event: "Event") -> dict[str, Any]:
-    examples = [example.to_dict() | {"record": await subscriber.record(example)} for example in event.examples]
+    reading = {name: value for name, value in given_now().items() if name.startswith("schema_registry")}
+    examples = [
+        example.to_dict() | {"record": await subscriber.record(example, **reading)} for example in event.examples
+    ]
     place = {"stream": update.stream, "run": update.run, "seq": update.seq, "time": update.window.end}
     return place | event.to_dict() | {"examples": examples}
 

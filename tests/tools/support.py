@@ -23,7 +23,7 @@ EAGER = [
     "--quiet-after",
     "1s",
     "--session-timeout",
-    "6s",
+    "3s",
     "--web-port",
     "0",
     "--threads",

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 import trustme
+from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography.hazmat.primitives import serialization
 
 import streamfold as sf
@@ -61,7 +62,7 @@ def secured(java, keys, tmp_path_factory):
         "log.retention.ms": 604_800_000,
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS;User:client",
-        "ssl.principal.mapping.rules": "RULE:.*/client/",
+        "ssl.principal.mapping.rules": "RULE:^.*$/client/",
     }
     folder = tmp_path_factory.mktemp("secured")
     with Broker(folder, properties=properties, listeners=LISTENERS, users={"app": PASSWORD}) as broker:
@@ -86,9 +87,7 @@ def settings_for(kind, secured, keys):
 
 
 def grant(broker, name):
-    """The ACLs of docs/deploying.md for the user `app`: a source NAME-in, and an application NAME."""
-    from aiokafka.protocol.admin import CreateAclsRequest
-
+    """The ACLs of docs/deploying.md for the user `app`: a source in-NAME, and an application NAME."""
     topic, group, literal, prefixed, allow = 2, 3, 3, 4, 3
     read, write, create, delete, alter, describe_configs = 3, 4, 5, 6, 7, 10
     rights = [(topic, f"in-{name}", literal, operation) for operation in (read, write, create)]

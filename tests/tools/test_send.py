@@ -14,7 +14,7 @@ from streamfold.errors import BrokerError, InputError, SettingError
 from streamfold.tuples.messages import decode, infer_profile, original
 from streamfold.tuples.settings import InputSettings
 from tests.support import cli
-from tests.tools.support import command, consume, create, lines
+from tests.tools.support import command, consume, create, lines, until
 
 
 def received(broker, topic):
@@ -97,10 +97,21 @@ def test_a_single_tuple_may_hold_numpy_values_and_times(broker, name):
     assert pd.Timestamp(third["at"]) == pd.Timestamp(noon, tz="UTC")
 
 
-def test_a_record_that_kafka_refuses_is_an_error_not_a_loss(broker, name):
+def test_single_tuples_keep_their_order_among_blocks_and_need_no_flush(broker, name):
+    X = np.c_[np.arange(10_010.0), np.ones(10_010)]
+    with Producer(name, broker.address) as producer:
+        for part in (*X[:10_000], X[10_000:-1], X[-1]):
+            producer.send(part)
+        until(lambda: len(consume(broker, name)) == 10_002)
+    assert producer.sent == len(X)
+    assert np.array_equal(received(broker, name).values, X)
+
+
+@pytest.mark.parametrize("data", [np.eye(3), [1.0, 2.0]])
+def test_a_record_that_kafka_refuses_is_an_error_not_a_loss(broker, name, data):
     create(broker, name, cleanup_policy="compact")
     with pytest.raises(BrokerError), Producer(name, broker.address) as producer:
-        producer.send(np.eye(3))
+        producer.send(data)
     assert producer.sent == 0
 
 
