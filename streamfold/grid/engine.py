@@ -155,6 +155,7 @@ class Grid(Stateful):
     def _flood(self, slots: np.ndarray, copies: int) -> Event:
         """Its examples are the tuples that came most often, and it is `to` the clusters that those are in."""
         repeated, counts = np.unique(slots, return_counts=True)
-        most = repeated[np.argsort(-counts, kind="stable")[:3]]
+        order = np.argsort(-counts, kind="stable")[:3]
+        most = repeated[order[4 * counts[order] >= counts.max()]]
         ids = sorted(set(self.clusters.cell_ids()[self.clusters.window.cells[most]].tolist()) - {-1})
         return Event("flood", [], ids, copies=copies, examples=self.clusters.window.examples(most[None])[0])

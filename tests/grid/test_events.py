@@ -109,7 +109,8 @@ def test_a_burst_of_copies_raises_one_flood_and_no_cluster(mode, kind):
     [flood] = events(flooded + after)
     assert flood.type == "flood" and flood.copies > 100
     if kind == "one tuple":
-        assert np.concatenate([calm, burst])[flood.examples[0].offset].tolist() == C
+        assert [np.concatenate([calm, burst])[example.offset].tolist() for example in flood.examples] == [C]
+        assert flood.to == []
 
 
 def test_a_stream_that_always_repeats_itself_is_no_flood_after_its_start():
