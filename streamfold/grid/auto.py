@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from streamfold.grid.auto_cells import most_cells
-from streamfold.grid.auto_map import Map, draw_map, unit_of_mass
+from streamfold.grid.auto_cells import most_cells, unit_of_mass
+from streamfold.grid.auto_draw import draw_map
+from streamfold.grid.auto_map import Map
 from streamfold.grid.auto_merge import LEAST_MASS
 from streamfold.grid.mode import Contents, Grouping
 from streamfold.grid.state import Stateful
@@ -24,11 +25,11 @@ class Automatic(Stateful):
     def __init__(self, own_units: np.ndarray, detail: float) -> None:
         """`own_units` has an entry for each coordinate: True for a named number, whose scale means nothing."""
         self._own_units, self._detail = np.asarray(own_units, bool), detail
-        self._map = draw_map(np.zeros((1, len(own_units))), np.full(1, -1), self._own_units, detail)[0]
+        self._map = draw_map(np.zeros((1, len(own_units))), np.full(1, -1), self._own_units, detail).map
         #: The tuples in each cell, now and when the map was drawn.
         self.counts, self.drawn_counts = np.zeros((2, 2), np.int64)
-        #: For each cluster, whether the boundary between it and any larger one is beyond doubt.
-        self.apart = np.zeros(0, bool)
+        #: For each cluster, whether it is beyond doubt more than noise, and no part of a larger one.
+        self.firm, self.apart = np.zeros((2, 0), bool)
         #: Since the map was drawn: the tuples that came or went, and the slides.
         self.changes = self.slides = 0
 
@@ -44,7 +45,7 @@ class Automatic(Stateful):
         self.slides += 1
         moved = self._redraw(window) if self._is_stale() else None
         cells = np.flatnonzero(self._map.clusters >= 0)
-        return Grouping(cells, self._map.clusters[cells].astype(np.int64), self._map, moved=moved, apart=self.apart.copy)
+        return Grouping(cells, self._map.clusters[cells].astype(np.int64), self._map, self.firm, moved, self.apart.copy)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"map": self._map.state()}
@@ -64,7 +65,11 @@ class Automatic(Stateful):
     def _redraw(self, window: Contents) -> np.ndarray:
         slots = np.flatnonzero(window.placed)
         before = self._map.clusters_of(window.cells[slots])
-        self._map, cells, self.apart = draw_map(window.coordinates.take(slots, axis=0), before, self._own_units, self._detail)
+        if len(slots) > 1.5 * self.drawn_counts.sum():  # Doubtful clusters are judged afresh on so much more data.
+            before[~np.append(self.firm & self.apart, True)[before]] = -1
+        self._map, cells, self.firm, self.apart = draw_map(
+            window.coordinates.take(slots, axis=0), before, self._own_units, self._detail
+        )
         self.counts = self.drawn_counts = np.bincount(cells, minlength=2 * len(self._map))
         self.changes = self.slides = 0
         moved = np.full(len(window.placed), -1, np.int32)
@@ -76,7 +81,9 @@ class Automatic(Stateful):
         if not tuples or (self.changes < _LEAST_CHANGE * tuples and self.slides < _PATIENCE):
             return False
         # A small window is cheap to map, and each further tuple tells more.
-        if max(tuples, drawn_tuples) >= (1.2 if tuples <= most_cells(width) else 2) * min(tuples, drawn_tuples):
+        if max(tuples, drawn_tuples) >= (1.2 if min(tuples, drawn_tuples) <= most_cells(width) else 3) * min(
+            tuples, drawn_tuples
+        ):
             return True
         inside, beyond = self._by_region(self.counts)
         expected, expected_beyond = self._by_region(self.drawn_counts) * (tuples / drawn_tuples)

@@ -36,11 +36,31 @@ def most_cells(width: int) -> int:
     return 4096 if width <= 4 else 2048 if width <= NARROW else 1024
 
 
+def unit_of_mass(tuples: int, width: int, detail: float) -> float:
+    """The tuples in a unit of mass: half of an average cell, or more where clusters are to be coarser."""
+    return max(1.0, tuples / (2 * most_cells(width) * min(detail, 1)))
+
+
 def index_of(points: np.ndarray) -> Tree | Lists:
     return Tree.for_search(points) if points.shape[1] <= NARROW else Lists(points)
 
 
-def choose_centroids(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def nearest_in(index: Tree | Lists, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    found, squares = index.nearest(points, 1)
+    return found[:, 0], squares[:, 0]
+
+
+class Centroids(NamedTuple):
+    """Each is whole numbers times a power of 2. More digits would only make a map larger to publish."""
+
+    digits: np.ndarray
+    powers: np.ndarray
+
+    def places(self) -> np.ndarray:
+        return np.ldexp(self.digits, self.powers[:, None])
+
+
+def choose_centroids(points: np.ndarray) -> tuple[Centroids, np.ndarray]:
     """Centroids, which are the points themselves if those are few; and the squared distance to a near other one."""
     most = most_cells(points.shape[1])
     if len(points) <= most:
@@ -51,10 +71,10 @@ def choose_centroids(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         centroids = settled(sample(points, 8 * most), sample(points, most))
     squares = index_of(centroids).nearest(centroids, min(4, len(centroids)))[1]
     spacings = np.maximum(squares[:, -1], 1e-200)
-    # Digits that tell no centroid from its neighbours would only make the map larger to publish.
-    closest = np.where(squares > 0, squares, spacings[:, None]).min(axis=1, keepdims=True)
-    steps = 2.0 ** np.floor(0.5 * np.log2(closest / centroids.shape[1]) - 1)
-    return np.round(centroids / steps) * steps, spacings
+    closest = np.where(squares > 0, squares, spacings[:, None]).min(axis=1)
+    steps = np.maximum(np.sqrt(closest / centroids.shape[1]) / 2, np.abs(centroids).max(axis=1) * 2.0**-52)
+    powers = np.floor(np.log2(steps)).astype(np.int16)
+    return Centroids(np.rint(np.ldexp(centroids, -powers[:, None])).astype(np.int64), powers), spacings
 
 
 def sample(rows: np.ndarray, most: int) -> np.ndarray:

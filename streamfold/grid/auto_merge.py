@@ -33,7 +33,8 @@ def merge_peaks(density: Density, before: np.ndarray, detail: float) -> tuple[np
     basins = density.basins()
     groups = summarise(density, basins)
     pairs, boundaries = _boundaries(density, basins)
-    owners = commonest(basins, before, density.cells.masses)
+    owners, by_density = np.empty(len(groups), np.int64), np.argsort(-density.near, kind="stable")
+    owners[basins[by_density]] = before[by_density]  # The densest cell is written last.
     lean = 6 * math.log(detail) - 10 * math.log(density.roughness)
     into = np.arange(len(groups))
     evidence, slots = np.full(len(pairs), np.nan), np.empty_like(into)
@@ -41,14 +42,6 @@ def merge_peaks(density: Density, before: np.ndarray, detail: float) -> tuple[np
     first, second = pairs[evidence < _BEYOND_DOUBT].T
     doubtful = np.isin(into, np.where(groups[first, MASS] < groups[second, MASS], first, second))
     return np.unique(into, return_inverse=True)[1][basins], doubtful[basins]
-
-
-def commonest(groups: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """The label, -1 or more, with most weight in each group. No group is empty."""
-    span = labels.max() + 2
-    keys, places = np.unique(groups * span + labels + 1, return_inverse=True)
-    keys = keys[np.lexsort((-np.bincount(places, weights), keys // span))]
-    return keys[np.unique(keys // span, return_index=True)[1]] % span - 1
 
 
 def summarise(density: Density, basins: np.ndarray) -> np.ndarray:
@@ -67,21 +60,21 @@ def summarise(density: Density, basins: np.ndarray) -> np.ndarray:
 
 
 def _boundaries(density: Density, basins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    here, rank = np.nonzero(basins[density.neighbours] != basins[:, None])
-    there, count = density.neighbours[here, rank], basins.max() + 1
+    steps, count = np.flatnonzero(basins.take(density.neighbours) != basins[:, None]), basins.max() + 1
+    here, there = steps // density.neighbours.shape[1], density.neighbours.take(steps)
     keys = np.minimum(basins[here], basins[there]) * count + np.maximum(basins[here], basins[there])
     keys, crossed = np.unique(keys, return_inverse=True)
     # A long step crosses empty space, so its length adds to its level. In many dimensions all steps are about as
     # long as the level says, and one that is longer counts as it is.
-    added = 0.3 * min(1, 2 / density.dimension) * density.gaps[here, rank]
-    length = max(0, 1 - 4 / density.dimension) * density.around.squares[here, rank]
+    added = 0.3 * min(1, 2 / density.dimension) * density.gaps.take(steps)
+    length = max(0, 1 - 4 / density.dimension) * density.around.squares.take(steps)
     # A sparse cell has dense neighbours merely for want of others, so such a touch counts for little.
     weights = density.cells.masses[here] * np.exp(2 * np.minimum(0, density.near[there] - density.near[here]))
     passes, contacts = np.full((2, len(keys)), np.inf), []
     for least, levels, mass in zip(passes, (density.close, density.wide), (CLOSE + 1, WIDE), strict=True):
         squares = np.exp(2 * levels)
         np.minimum.at(least, crossed, np.maximum(np.maximum(squares[here], squares[there]) + added, length))
-        contacts.append(np.bincount(crossed, density.around.shares(mass)[here, rank] * weights, len(keys)))
+        contacts.append(np.bincount(crossed, density.around.shares(mass).take(steps) * weights, len(keys)))
     boundaries = np.column_stack([*(0.5 * np.log(passes)), *contacts])
     return np.stack([keys // count, keys % count], axis=1), boundaries
 
@@ -120,9 +113,10 @@ def _evidence(groups, a, b, boundaries, pair, usual_slope):
 @kernel
 def _merge(groups, owners, pairs, boundaries, usual_slope, lean, evidence, slots, into):
     """Join groups until no pair's evidence is negative. Evidence is NaN where it must be weighed again."""
+    count = len(pairs)
     while True:
         weakest, least = -1, 0.0
-        for pair in range(len(pairs)):
+        for pair in range(count):
             if math.isnan(evidence[pair]):
                 a, b = pairs[pair, 0], pairs[pair, 1]
                 if min(groups[a, MASS], groups[b, MASS]) < LEAST_MASS:  # A scrap joins its best neighbour at once.
@@ -152,16 +146,21 @@ def _merge(groups, owners, pairs, boundaries, usual_slope, lean, evidence, slots
             slots[group] = -1
             if into[group] == b:
                 into[group] = a
-        for pair in range(len(pairs)):
+        pair = 0
+        while pair < count:
             first, second = pairs[pair, 0], pairs[pair, 1]
+            other = second if first == a or first == b else first
             if first != a and first != b and second != a and second != b:
-                continue
-            other = second if first in (a, b) else first
-            if pair != weakest and slots[other] < 0:
+                pair += 1
+            elif other != a and other != b and slots[other] < 0:
                 slots[other], pairs[pair, 0], pairs[pair, 1], evidence[pair] = pair, a, other, np.nan
-                continue
-            if pair != weakest:  # Both halves bordered on the other group: the two boundaries become one.
+                pair += 1
+            else:  # The boundary is gone, or is one with another. The last pair takes its place.
+                count -= 1
                 for j in range(boundaries.shape[1]):
-                    one, two = boundaries[slots[other], j], boundaries[pair, j]
-                    boundaries[slots[other], j] = min(one, two) if j <= WIDE_PASS else one + two
-            pairs[pair, 0], pairs[pair, 1], evidence[pair] = -1, -1, np.inf
+                    if slots[other] >= 0:
+                        one, two = boundaries[slots[other], j], boundaries[pair, j]
+                        boundaries[slots[other], j] = min(one, two) if j <= WIDE_PASS else one + two
+                    boundaries[pair, j] = boundaries[count, j]
+                pairs[pair, 0], pairs[pair, 1], evidence[pair] = pairs[count, 0], pairs[count, 1], evidence[count]
+                evidence[count] = np.inf

@@ -16,8 +16,13 @@ _PROBES = 512
 _EDGE, _MIDDLE = 3.5, 2.5
 
 
-def without_noise(density: Density, groups: np.ndarray, points: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """Each cell's group, or -1. `points` are a sample of the window, and `before` is each cell's last cluster."""
+def without_noise(
+    density: Density, groups: np.ndarray, points: np.ndarray, before: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's group, or -1; and whether that group only just stands out from the background.
+
+    `points` are a sample of the window, and `before` is each cell's last cluster.
+    """
     masses, dimension = density.cells.masses, density.dimension
     dense, usual = _quantiles(groups, density.near, masses, (0.16, 0.5))
     background = _background(density, points)
@@ -28,13 +33,14 @@ def without_noise(density: Density, groups: np.ndarray, points: np.ndarray, befo
 
     # A group must stand out from the background by more than the best of the window's chance clumps would.
     sizes, excess = np.bincount(groups, masses * kept), np.maximum((background - usual) * dimension, 0)
-    likelihood = sizes * (excess - 1 + np.exp(-excess))
+    likelihood = sizes * (excess - 1 + np.exp(-excess)) / math.log(masses.sum())
     known = np.bincount(groups, masses * kept * (before >= 0)) > sizes / 2
-    stands_out = (excess > math.log(_MIDDLE)) & (likelihood > np.where(known, 2, 4) * math.log(masses.sum()))
+    stands_out = (excess > math.log(_MIDDLE)) & (likelihood > np.where(known, 2, 4))
     # Or else empty space must part it from the others, as it does the arms of a spiral that fills its box.
     touches = (density.around.shares(CLOSE - 2) * (groups[density.neighbours] != groups[:, None])).sum(axis=1)
     apart = (np.bincount(groups, touches * masses) < 0.05 * sizes) & (np.count_nonzero(sizes >= LEAST_MASS) > 1)
-    return np.where(kept & ((stands_out | apart) & (sizes >= LEAST_MASS))[groups], groups, -1)
+    kept &= ((stands_out | apart) & (sizes >= LEAST_MASS))[groups]
+    return np.where(kept, groups, -1), ((likelihood < 8) & ~apart)[groups]
 
 
 def _strays(density: Density, groups: np.ndarray, usual: np.ndarray) -> np.ndarray:
@@ -49,7 +55,9 @@ def _strays(density: Density, groups: np.ndarray, usual: np.ndarray) -> np.ndarr
 def _background(density: Density, points: np.ndarray) -> float:
     """The level of the emptier places in the box that holds the tuples."""
     cells, width = density.cells, points.shape[1]
-    low, high = np.quantile(points, [0.005, 0.995], axis=0)
+    low, high = np.quantile(points, [0.01, 0.99], axis=0, method="nearest")
+    held = np.abs(points - (low + high) / 2) <= 0.8 * (high - low)  # The tails, but not far strays.
+    low, high = points.min(axis=0, where=held, initial=np.inf), points.max(axis=0, where=held, initial=-np.inf)
     # A thin box is widened: tuples that fill it evenly are a chain or a sheet, not noise.
     sides = np.maximum(high - low, (high - low).max() / 8)
     probes = (low + high) / 2 + sides * (np.random.default_rng(0).random((_PROBES, width)) - 0.5)

@@ -5,7 +5,7 @@ import numpy as np
 from streamfold.kernels import kernel
 
 #: The most centroids in a leaf of the search tree.
-LEAF = 10
+LEAF = 16
 #: The columns of a tree's `boxes`: a box's range of points, its first half (0 in a leaf), and its widest axis.
 START, END, HALF, AXIS = range(4)
 
@@ -65,7 +65,7 @@ class Tree:
         """
         found, squares = np.zeros((len(queries), k), np.int64), np.full((len(queries), k), np.inf)
         haste = max(1.0, self.points.shape[1] / 3)
-        stack, gaps = np.empty(len(self.boxes), np.int64), np.empty(len(self.boxes))
+        stack, gaps = np.empty(len(self.leaves), np.uint64), np.empty(len(self.leaves))
         _search(self.points, self.order, self.boxes, self.means, queries, haste, stack, gaps, found, squares)
         return found, squares
 
@@ -108,26 +108,35 @@ def _halve(points, order, boxes, means, chosen):
 
 @kernel
 def _search(points, order, boxes, means, queries, haste, stack, gaps, found, squares):
-    for q in range(len(queries)):
-        stack[0], gaps[0], depth, worst = 0, 0.0, 1, np.inf
-        while depth:
-            depth -= 1
-            box, gap = stack[depth], gaps[depth]
-            if gap >= worst:
-                continue
+    """Indices are unsigned, which spares a test for negative ones at each use."""
+    zero, one, single = np.uint64(0), np.uint64(1), found.shape[1] == 1
+    for q in range(np.uint64(len(queries))):
+        box = depth = best = zero
+        gap, worst = 0.0, np.inf
+        while True:
             while boxes[box, HALF]:
-                half, axis = boxes[box, HALF], boxes[box, AXIS]
+                half, axis = np.uint64(boxes[box, HALF]), np.uint64(boxes[box, AXIS])
                 offset = queries[q, axis] - means[box, axis]
-                above = int(offset >= 0)
-                stack[depth], gaps[depth] = half + 1 - above, max(gap, haste * offset * offset)
-                depth += 1
+                above = np.uint64(offset >= 0)
+                stack[depth], gaps[depth] = half + one - above, max(gap, haste * offset * offset)
+                depth += one
                 box = half + above
-            for i in range(boxes[box, START], boxes[box, END]):
+            for i in range(np.uint64(boxes[box, START]), np.uint64(boxes[box, END])):
                 square = 0.0
-                for j in range(points.shape[1]):
+                for j in range(np.uint64(points.shape[1])):
                     square += (queries[q, j] - points[i, j]) ** 2
-                if square < worst:
-                    worst = keep_nearest(found, squares, q, order[i], square)
+                if single:  # Every tuple comes this way, so it has no branch to mispredict.
+                    best, worst = i if square < worst else best, min(worst, square)
+                elif square < worst:
+                    worst = keep_nearest(found, squares, np.int64(q), order[i], square)
+            while depth and gaps[depth - one] >= worst:
+                depth -= one
+            if not depth:
+                break
+            depth -= one
+            box, gap = stack[depth], gaps[depth]
+        if single:
+            found[q, 0], squares[q, 0] = order[best], worst
 
 
 @kernel
