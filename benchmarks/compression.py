@@ -77,7 +77,7 @@ def _entropy(labels, topics):
 
 
 def _at_equal_bytes(name, X, target, quick, bounded=False):
-    """Pure factors by their size in memory; under the bound, by their size on disk, which no peer here entropy-codes."""
+    """Pure factors by their size in memory; under the bound, by the size on disk. No peer is entropy-coded."""
     archive = sf.fold(X, section_size=KDD_SECTION, max_error=0.1 if bounded else None)
     budget = (_on_disk(X) if bounded else archive.nbytes) / len(X)
     ours, best = relative_error(X, archive.reconstruct()), {}

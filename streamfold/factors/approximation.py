@@ -35,6 +35,11 @@ class Approximation(Packed, frozen=True):
         names = "loadings", "residuals", "missing"
         return replace(parts[0], **{name: Quanta.stacked([getattr(part, name) for part in parts]) for name in names})
 
+    def row_size(self, sparse: bool) -> int:
+        """About how many values a row has once it is formed."""
+        terms = int(self.loadings.counts.max(initial=0)) * int(self.centroids.counts.max(initial=0))
+        return min(len(self.columns), terms + len(self.centre) + 64) if sparse else len(self.columns)
+
     def factored(
         self, rows: np.ndarray, sparse: bool, dtype: Any, missing: float, only_used: bool = False, block: bool = True
     ) -> Factored:

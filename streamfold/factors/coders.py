@@ -73,7 +73,7 @@ def nearest(rows: Matrix, centroids: Matrix, most: int) -> Matrix:
 
 def _products(rows: Matrix, centroids: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
     """X·Cᵀ, a block at a time. Where the rows are themselves `Factored`, they are not formed."""
-    transposed = centroids.T.tocsr() if sp.issparse(centroids) else np.ascontiguousarray(centroids.T)
+    transposed: Matrix = centroids.T.tocsr() if sp.issparse(centroids) else np.ascontiguousarray(centroids.T)
     parts = blocks(rows.shape[0], min(centroids.shape[0], 512), cells=1 << 17)
     if sp.issparse(rows):
         # Each row meets most centroids, and a product with a dense result is far quicker from a dense operand.
@@ -83,10 +83,7 @@ def _products(rows: Matrix, centroids: Matrix) -> Iterator[tuple[slice, np.ndarr
     if not isinstance(rows, Factored):
         yield from ((part, dense(rows[part] @ transposed)) for part in parts)
         return
-    nothing = sp.csr_array((rows.shape[0], centroids.shape[0]))
-    through = Factored(
-        rows.loadings, dense(rows.centroids @ transposed), nothing, rows.block_rows[:0], np.zeros((0, nothing.shape[1]))
-    )
+    through = Factored.without_residuals(rows.loadings, dense(rows.centroids @ transposed))
     for part in parts:
         products = through.product(part, centroids.dtype)
         if rows.residuals.indptr[part.start] < rows.residuals.indptr[part.stop]:

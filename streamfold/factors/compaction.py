@@ -78,7 +78,8 @@ def _settled(sections: Sequence[Section], settings: FactorSettings, on_request: 
         return merged
     exact = provisional_section(values, profile)
     if enough:
-        return exact.with_contents(provisional=False)
+        tolerance = np.inf if settings.max_error is None else 0.0
+        return exact.with_contents(provisional=False, tolerances=np.array([tolerance]))
     return exact if len(sections) > 1 else None
 
 

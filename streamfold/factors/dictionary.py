@@ -10,7 +10,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from streamfold.factors.coders import Code, Demands, greedy
 from streamfold.factors.factored import Factored
-from streamfold.factors.matrices import blocks, csr, greatest_in_rows, scaled_rows, squared_norms, with_entries
+from streamfold.factors.matrices import as_type, blocks, csr, greatest_in_rows, scaled_rows, squared_norms
 from streamfold.factors.packing import Quanta
 from streamfold.factors.pddp import Tree, means, pddp
 from streamfold.tuples.batch import Matrix
@@ -19,8 +19,8 @@ from streamfold.tuples.batch import Matrix
 _SAMPLE = 12
 #: A sparse centroid keeps this many terms, or twice as many as a row has.
 _TERMS = 200
-#: The bytes a row that a dictionary may take for the sake of rows that combine its centroids.
-_ALLOWANCE = 10
+#: For the sake of rows that combine centroids, a dictionary may take so many bytes a row, or have one for so many rows.
+_ALLOWANCE, _ROWS_EACH = 10, 32
 
 
 class Work(NamedTuple):
@@ -35,46 +35,45 @@ class Work(NamedTuple):
         return Work(self.rows[chosen], self.norms[chosen], self.weights[chosen])
 
 
-def learn(work: Work, count: int, demands: Demands, enough: float | None = None) -> tuple[Matrix, Code, Work]:
-    """Up to `count` centroids of length 1; and the last code of the sample, with the sample.
+def learn(
+    work: Work, count: int, demands: Demands, enough: float | None = None, every_row: bool = False
+) -> tuple[Matrix, Code, Work]:
+    """Up to `count` centroids of length 1; and a code of the sample, or of `every_row`, with those rows.
 
-    Given a squared error that is small `enough`, only as many as are worth their bytes.
+    Given a squared error that is small `enough`, only as many centroids as are worth their bytes.
     """
-    chosen, chances = _sample(work, max(_SAMPLE * int(np.clip(count, 128, 512)), _SAMPLE // 2 * count))
-    sample, demands = work.take(chosen), demands.take(chosen)
-    rows = sample.rows.product(dtype=np.float32) if isinstance(sample.rows, Factored) else sample.rows
-    sample = Work(rows, sample.norms, sample.weights / chances)
-    if enough is not None and sp.issparse(rows):
-        count = min(count, max(len(chosen) // 32, 8))
-    # Refitting makes up for rough splits, but sparse centroids are not refitted.
-    steps = 3 if sp.issparse(rows) else 2
-    tree = pddp(rows, count, sample.weights, norms=sample.norms, least_scatter=8 * (enough or 0), steps=steps)
-    sized = enough is not None and not sp.issparse(rows)
-    labels = tree.labels(_worthwhile(tree, rows, 1 / chances, enough or 0) if sized else None)
+    height = len(work.norms)
+    size = max(_SAMPLE * int(np.clip(count, 128, 512)), _SAMPLE // 2 * count)
+    chosen, chances = _sample(work, height if every_row else size)
+    rows, norms, weights = work.take(chosen)
+    rows = rows.product(dtype=np.float32) if isinstance(rows, Factored) else rows
+    sample, sparse = Work(rows, norms, weights / chances), sp.issparse(rows)
+    if enough is not None and sparse:
+        count = min(count, max(height // _ROWS_EACH, 8))
+    # Refitting makes up for rough splits, but it would fill sparse centroids.
+    tree = pddp(rows, count, sample.weights, norms=norms, least_scatter=8 * (enough or 0), steps=3 if sparse else 2)
+    labels = tree.labels(None if enough is None or sparse else _worthwhile(tree, rows, 1 / chances, enough))
     # With the fullest leaves first, the high byte of an index is mostly zero.
-    fullest = np.argsort(-np.bincount(labels, 1 / chances), kind="stable")
-    centroids = means(rows, labels, sample.weights)[fullest]
-    if sp.issparse(centroids):
-        centroids = _normalised(largest_terms(centroids, work.rows))
-        return centroids, greedy(sample.rows, sample.norms, centroids, demands), sample
+    centroids = means(rows, labels, sample.weights)[np.argsort(-np.bincount(labels, 1 / chances), kind="stable")]
+    if sparse:
+        centroids = largest_terms(centroids, max(_TERMS, 2 * rows.nnz // len(norms)))
     centroids = _normalised(centroids)
-    code = greedy(sample.rows, sample.norms, centroids, demands)
-    return _normalised(refit(sample, code.loadings, centroids)), code, sample
+    code = greedy(rows, norms, centroids, demands.take(chosen))
+    return centroids if sparse else _normalised(refit(sample, code.loadings, centroids)), code, sample
 
 
 def refit(work: Work, loadings: Matrix, centroids: np.ndarray) -> np.ndarray:
     """The centroids that fit these `loadings` best. A little ridge holds the rarely used ones near where they were."""
-    weighted = scaled_rows(loadings, work.weights).T
-    normal = weighted @ loadings
-    size = normal.diagonal().max(initial=0) or 1.0
-    normal = (normal / size).astype(np.float32).toarray()
+    weighted = scaled_rows(loadings, work.weights)
+    # Solving for the change, which is small, lets float32 do, once the sums are scaled so that they cannot overflow.
+    weighted.data /= np.abs(weighted.data * loadings.data).max(initial=1e-30)
+    weighted = as_type(weighted, np.float32).T
+    normal, misses = (weighted @ loadings).toarray(order="F"), np.zeros_like(centroids)
     normal[np.diag_indices_from(normal)] += 1e-3 * normal.diagonal() + 1e-25
-    # Solving for the change, which is small, lets float32 do.
-    weighted, misses = with_entries(weighted.T, (weighted.data / size).astype(np.float32)).T, np.zeros_like(centroids)
     for part in blocks(len(work.norms), centroids.shape[1], cells=1 << 21):
         rows = work.rows.product(part, np.float32) if isinstance(work.rows, Factored) else work.rows[part]
         misses += weighted[:, part] @ (rows - loadings[part] @ centroids)
-    return centroids + cho_solve(cho_factor(normal.T, overwrite_a=True, check_finite=False), misses, check_finite=False)
+    return centroids + cho_solve(cho_factor(normal, overwrite_a=True, check_finite=False), misses, check_finite=False)
 
 
 def packed(centroids: Matrix, code: Code, sample: Work, typical: float) -> Quanta:
@@ -89,9 +88,9 @@ def packed(centroids: Matrix, code: Code, sample: Work, typical: float) -> Quant
     return Quanta.rounded(centroids, np.minimum(steps, greatest_in_rows(centroids) / 15), most)
 
 
-def largest_terms(centroids: Matrix, rows: Matrix) -> Matrix:
-    """Cut sparse centroids, which hold every term of their clusters, so that they stay as sparse as the `rows`."""
-    most, counts = max(_TERMS, 2 * rows.nnz // rows.shape[0]), np.diff(centroids.indptr)
+def largest_terms(centroids: Matrix, most: int) -> Matrix:
+    """Cut sparse centroids, which hold every term of their clusters, so that the rows that load on them stay sparse."""
+    counts = np.diff(centroids.indptr)
     order = np.lexsort((-np.abs(centroids.data), np.repeat(np.arange(len(counts)), counts)))
     kept = np.sort(order[np.arange(centroids.nnz) - np.repeat(centroids.indptr[:-1], counts) < most])
     cut = csr(centroids.data[kept], centroids.indices[kept], np.minimum(counts, most), centroids.shape[1])
@@ -110,7 +109,7 @@ def _worthwhile(tree: Tree, sample: np.ndarray, stands_for: np.ndarray, enough: 
     variances = tree.scatters / tree.weights * members / np.maximum(members - 1, 1)
     taken = rows * size / 16 * np.log2(np.maximum(variances / max(enough, variances[0] / 1e4, 1e-300), 1))
     saved = np.cumsum(np.append(0, taken[tree.parents[1::2]] - taken[1::2] - taken[2::2] - size))
-    return int(max(saved.argmax() + 1, _ALLOWANCE * rows[0] / size, rows[0] / 32, 8))
+    return int(max(saved.argmax() + 1, _ALLOWANCE * rows[0] / size, rows[0] / _ROWS_EACH, 8))
 
 
 def _normalised(centroids: Matrix) -> Matrix:
@@ -120,14 +119,12 @@ def _normalised(centroids: Matrix) -> Matrix:
 def _sample(work: Work, size: int) -> tuple[np.ndarray, np.ndarray]:
     """About `size` rows and the chance that each had. Far and heavy rows, which can do most harm, have the most."""
     height = len(work.norms)
-    if height <= size or sp.issparse(work.rows):
+    if height <= size:
         return np.arange(height), np.ones(height)
-    chances = work.weights * (work.norms + np.average(work.norms, weights=work.weights))
+    chances = work.weights * (work.norms + np.average(work.norms, weights=work.weights) + 1e-30)
     certain = np.zeros(height, bool)
     for _ in range(4):
-        chances = np.minimum(
-            chances * (size - certain.sum()) / (chances[~certain].sum() + 1e-300), 1, where=~certain, out=chances
-        )
+        chances[~certain] *= max(size - certain.sum(), 1) / chances[~certain].sum()
         certain = chances >= 1
         chances[certain] = 1
     chosen = np.flatnonzero(np.random.default_rng(0).random(height) < chances)

@@ -35,6 +35,11 @@ class Factored:
         return cls(loadings, nothing, sp.csr_array((height, width)), np.arange(height), matrix)
 
     @classmethod
+    def without_residuals(cls, loadings: Matrix, centroids: Matrix) -> Factored:
+        height, width = loadings.shape[0], centroids.shape[1]
+        return cls(loadings, centroids, sp.csr_array((height, width)), np.arange(0), np.zeros((0, width)))
+
+    @classmethod
     def stacked(cls, parts: Sequence[Factored]) -> Factored:
         """The rows of all `parts`, which have one width: their centroids side by side, and Z block-diagonal."""
         firsts = np.cumsum([0] + [part.shape[0] for part in parts])

@@ -18,7 +18,8 @@ from streamfold.tuples.batch import Matrix
 _CENTROIDS = 256
 #: Pure factors have this many loadings a row on average. Under a bound, no row has more than the second figure.
 LOADINGS, _MOST_LOADINGS = 4, 24
-PAPER_LOADINGS = 3
+#: The paper's loadings a row. It does not cut sparse centroids, but past so many terms its rows are as good as dense.
+PAPER_LOADINGS, _PAPER_TERMS = 3, 10_000
 #: What a loading costs on disk.
 _LOADING_BITS = 16
 #: Rows on which a choice is tried.
@@ -43,21 +44,25 @@ def _as_in_the_paper(work: Work, settings: FactorSettings) -> tuple[Quanta, Quan
 
 
 def paper_centroids(work: Work, count: int) -> Quanta:
-    """The means of PDDP's leaves over all rows, uncut and hardly rounded."""
+    """The means of PDDP's leaves over all rows, hardly rounded."""
     labels = pddp(work.rows, count, work.weights, norms=work.norms, steps=40, accuracy=1e-6).labels()
-    return Quanta.rounded(means(work.rows, labels, work.weights), np.zeros(1), 2**15 - 1)
+    centroids = means(work.rows, labels, work.weights)
+    if sp.issparse(centroids):
+        centroids = dictionary.largest_terms(centroids, _PAPER_TERMS)
+    return Quanta.rounded(centroids, np.zeros(1), 2**15 - 1)
 
 
 def _pure(work: Work, count: int, settings: FactorSettings) -> tuple[Quanta, Quanta]:
-    height, width = work.rows.shape
+    (height, width), sparse = work.rows.shape, sp.issparse(work.rows)
     average = settings.loadings or min(LOADINGS, max(width // 3, 1))
     negligible = 1e-9 * np.median(work.norms) + 1e-7 * work.norms
     demands = Demands(negligible, np.zeros(height), np.zeros(height), average)
     enough = None if settings.centroids else 1e-8 * float(np.average(work.norms, weights=work.weights))
-    learned, code, sample = dictionary.learn(work, count, demands, enough)
+    # A sample of sparse rows has seen too few of the terms.
+    learned, code, sample = dictionary.learn(work, count, demands, enough, every_row=sparse)
     typical = float(np.average(np.maximum(code.left, 1e-7 * sample.norms), weights=sample.weights)) / 2
     centroids = dictionary.packed(learned, code, sample, typical)
-    matrix = centroids.matrix(sp.issparse(work.rows)).astype(np.float32)
+    matrix = centroids.matrix(sparse).astype(np.float32)
     demands = shared_out(work, matrix, demands._replace(most=settings.loadings or 2 * average), average)
     loadings = greedy(work.rows, work.norms, matrix, demands).loadings
     return _without_unused(centroids, loading_grain(loadings, work.weights, typical, bounded=False).packed(loadings))

@@ -116,7 +116,7 @@ class Target:
         """The greater of the errors of each row's features and of its values."""
         profile, sparse, errors = self.profile, sp.issparse(self.features), np.empty(len(rows))
         rounded = self.ranges.alters(profile, self.dtype) or any(c.transform != "none" for c in profile.numeric)
-        for part in blocks(len(rows), 128 if sparse else len(self.columns), cells=1 << 20):
+        for part in blocks(len(rows), approximation.row_size(sparse), cells=1 << 20):
             truth = _take(self.features, rows[part])
             features = approximation.features(rows[part], sparse, self.features.dtype, rows[:0])
             errors[part] = differences(truth, features, self.scales)[1]

@@ -109,19 +109,12 @@ class Merger:
     def _blocks(self, part: int) -> Iterator[tuple[np.ndarray, Target, Work, np.ndarray]]:
         """A section's rows, formed a block at a time, and which of them must be stored verbatim."""
         section, bare = self.sections[part], self.bare
-        for block in blocks(section.copies.rows, 512 if bare.profile.sparse else len(self.columns), cells=1 << 21):
+        old = section.contents.approximation
+        for block in blocks(section.copies.rows, old.row_size(bare.profile.sparse) if old else 1024, cells=1 << 21):
             rows = np.arange(block.start, block.stop)
             features = take_columns(section.distinct_features(rows), self.columns)
-            target = Target(
-                bare.profile,
-                bare.contents.ranges,
-                bare.dtype,
-                self.columns,
-                features,
-                self.centre,
-                self.scales,
-                self.unit,
-            )
+            frame = self.centre, self.scales, self.unit
+            target = Target(bare.profile, bare.contents.ranges, bare.dtype, self.columns, features, *frame)
             work = Work(*differences(features, self.centre[None], self.scales), self.weights[part][rows])
             yield rows, target, work, np.isin(rows, section.contents.verbatim_rows) | ~(work.norms <= FAR**2)
 

@@ -97,7 +97,7 @@ class Quanta(Packed, frozen=True):
             places, columns = np.divmod(np.flatnonzero(stored), width)
             rest = csr(multiples[places, columns], columns, np.bincount(rows[places], minlength=height), width)
         parts = np.diff(rest.indptr), rest.indices, rest.data, rows[full]
-        return cls(steps, *map(narrow, parts), block)
+        return cls._narrowed(steps, parts, block)
 
     @classmethod
     def rounded(cls, matrix: Matrix, steps: np.ndarray, most: int, top: float | None = None) -> Quanta:
@@ -115,8 +115,13 @@ class Quanta(Packed, frozen=True):
             (part.steps.rungs, part.counts, part.columns, part.multiples, part.block_rows + first)
             for part, first in zip(parts, firsts, strict=False)
         ]
-        rungs, *rest = (narrow(np.concatenate(arrays)) for arrays in zip(*fields, strict=True))
-        return cls(Magnitudes(top, rungs), *rest, np.concatenate([part.block for part in parts]))
+        rungs, *rest = (np.concatenate(arrays) for arrays in zip(*fields, strict=True))
+        return cls._narrowed(Magnitudes(top, narrow(rungs)), rest, np.concatenate([part.block for part in parts]))
+
+    @classmethod
+    def _narrowed(cls, steps: Magnitudes, integers: Sequence[np.ndarray], block: np.ndarray) -> Quanta:
+        counts, columns, multiples, block_rows = map(narrow, integers)
+        return cls(steps, counts, columns, multiples, block_rows, block)
 
     @classmethod
     def empty(cls, height: int, width: int) -> Quanta:
@@ -138,9 +143,7 @@ class Quanta(Packed, frozen=True):
         stored = np.repeat(np.isin(np.arange(self.shape[0]), rows), self.counts)
         found, places = find(rows, self.block_rows)
         parts = self.counts[rows], self.columns[stored], self.multiples[stored], found
-        return Quanta(
-            Magnitudes(self.steps.top, narrow(self.steps.rungs[rows])), *map(narrow, parts), self.block[places]
-        )
+        return self._narrowed(Magnitudes(self.steps.top, narrow(self.steps.rungs[rows])), parts, self.block[places])
 
     def cleared(self, rows: np.ndarray) -> Quanta:
         """A matrix that has no block, with zeros in the `rows` of a mask."""

@@ -1,8 +1,7 @@
 """Principal Direction Divisive Partitioning (Boley, 1998), on dense, sparse or factored rows.
 
 The leaf with the most scatter is split by the hyperplane through its mean that is normal to its principal direction.
-That direction comes from Lanczos steps, which need only products with the rows, so Z·C + R is never formed. A split
-touches only the centroids and columns that the leaf's own rows use.
+The whole tree grows in one kernel, since a dictionary takes hundreds of splits of a few rows each.
 """
 
 from __future__ import annotations
@@ -12,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from streamfold.factors.directions import combine, find_sides, moments
 from streamfold.factors.factored import Factored
 from streamfold.factors.matrices import csr, take_columns
-from streamfold.factors.products import Rows, accumulate, project, touch
+from streamfold.factors.products import Rows, contiguous, touch
 from streamfold.kernels import kernel
 from streamfold.tuples.batch import Matrix
 
@@ -71,8 +71,8 @@ def pddp(
     """
     data = data if isinstance(data, Factored) else Factored.plain(data)
     height = data.shape[0]
-    weights = np.ones(height) if weights is None else np.require(weights, np.float64, "CW")
-    norms = np.require(data.squared_norms() if norms is None else norms, np.float64, "CW")
+    weights = np.ones(height) if weights is None else contiguous(weights, np.float64)
+    norms = contiguous(data.squared_norms() if norms is None else norms, np.float64)
     centroids, residuals = data.centroids, data.residuals
     if sp.issparse(centroids) and not len(data.block) and data.shape[1] > (centroids.nnz + residuals.nnz) // 4:
         used = np.union1d(centroids.indices, residuals.indices)
@@ -126,7 +126,7 @@ def _grow(
             column_seen[column] = False
         fresh = 1
         if node >= 0:
-            _find_sides(
+            find_sides(
                 parts,
                 members,
                 atoms,
@@ -145,11 +145,11 @@ def _grow(
             if fresh:
                 links[0, made], links[1, made], links[2, made] = links[0, node], middle, node
                 links[0, made + 1], links[1, made + 1], links[2, made + 1] = middle, links[1, node], node
-                centre_norms -= _moments(members, weights, norms)[1] / sums[0, node] - sums[1, node] / sums[0, node]
+                centre_norms -= moments(members, weights, norms)[1] / sums[0, node] - sums[1, node] / sums[0, node]
         for child in range(made, made + fresh):
             members = order[links[0, child] : links[1, child]]
-            weight, energy = _moments(members, weights, norms)
-            _combine(parts, members, atoms, columns, weights, loads, vector)
+            weight, energy = moments(members, weights, norms)
+            combine(parts, members, atoms, columns, weights, loads, vector)
             share, norm = 1 / weight - (1 / sums[0, node] if node >= 0 else 0.0), 0.0
             for column in columns:
                 norm += vector[column] ** 2
@@ -169,15 +169,6 @@ def _grow(
 
 
 @kernel
-def _moments(members: np.ndarray, weights: np.ndarray, norms: np.ndarray) -> tuple[float, float]:
-    weight, energy = 0.0, 0.0
-    for row in members:
-        weight += weights[row]
-        energy += weights[row] * norms[row]
-    return weight, energy
-
-
-@kernel
 def _partition(members: np.ndarray, sides: np.ndarray, spare: np.ndarray) -> int:
     """Move the members whose side is not positive to the front, keeping their order, and count them."""
     front, back = 0, 0
@@ -188,100 +179,3 @@ def _partition(members: np.ndarray, sides: np.ndarray, spare: np.ndarray) -> int
     for place in range(back):
         members[front + place] = spare[place]
     return front
-
-
-@kernel
-def _combine(
-    parts: tuple[Rows, Rows, Rows],
-    members: np.ndarray,
-    atoms: np.ndarray,
-    columns: np.ndarray,
-    factors: np.ndarray,
-    loads: np.ndarray,
-    vector: np.ndarray,
-) -> None:
-    """vector = the sum of factors[i] × (Z·C + R)[i] over the members."""
-    for column in columns:
-        vector[column] = 0.0
-    for atom in atoms:
-        loads[atom] = 0.0
-    if len(atoms):
-        accumulate(parts[0], members, factors, loads)
-        accumulate(parts[1], atoms, loads, vector)
-    accumulate(parts[2], members, factors, vector)
-
-
-@kernel
-def _find_sides(
-    parts: tuple[Rows, Rows, Rows],
-    members: np.ndarray,
-    atoms: np.ndarray,
-    columns: np.ndarray,
-    weights: np.ndarray,
-    weight: float,
-    accuracy: float,
-    vector: np.ndarray,
-    loads: np.ndarray,
-    sides: np.ndarray,
-    basis: np.ndarray,
-    tridiagonal: np.ndarray,
-) -> None:
-    """Leave in `sides` each member's weighted distance from the hyperplane. Each turn of the loop is a Lanczos step."""
-    alphas, betas, mix = tridiagonal[0], tridiagonal[1], tridiagonal[2]
-    size, last = len(columns), False
-    for place in range(len(members)):
-        sides[members[place]] = (place + 1) ** 2 * 0.6180339887498949 % 1.0
-    for step in range(-1, len(alphas) + 1):
-        if step >= 0:
-            project(parts[2], members, vector, sides, 0.0)
-            if len(atoms):
-                project(parts[1], atoms, vector, loads, 0.0)
-                project(parts[0], members, loads, sides, 1.0)
-        mean, alpha, beta = _moments(members, weights, sides)[1] / weight, 0.0, 0.0
-        for row in members:
-            alpha += weights[row] * (sides[row] - mean) ** 2
-            sides[row] = weights[row] * (sides[row] - mean)
-        if last:
-            return
-        if step + 1 < len(alphas):
-            _combine(parts, members, atoms, columns, sides, loads, vector)
-            for place in range(size):
-                column = columns[place]
-                if step >= 0:
-                    vector[column] -= alpha * basis[step * size + place]
-                if step >= 1:
-                    vector[column] -= betas[step - 1] * basis[(step - 1) * size + place]
-                beta += vector[column] ** 2
-            beta = beta**0.5
-        if step >= 0:
-            alphas[step], betas[step] = alpha, beta
-            last = not _leading_eigenvector(alphas[: step + 1], betas, mix) > accuracy
-        for place in range(size):
-            if last:
-                value = 0.0
-                for earlier in range(step + 1):
-                    value += mix[earlier] * basis[earlier * size + place]
-                vector[columns[place]] = value
-            else:
-                vector[columns[place]] = basis[(step + 1) * size + place] = vector[columns[place]] / beta
-
-
-@kernel
-def _leading_eigenvector(alphas: np.ndarray, betas: np.ndarray, mix: np.ndarray) -> float:
-    """Put that of the Lanczos matrix in `mix`, by bisection on its eigenvalue; return its relative residual."""
-    low, high = 0.0, 0.0
-    for place in range(len(alphas)):
-        low, high = max(low, alphas[place]), high + alphas[place]
-    for _ in range(50 if len(alphas) > 1 else 0):
-        middle = (low + high) / 2
-        pivot = middle - alphas[0]
-        for place in range(1, len(alphas)):
-            if pivot > 0:
-                pivot = middle - alphas[place] - betas[place - 1] ** 2 / pivot
-        low, high = (low, middle) if pivot > 0 else (middle, high)
-    mix[len(alphas) - 1], norm, pivot = 1.0, 1.0, high - alphas[len(alphas) - 1]
-    for place in range(len(alphas) - 2, -1, -1):
-        mix[place] = mix[place + 1] * pivot / betas[place]
-        norm += mix[place] ** 2
-        pivot = high - alphas[place] - betas[place] ** 2 / pivot
-    return betas[len(alphas) - 1] / (high * norm**0.5)

@@ -1,12 +1,17 @@
 """Products of some rows of a matrix with a vector, for kernels that must treat dense and sparse rows alike."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from streamfold.kernels import kernel, summing_kernel
 from streamfold.tuples.batch import Matrix
+
+
+def contiguous(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """`array` in the one form that the kernels are compiled for."""
+    return np.require(array, dtype, ["C", "W"])
 
 
 class Rows(NamedTuple):
@@ -31,8 +36,8 @@ class Rows(NamedTuple):
         else:
             places[block_rows] = np.arange(len(block))
         # Unsigned indices spare the kernels numba's check for negative ones.
-        starts, columns = (np.require(part, np.int32, "CW").view(np.uint32) for part in (matrix.indptr, matrix.indices))
-        return cls(starts, columns, np.require(matrix.data, "f4", "CW"), places, np.require(block, "f4", "CW"))
+        starts, columns = (contiguous(part, np.int32).view(np.uint32) for part in (matrix.indptr, matrix.indices))
+        return cls(starts, columns, contiguous(matrix.data, "f4"), places, contiguous(block, "f4"))
 
 
 @summing_kernel

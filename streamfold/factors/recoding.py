@@ -81,7 +81,7 @@ class Recoder:
         old = self._old
         if self.settings.coder == "nearest":
             return paper_centroids(old, self.count)
-        learned = dictionary.learn(old, self.count, self._old_demands)
+        learned = dictionary.learn(old, self.count, self._old_demands, every_row=True)
         return dictionary.packed(*learned, self.typical * self.weights.sum() / old.weights.sum())
 
     def _matrix(self, centroids: Quanta) -> Matrix:

@@ -179,10 +179,9 @@ class Section:
         return self._with_exact(features, distinct, lambda values: to_features(values, self.profile))
 
     def distinct_values(self, distinct: np.ndarray) -> Matrix:
+        features = self._approximate(distinct, self._feature_type)
         with np.errstate(over="ignore"):
-            values = to_values(self._approximate(distinct, self._feature_type), self.profile).astype(
-                self.dtype, copy=False
-            )
+            values = to_values(features, self.profile).astype(self.dtype, copy=False)
         return self.contents.ranges.restore(self._with_exact(values, distinct, lambda values: values), self.profile)
 
     @property

@@ -172,6 +172,12 @@ def test_a_billion_sparse_columns_take_no_memory(max_error):
     assert (np.sqrt(missed.power(2).sum(axis=1)) <= section.errors).all()
 
 
+def test_the_papers_method_does_not_densify_sparse_tuples_that_share_no_column():
+    X = sp.csr_array((np.ones(60_000), np.arange(60_000), np.arange(0, 60_001, 200)))
+    section = stored(X, max_error=None, coder="nearest", centroids=2, loadings=1)
+    assert section.features([0]).nnz <= 10_000
+
+
 def test_a_stream_with_no_numbers_has_sections_too():
     section = stored(np.zeros((300, 0)), Profile(columns=()))
     assert section.features().shape == section.residuals().shape == (300, 0)
