@@ -90,23 +90,25 @@ def _evidence(groups, a, b, boundaries, pair, usual_slope):
     close_dip = (boundaries[pair, CLOSE_PASS] - max(groups[a, CLOSE_LEVEL], groups[b, CLOSE_LEVEL])) / slope
     wide_dip = (boundaries[pair, WIDE_PASS] - max(groups[a, WIDE_LEVEL], groups[b, WIDE_LEVEL])) / slope
     contrast = min(3.0, abs(groups[a, NEAR_LEVEL] - groups[b, NEAR_LEVEL]) / slope)
+    size = math.log(min(groups[a, MASS], groups[b, MASS]))
     elongation = apart = 0.0
     for group in (a, b):
         ball = groups[group, NEAR_LEVEL] + min(0.5, slope) * math.log(groups[group, MASS] / NEAR)
-        elongation += max(-1.0, 0.5 * math.log(groups[group, VARIANCE]) - ball)
+        elongation += min(max(-1.0, 0.5 * math.log(groups[group, VARIANCE]) - ball), 2.0)
     for j in range(CENTRE, groups.shape[1]):
         apart += (groups[a, j] - groups[b, j]) ** 2
     end_to_end = min(1.1, 0.5 * math.log(1 + apart / (groups[a, VARIANCE] + groups[b, VARIANCE])))
     return (
         4.15 * math.asinh(2 * close_dip)
-        + 3.65 * math.asinh(2 * wide_dip)
-        + 5.7 * contrast
-        + 3.9 * math.log(min(groups[a, MASS], groups[b, MASS]))
+        + 2.95 * math.asinh(2 * wide_dip)
+        + 4.0 * max(0.0, min(close_dip, wide_dip) - 1) ** 2
+        + contrast * (6.5 - 2.8 * max(0.0, 3.5 - size))
+        + 4.2 * size
         - 3.4 * math.log(boundaries[pair, CLOSE_CONTACT] + 0.2) * min(slope, 1.0)
-        - 3.4 * math.log(boundaries[pair, WIDE_CONTACT] + 1)
-        - 7.1 * elongation
-        - 10.1 * end_to_end
-        + 3.5
+        - 3.8 * math.log(boundaries[pair, WIDE_CONTACT] + 1)
+        - 7.6 * elongation
+        - 10.5 * end_to_end
+        + 5.0
     )
 
 

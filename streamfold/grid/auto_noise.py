@@ -1,7 +1,8 @@
 """Which cells are noise.
 
 The thin edge of a cluster belongs to it, unless the space between clusters is as crowded. So the background is measured
-for itself, at places chosen with no regard to the tuples.
+for itself, at places chosen with no regard to the tuples. Ratios of density are written as their logarithms; divided
+by the dimension, such a ratio is a difference of levels.
 """
 
 import math
@@ -9,11 +10,11 @@ import math
 import numpy as np
 
 from streamfold.grid.auto_density import CLOSE, NEAR, Density, Neighbourhoods
-from streamfold.grid.auto_merge import CENTRE, LEAST_MASS, VARIANCE, summarise
+from streamfold.grid.auto_merge import LEAST_MASS, VARIANCE, summarise
 
 _PROBES = 512
-#: How many times denser than the background a cluster's edge is, and its middle.
-_EDGE, _MIDDLE = 3.5, 2.5
+#: The ratio of densities that makes an edge.
+_EDGE = math.log(3.5)
 
 
 def without_noise(
@@ -24,32 +25,42 @@ def without_noise(
     `points` are a sample of the window, and `before` is each cell's last cluster.
     """
     masses, dimension = density.cells.masses, density.dimension
-    dense, usual = _quantiles(groups, density.near, masses, (0.16, 0.5))
+    usual, variation = _usual(groups, density.near, masses)
     background = _background(density, points)
 
     # Clutter is not much denser than the background, and far thinner than the cluster that it lies by.
-    edges = np.maximum(background - math.log(_EDGE) / dimension, usual + 3.3 * (usual - dense) + 0.25 / dimension)
-    kept = (density.near <= edges[groups]) & ~_strays(density, groups, usual)
+    thin = density.near > background - _EDGE / dimension
+    kept = ~(thin & (density.near > (usual + 2.8 * variation + 0.25 / dimension)[groups]))
+    kept &= ~_strays(density, groups, usual)
+    if density.mean(thin) > 0.015 and dimension > 1.5:
+        kept &= ~_streaks(density, groups)
 
     # A group must stand out from the background by more than the best of the window's chance clumps would.
     sizes, excess = np.bincount(groups, masses * kept), np.maximum((background - usual) * dimension, 0)
-    likelihood = sizes * (excess - 1 + np.exp(-excess)) / math.log(masses.sum())
+    likelihood = sizes * (excess - 1 + np.exp(-excess)) / math.log(max(masses.sum(), 2))
     known = np.bincount(groups, masses * kept * (before >= 0)) > sizes / 2
-    stands_out = (excess > math.log(_MIDDLE)) & (likelihood > np.where(known, 2, 4))
-    # Or else empty space must part it from the others, as it does the arms of a spiral that fills its box.
+    stands_out = (excess > 0.8 + 0.05 * dimension) & (likelihood > np.where(known, 2, 4))
+    # Or else empty space must part it from the others, as it does the arms of a spiral that fills its box. Chance
+    # leaves space round a few clumps of clutter too, but not round a quarter of the window.
     touches = (density.around.shares(CLOSE - 2) * (groups[density.neighbours] != groups[:, None])).sum(axis=1)
     apart = (np.bincount(groups, touches * masses) < 0.05 * sizes) & (np.count_nonzero(sizes >= LEAST_MASS) > 1)
+    apart &= (likelihood > 2) | (sizes[apart & ~stands_out].sum() > masses.sum() / 4)
     kept &= ((stands_out | apart) & (sizes >= LEAST_MASS))[groups]
     return np.where(kept, groups, -1), ((likelihood < 8) & ~apart)[groups]
 
 
 def _strays(density: Density, groups: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """Cells far from the rest: by their neighbours' spacing, or by the spacing and the size of their group's core."""
-    far, cores = math.log(2 + 3 / density.dimension), summarise(density, groups)[:, :CENTRE]
-    limits = np.maximum(usual + far, 0.5 * np.log(cores[:, VARIANCE]) + math.log(2))
-    return (density.close > density.close[density.neighbours[:, 1:7]].mean(axis=1) + far) | (
-        density.near > limits[groups]
-    )
+    """Cells far from the rest: by their neighbours' spacing, or by both their group's spacing and its size."""
+    far = math.log(2 + 3 / density.dimension)
+    diameters = 0.5 * np.log(4 * summarise(density, groups)[:, VARIANCE])
+    lonely = density.close > density.close[density.neighbours[:, 1:7]].mean(axis=1) + far
+    return lonely | (density.near > np.maximum(usual + far, diameters)[groups])
+
+
+def _streaks(density: Density, groups: np.ndarray) -> np.ndarray:
+    """A cluster of even density has a sharp edge and no tail. What trails from it is clutter, however dense."""
+    usual, variation = _usual(groups, density.wide, density.cells.masses)
+    return (variation * density.dimension < 0.37)[groups] & (density.wide > usual[groups] + _EDGE / density.dimension)
 
 
 def _background(density: Density, points: np.ndarray) -> float:
@@ -67,8 +78,9 @@ def _background(density: Density, points: np.ndarray) -> float:
     return float(np.quantile(around.levels(3, width), 0.9)) + math.log(NEAR / 6) / width
 
 
-def _quantiles(groups: np.ndarray, values: np.ndarray, masses: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
-    """A row for each share, and a column for each group."""
-    order, sizes = np.lexsort((values, groups)), np.bincount(groups, masses)
-    wanted = np.cumsum(sizes) - np.outer(1 - np.array(shares), sizes)
-    return values[order[np.searchsorted(np.cumsum(masses[order]), wanted)]]
+def _usual(groups: np.ndarray, levels: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's median level, and a deviation that is read from its dense half, where there is no clutter."""
+    order, sizes = np.lexsort((levels, groups)), np.bincount(groups, masses)
+    wanted = np.cumsum(sizes) - np.outer([0.84, 0.5], sizes)
+    dense, median = levels[order[np.searchsorted(np.cumsum(masses[order]), wanted)]]
+    return median, median - dense

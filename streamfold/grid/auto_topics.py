@@ -1,8 +1,8 @@
 """Topics: the clusters of vectors that fill many dimensions, such as embeddings.
 
 There all distances are much alike, and the valleys between topics are too shallow to be seen in a window of any
-practical size. So a group of such vectors that is plainly lumpy is divided by another rule: a topic's tuples are
-nearer to each other than two tuples of the group usually are.
+practical size. So a cloud of such vectors that is plainly lumpy is divided by another rule: a topic's tuples are
+nearer to each other than two tuples of the cloud usually are.
 """
 
 import math
@@ -10,12 +10,14 @@ import math
 import numpy as np
 
 from streamfold.grid.auto_cells import NARROW, sample
-from streamfold.grid.auto_density import CLOSE, Density
+from streamfold.grid.auto_density import CLOSE, WIDE, Density
 from streamfold.grid.auto_lists import Lists
 
 #: The fewest tuples whose lumpiness can be told from chance, and the most that are looked at.
 _FEWEST, _MOST = 200, 1024
 _PROBES = 256
+#: Two groups are one cloud if either holds this share of the other's close neighbours.
+_TOUCHING = 0.01
 #: Neighbours must be this much nearer than in a smooth cloud.
 _LUMPY = 0.965
 #: The neighbours that a cell touches; and what touching, and having been together, count for beside nearness.
@@ -25,15 +27,29 @@ _TOUCHED, _CONTACT, _LOYALTY = 6, 0.035, 0.05
 def with_topics(
     density: Density, groups: np.ndarray, points: np.ndarray, cells: np.ndarray, before: np.ndarray, detail: float
 ) -> np.ndarray:
-    """`groups`, with the lumpy ones divided. `cells` gives each point's cell, and `before` each cell's last cluster."""
+    """`groups`, with lumpy clouds divided anew. `cells` gives each point's cell, and `before` each cell's last cluster."""
     if points.shape[1] <= NARROW:
         return groups
-    topics, members = groups.copy(), groups[cells]
-    for group in np.flatnonzero(np.bincount(members) >= _FEWEST):
-        own = np.flatnonzero(groups == group)
-        if len(own) > 4 * _TOUCHED and _is_lumpy(points[sample(np.flatnonzero(members == group), _MOST)]):
+    topics, clouds = groups.copy(), _clouds(density, groups)
+    members = clouds[cells]
+    for cloud in np.flatnonzero(np.bincount(members) >= _FEWEST):
+        own = np.flatnonzero(clouds == cloud)
+        if len(own) > 4 * _TOUCHED and _is_lumpy(points[sample(np.flatnonzero(members == cloud), _MOST)]):
             topics[own] = topics.max() + 1 + _link(density, own, before[own], 0.04 * (1 + math.log(detail)))
     return np.unique(topics, return_inverse=True)[1]
+
+
+def _clouds(density: Density, groups: np.ndarray) -> np.ndarray:
+    """Number the sets of groups that touch, and give each cell its own."""
+    count, masses = groups.max() + 1, density.cells.masses
+    pairs = groups[:, None] * count + groups[density.neighbours]
+    touches = np.bincount(pairs.ravel(), (density.around.shares(CLOSE) * masses[:, None]).ravel(), count * count)
+    touches, sizes = touches.reshape(count, count), np.bincount(groups, masses)
+    # In a group too small to fill its own neighbourhoods, every cell has neighbours outside.
+    touching, clouds = (touches > _TOUCHING * CLOSE * sizes[:, None]) & (sizes[:, None] > WIDE), np.arange(count)
+    for a, b in zip(*np.nonzero(touching), strict=True):
+        clouds[clouds == clouds[a]] = clouds[b]
+    return clouds[groups]
 
 
 def _is_lumpy(points: np.ndarray) -> bool:
