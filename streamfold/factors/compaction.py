@@ -120,6 +120,7 @@ def _smaller(merged: Section, sections: Sequence[Section], on_request: bool) -> 
     return saved > 0 and _bytes([merged]) < _bytes(sections) + traded
 
 
+@np.errstate(over="ignore")
 def _spoiled(merger: Merger, added: Sequence[np.ndarray], on_request: bool) -> bool:
     """Whether some section of pure factors would lose too much, as one unlike its neighbours can."""
     times, share = _HARM_ON_REQUEST if on_request else _HARM_UNASKED

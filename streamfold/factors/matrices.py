@@ -117,7 +117,7 @@ def find(rows: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which of `rows` are `among` these, which rise; and where they are there."""
     if not len(among):
         return rows[:0], rows[:0]
-    places = np.minimum(np.searchsorted(among, rows), len(among) - 1)
+    places = np.minimum(rows if among[-1] == len(among) - 1 else np.searchsorted(among, rows), len(among) - 1)
     found = np.flatnonzero(among[places] == rows)
     return found, places[found]
 
