@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Self
 
 import msgspec
+from aiokafka.errors import ConsumerStoppedError, KafkaError
 
 from streamfold import feed
 from streamfold.connection import Connection
@@ -31,6 +32,8 @@ _LINGER = 10.0
 _PATIENCE = 15.0
 #: After each piece of work the page rests so many times as long, which bounds its share of the process.
 _REST = 50
+#: An update of many clusters is several records.
+_FEWEST_RECORDS = 8
 _HELD_PICTURES = 64
 _FETCH_BYTES = 1 << 17
 #: Milliseconds by which a slide's cells usually precede its update, at most.
@@ -50,6 +53,9 @@ class KafkaShow(Show):
         self._logs: dict[str, Log] = {}
         self._stack = AsyncExitStack()
         self._feed, self._offset = feed.Feed(), 0
+        #: The work that a record of NAME-clusters took, when last measured.
+        self._record_seconds = 1e-6
+        self._skipping = False
         self._ranges: list[Range] = []
         self._topic: str | None = None
         self._pictures: dict[tuple[str, int], bytes | None] = {}
@@ -70,14 +76,15 @@ class KafkaShow(Show):
             self._following = asyncio.create_task(self._follow())
         # The cause may name a broker or a user, which is for the log alone.
         problems = ["The updates cannot be read from Kafka. The server's log has the cause."] * bool(self._trouble)
-        return msgspec.structs.replace(self._gauges, problems=problems + self._gauges.problems)
+        note = self._gauges.note + " Some slides, and their events, are skipped to keep up." * self._skipping
+        return msgspec.structs.replace(self._gauges, note=note, problems=problems + self._gauges.problems)
 
     async def picture(self, run: str, seq: int) -> bytes | None:
         if (run, seq) not in self._pictures and (sent_at := self.reel.source(run, seq)) is not None:
             async with self._drawing:
                 if (run, seq) not in self._pictures and (log := self._logs.get(self._topics.cells)):
-                    # Any failure leaves the frame without a picture. If Kafka is the cause, `_follow` says so.
-                    with suppress(Exception):
+                    # The frame is left without a picture. If Kafka is the cause, `_follow` says so.
+                    with suppress(StreamfoldError, TimeoutError, KafkaError, ConsumerStoppedError):
                         self._pictures[run, seq] = await self._draw(log, run, seq, sent_at)
                     if len(self._pictures) > _HELD_PICTURES:
                         del self._pictures[next(iter(self._pictures))]
@@ -86,7 +93,7 @@ class KafkaShow(Show):
     async def measure(self) -> Gauges:
         gauges = Gauges(note="Lag is counted from the newest window. Bytes and error are on each worker's own page.")
         # A subscriber may have no right to these topics.
-        with suppress(StreamfoldError):
+        with suppress(StreamfoldError, KafkaError):
             rejected = await (await self._log(self._topics.rejected)).extents()
             gauges.rejects = sum(extent.stop for extent in rejected.values())
             if self._ranges and (source := await self._source()):
@@ -101,10 +108,10 @@ class KafkaShow(Show):
                 while time.monotonic() - self._looked_at < _LINGER:
                     async with asyncio.timeout(_PATIENCE):
                         await self._log(self._topics.cells)
-                        spent = await self._catch_up(await self._log(self._topics.clusters))
+                        await self._catch_up(await self._log(self._topics.clusters))
                         self._gauges = await self.measure()
                     self.loading, self._trouble = False, None
-                    await asyncio.sleep(max(_INTERVAL, _REST * spent))
+                    await asyncio.sleep(max(_INTERVAL, _REST * _FEWEST_RECORDS * self._record_seconds))
         except (StreamfoldError, TimeoutError) as error:
             cause = str(error) or f"no answer in {_PATIENCE:.0f} s"
             if cause != self._trouble:
@@ -113,13 +120,16 @@ class KafkaShow(Show):
         finally:
             self._logs.clear()
 
-    async def _catch_up(self, log: Log) -> float:
-        """Read the newest updates, and return the seconds of work that they took."""
+    async def _catch_up(self, log: Log) -> None:
+        """Read the new updates or, if that would take too much of the process, only the newest of them."""
         extent, spent = (await log.extents())[0], 0.0
-        start = max(extent.start, extent.stop - MOST_FRAMES, self._offset if self._offset <= extent.stop else 0)
-        if start - self._offset > MOST_FRAMES * self.reel.stride or start < self._offset:
+        if not 0 <= extent.stop - self._offset <= MOST_FRAMES * self.reel.stride:
             self.clear()
-        async for records in log.read({0: range(start, extent.stop)}):
+            self._offset = 0
+        affordable = int(min(MOST_FRAMES, max(_FEWEST_RECORDS, _INTERVAL / _REST / self._record_seconds)))
+        stretch = range(max(extent.start, extent.stop - affordable, self._offset), extent.stop)
+        self._skipping = 0 < self._offset < stretch.start
+        async for records in log.read({0: stretch}):
             started = time.thread_time()
             for message, record in self._feed.add(records):
                 with suppress(msgspec.DecodeError):
@@ -127,15 +137,16 @@ class KafkaShow(Show):
                     self.add(update, record.timestamp / 1000, record.timestamp)
                     self._ranges = update.window.ranges
             spent += time.thread_time() - started
+        log.pause()
         self._offset = extent.stop
-        await _stop_fetching(log)
-        return spent
+        if spent:
+            self._record_seconds = spent / len(stretch)
 
     async def _draw(self, log: Log, run: str, seq: int, sent_at: int) -> bytes | None:
         await asyncio.sleep(self._rested_at - time.monotonic())
         async with asyncio.timeout(_PATIENCE):
             cells = await feed.find(log, run, seq, sent_at - _CELLS_LEAD)
-            await _stop_fetching(log)
+            log.pause()
         picture, spent = await asyncio.to_thread(_picture_from, cells) if cells else (None, 0)
         self._rested_at = time.monotonic() + _REST * spent
         return picture
@@ -144,7 +155,7 @@ class KafkaShow(Show):
         if self._topic is None:
             profile = await self._log(self._topics.profile)
             self._topic = await feed.source_of(profile)
-            await _stop_fetching(profile)
+            profile.pause()
         return self._topic
 
     async def _log(self, topic: str) -> Log:
@@ -159,11 +170,6 @@ async def serving(connection: Connection, name: str, port: int | None) -> AsyncI
     """Serve an application's page to this machine, at the address that this yields."""
     async with KafkaShow(connection, name) as show, listening(page_routes(show), port) as address:
         yield address
-
-
-async def _stop_fetching(log: Log) -> None:
-    """Left alone, a consumer goes on asking for more, ten times a second."""
-    await log.poll(only=[])
 
 
 def _picture_from(cells: bytes) -> tuple[bytes, float]:

@@ -85,18 +85,16 @@ def _errors(archive: Archive) -> dict[str, Any] | None:
 
 
 def _growth(archive: Archive) -> dict[str, Any]:
-    """The bytes of the sections that had ended by each time, or where there are no times, by each count of tuples."""
+    """The archive's bytes up to each time or, without times, each count of tuples. A section's are spread evenly."""
     sections = archive.sections
-    spans = [[time.timestamp() for time in section.times] for section in sections if section.times]
-    start, ends = min((first for first, _ in spans), default=0), [last for _, last in spans]
-    timed = len(spans) == len(sections) and len(set(ends)) > len(ends) / 2 and max(ends) > start
+    spans = np.array([[time.timestamp() for time in section.times] for section in sections if section.times])
+    timed = 0 < len(spans) == len(sections) and bool(np.ptp(spans))
     if not timed:
-        start, ends = 0, [section.rows.stop for section in sections]
-    order = np.argsort(ends)
-    x = np.append(start, np.array(ends)[order])
-    sizes = np.append(0, np.cumsum(np.array([section.bytes for section in sections])[order]))
-    shown = np.unique(np.linspace(0, len(sections), MOST_FRAMES).round().astype(int))
-    return {"timed": timed, "x": x[shown].tolist(), "bytes": sizes[shown].tolist()}
+        spans = np.array([(section.rows.start, section.rows.stop) for section in sections] or [(0, 1)])
+    (firsts, lasts), sizes = spans.T, [section.bytes for section in sections] or [0]
+    places, lengths = np.linspace(firsts.min(), lasts.max(), MOST_FRAMES), np.maximum(lasts - firsts, 1e-6)
+    totals = [round(np.clip(1 - (lasts - place) / lengths, 0, 1) @ sizes) for place in places]
+    return {"timed": timed, "x": places.tolist(), "bytes": totals}
 
 
 def _outliers(archive: Archive, count: int, inexact: set[str]) -> dict[str, Any] | None:

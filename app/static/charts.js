@@ -1,7 +1,7 @@
 // What all charts share: the theme, axes, and the clusters' colours.
 
 const FONT = `12px ${getComputedStyle(document.body).fontFamily}`;
-const COLOUR_COUNT = 9;
+const COLOUR_COUNT = 8;
 const themeChange = matchMedia("(prefers-color-scheme: dark)");
 const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 

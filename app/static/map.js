@@ -54,7 +54,7 @@ class DensityMap {
     counts.forEach((count, box) => {
       const [left, top] = [x(columns[box]), y(rows[box] + 1)];
       context.fillStyle = fills.get(ids[box]);
-      context.globalAlpha = 0.25 + 0.75 * (count / most) ** 0.4;
+      context.globalAlpha = 0.38 + 0.62 * (count / most) ** 0.45;
       context.fillRect(left, top, x(columns[box] + 1) - left, y(rows[box]) - top);
     });
 
@@ -64,10 +64,11 @@ class DensityMap {
     for (const [id] of this.#frame.clusters.slice(0, MOST_LABELS)) {
       const own = [...ids.keys()].filter((box) => ids[box] === id);
       if (!own.length) continue;
-      // Above the cluster's top, where the label hides none of it and stays put from slide to slide.
-      const half = own.filter((box) => counts[box] >= Math.max(...own.map((other) => counts[other])) / 8);
-      const top = Math.max(...half.map((box) => rows[box]));
-      const crown = half.filter((box) => rows[box] === top).map((box) => columns[box]);
+      // A label above the cluster hides little of it.
+      const peak = Math.max(...own.map((box) => counts[box]));
+      const body = own.filter((box) => counts[box] >= peak / 8);
+      const top = Math.max(...body.map((box) => rows[box]));
+      const crown = body.filter((box) => rows[box] === top).map((box) => columns[box]);
       const left = Math.min(Math.max(x(crown[crown.length >> 1] + 0.5), 16), width - 16);
       const above = Math.max(y(top + 1) - 8, 2);
       if (taken.some(([a, b]) => Math.abs(a - left) < 34 && Math.abs(b - above) < 14)) continue;

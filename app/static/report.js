@@ -29,6 +29,7 @@ async function showReport() {
 
 function showErrors(errors, archive) {
   byId("errors").hidden = !errors;
+  byId("archive").classList.toggle("exact", !errors);
   if (!errors) return setText("errors-note", "No error to show: every column is stored exactly, or to its own precision.");
   const { bounded, edges, shares, sections } = errors;
   const sample = sections < archive.sections ? ` From ${sections} of the ${whole(archive.sections)} sections.` : "";
@@ -45,7 +46,7 @@ function showErrors(errors, archive) {
 }
 
 function showGrowth({ timed, x, bytes: sizes }) {
-  setText("growth-note", "The sections up to each point of the stream, as they are stored now.");
+  setText("growth-note", "What the tuples up to each point of the stream take now, after compaction.");
   const line = { stroke: () => theme("accent"), fill: () => `${theme("accent")}22`, width: 2, points: { show: false } };
   const options = {
     scales: { x: { time: timed }, y: { range: (_, _low, high) => [0, 1.05 * high] } },

@@ -67,7 +67,9 @@ class Timeline {
     this.#timed = timed;
     this.#plot?.destroy();
     const fill = (_, series) => theme(this.#fills[series - 1]);
-    const band = { fill, stroke: () => theme("card"), width: 0.5, points: { show: false } };
+    // Lines between many thin bands would hide them.
+    const stroke = () => (this.#fills.length > 16 ? "transparent" : theme("card"));
+    const band = { fill, stroke, width: 0.5, points: { show: false } };
     const counts = [...Array(12).keys()].flatMap((power) => [1, 2, 5].map((step) => step * 10 ** power));
     const options = {
       padding: [LANES_HEIGHT, 12, 0, 0],
@@ -108,17 +110,21 @@ class Timeline {
   }
 }
 
-/** The clusters that fill most of the timeline, oldest first, each with its size in every frame. */
+/** The clusters that fill most of the timeline, each with its size in every frame. A part lies on its parent. */
 function bandsOf(frames) {
-  const bands = new Map();
-  frames.forEach(({ run, clusters }, index) => {
+  const [bands, lineages] = [new Map(), new Map()];
+  const lineage = (run, id) => lineages.get(`${run}/${id}`) ?? String(id).padStart(12, "0");
+  frames.forEach(({ run, clusters, events }, index) => {
+    for (const { before: [parent], after } of events.filter((event) => event.type === "split")) {
+      for (const id of after) if (id !== parent) lineages.set(`${run}/${id}`, lineage(run, parent) + lineage(run, id));
+    }
     for (const [id, size] of clusters) {
       const key = `${run}/${id}`;
-      if (!bands.has(key)) bands.set(key, { run, id, first: index, area: 0, sizes: frames.map(() => 0) });
+      if (!bands.has(key)) bands.set(key, { run, id, area: 0, sizes: frames.map(() => 0) });
       bands.get(key).sizes[index] = size;
       bands.get(key).area += size;
     }
   });
   const largest = [...bands.values()].sort((a, b) => b.area - a.area).slice(0, MOST_BANDS);
-  return largest.sort((a, b) => a.id - b.id || a.first - b.first);
+  return largest.sort((a, b) => lineage(a.run, a.id).localeCompare(lineage(b.run, b.id)));
 }
