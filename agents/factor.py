@@ -13,7 +13,7 @@ from streamfold.archive.writer import Writer
 from streamfold.errors import StreamfoldError
 from streamfold.grid.points import points_of
 from streamfold.tuples.batch import Batch
-from streamfold.tuples.messages import decode
+from streamfold.tuples.messages import decode, first_problem
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.records import Reject
 
@@ -126,8 +126,8 @@ class FactorTask(Task[PartitionFigures]):
     ) -> tuple[Batch | None, list[Reject], list[bytes]]:
         """There are no blocks if the batch has grown the profile, which must then be agreed on first."""
         if profile is None or not messages:
-            cause = "it is not a tuple: no JSON or msgpack with a number in it, and no block"
-            rejects = [Reject(cause, each.value or b"", each.offset) for each in messages]
+            causes = (first_problem([each], self.config.reading) for each in messages)
+            rejects = [Reject(why, each.value or b"", each.offset) for each, why in zip(messages, causes, strict=True)]
             return None, rejects, [points_log.encode(whole)]
         batch, rejects = decode(messages, self.where.partition, profile, self.config.reading)
         if profile.merged(batch.profile) is not profile:

@@ -1,6 +1,7 @@
 """The grid's task: reads NAME-points, publishes each slide, and checkpoints only what has been published."""
 
 import asyncio
+import copy
 import logging
 import time
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ class Cost:
     seconds: float = 0
 
     def outweighs(self, snapshot: "Cost") -> bool:
-        return self.size > 8 * max(snapshot.size, 1 << 19) or self.seconds > 20 * max(snapshot.seconds, 0.05)
+        return self.size > 8 * max(snapshot.size, 1 << 19) or self.seconds > 12 * max(snapshot.seconds, 0.1)
 
 
 class GridTask(Task[GridFigures]):
@@ -74,14 +75,15 @@ class GridTask(Task[GridFigures]):
         await (self._release() if self._pace else self._close_quiet_slide())
         if self._saving is None or self._saving.done():
             if self._since.outweighs(self._snapshot):
-                await self._checkpoint(await off_loop(self.context.clustering, self._take_snapshot))
+                # Packing takes ten times as long as copying, and updates need not wait for it.
+                self._checkpoint(await off_loop(self.context.clustering, copy.deepcopy, self._follower))
             elif time.monotonic() - self._saved_at > _CHECKPOINT_EVERY:
-                await self._checkpoint()
+                self._checkpoint()
 
     async def finish(self) -> None:
         if self._saving:
             await self._saving
-        await self._checkpoint()
+        self._checkpoint()
         if self._saving:
             await self._saving
 
@@ -156,31 +158,35 @@ class GridTask(Task[GridFigures]):
                 await release(self._pace, offsets)
                 self._released = offsets
 
-    def _take_snapshot(self) -> Blob:
-        started = time.thread_time()
-        blob = self._journal.put(self._follower.snapshot())
-        self._snapshot, self._since = Cost(blob.size, time.thread_time() - started), Cost()
-        return blob
+    def _checkpoint(self, copied: Follower | None = None) -> None:
+        """Call it only when every update of what has been read is acknowledged."""
+        if copied:
+            self._since = Cost()
+        if copied or self._published != self._saved.published:
+            self._saved_at = time.monotonic()
+            self._saving = self.spawn(self._save(copied, self.cursor.position, self._published))
 
-    async def _checkpoint(self, snapshot: Blob | None = None) -> None:
-        state = msgspec.structs.replace(self._saved, published=self._published)
-        if snapshot:
-            if state.snapshot:
-                self._journal.drop(state.snapshot)
-            state.snapshot, state.offset = snapshot, self.cursor.position
-        if state != self._saved:
-            self._saved, self._saved_at = state, time.monotonic()
-            self._saving = self.spawn(self._save(state, renewed=snapshot is not None))
-
-    async def _save(self, state: Checkpoint, *, renewed: bool) -> None:
-        await self.commit(self._journal.commit(msgspec.msgpack.encode(state)))
-        self.context.app.consumer.report(self.where, self.cursor.position)
-        if renewed:
+    async def _save(self, copied: Follower | None, offset: int, published: int) -> None:
+        saved = self._saved
+        saved.published = published
+        if copied:
+            if saved.snapshot:
+                self._journal.drop(saved.snapshot)
+            saved.snapshot, saved.offset = await off_loop(self.context.sealing, self._take_snapshot, copied), offset
+        await self.commit(self._journal.commit(msgspec.msgpack.encode(saved)))
+        self.context.app.consumer.report(self.where, offset)
+        if copied:
             try:
                 async with kafka.admin(self.config.connection) as admin:
-                    await admin.delete_records({self.where: RecordsToDelete(before_offset=state.offset)})
+                    await admin.delete_records({self.where: RecordsToDelete(before_offset=offset)})
             except BrokerError as error:
                 log.warning("%s grows until old points can be deleted: %s", self.where.topic, error)
+
+    def _take_snapshot(self, copied: Follower) -> Blob:
+        started = time.thread_time()
+        blob = self._journal.put(copied.snapshot())
+        self._snapshot = Cost(blob.size, time.thread_time() - started)
+        return blob
 
     async def _explain_missing(self, offset: int) -> None:
         if self._saving:

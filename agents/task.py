@@ -41,10 +41,10 @@ class Task(Generic[Kind]):
         self.finishing = False
 
     async def run(self) -> None:
-        self.producer = await self.context.app.producer.current()
-        self.writes = Writes(self.producer)
         await self.replica.catch_up(self.progressed)
         async with AsyncExitStack() as self.resources, asyncio.TaskGroup() as self._group:
+            self.producer = await self.resources.enter_async_context(self.context.app.producer.lease())
+            self.writes = Writes(self.producer)
             self.follow(await self.load())
             self.running, self.figures.trouble = True, None
             try:

@@ -1,6 +1,7 @@
 """Keeps a task running for each partition that the worker has."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Collection
@@ -60,6 +61,7 @@ class Tasks:
         for keeper in self._keepers:
             keeper.cancel()
         self._keepers, self._tasks = [], {}
+        _free_soon()
         self._context.app.consumer.cursors.clear()
         self._context.samples.clear()
         figures = self._context.figures
@@ -91,6 +93,7 @@ class Tasks:
                     error = error.exceptions[0]
                 if self._tasks.get(where) is not task or not await self._can_reload(task, error):
                     return
+                _free_soon(_LONGEST_PAUSE + 1)
                 pause = 0.25 if time.monotonic() - started > 2 * _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
                 await asyncio.sleep(0.2 if isinstance(error, Fenced) else pause)
 
@@ -111,7 +114,6 @@ class Tasks:
             log.warning("Reloading, since %s", error, extra=place)
         elif isinstance(error, KafkaError | BrokerError):
             context.figures.kafka_failures += 1
-            context.app.producer.discard(getattr(task, "producer", None))
             log.error("Reloading after a failed request: %s", error, extra=place)
         elif isinstance(error, ArchiveError) and not task.replica.fresh:
             log.error("Restoring from the changelog, since the local copy failed: %s", error, extra=place)
@@ -120,3 +122,8 @@ class Tasks:
             await context.app.crash(error)
             return False
         return True
+
+
+def _free_soon(seconds: float = 1) -> None:
+    """A dropped task holds whole sections in reference cycles, and the collector seldom runs by itself."""
+    asyncio.get_running_loop().call_later(seconds, gc.collect)

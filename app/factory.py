@@ -51,6 +51,7 @@ class App(transport.App):
         self.context = Context(config, self)
         self.tasks = Tasks(self.context)
         self.placement = Placement(config.topic, self.context.topics.points, self._holdings)
+        self._last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [1])
         add_agents(self, self.context, self.tasks)
         self.on_partitions_revoked.connect(self._revoked)
         self.on_partitions_assigned.connect(self._assigned)
@@ -64,10 +65,11 @@ class App(transport.App):
         # Each record is a few short-lived objects with no cycles. By default the collector would take a quarter of the
         # time looking at them, and at all that the imports have made.
         gc.freeze()
-        gc.set_threshold(200_000)
+        gc.set_threshold(50_000)
         await self.tasks.check_topics()
         with explained(config.connection):
-            await context.agreement.join(await self.producer.current())
+            async with self.producer.lease() as producer:
+                await context.agreement.join(producer)
         self.folder = StateFolder(config.worker.state_dir, config.name)
         for table in (context.sections, context.cells):
             await table.open(self.folder.for_run(context.agreement.run))
@@ -76,11 +78,12 @@ class App(transport.App):
         log.info("Started", extra=fields | {"web": address, "pid": os.getpid()})
 
     async def on_stop(self) -> None:
-        last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [1])
-        last_resort.daemon = True
-        last_resort.start()
+        self._last_resort.start()
         await self.tasks.finish(0 if self.crash_reason else _FINISH_SECONDS)
         await super().on_stop()
+
+    async def on_shutdown(self) -> None:
+        self._last_resort.cancel()
 
     async def _revoked(self, *_: Any, **__: Any) -> None:
         self.tasks.revoke()

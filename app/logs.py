@@ -43,7 +43,7 @@ class Repeats(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         if record.name.startswith("streamfold.worker") or record.levelno < logging.WARNING:
             return True
-        if record.exc_info and isinstance(record.exc_info[1], StreamfoldError):
+        if any(isinstance(argument, StreamfoldError) for argument in record.args or ()):
             return False  # Faust's account of a stop whose one message the command prints
         origin = record.pathname, record.lineno
         if record.created - self._said.get(origin, 0) < _REPEAT_SECONDS:

@@ -13,8 +13,9 @@ Faust and aiokafka are pinned, and tests/worker has a test for each point:
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import faust
@@ -69,19 +70,23 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
 
     @mode.Service.task
     async def _feed(self) -> None:
-        client: Any = self._consumer
+        try:
+            with kafka.explained(self.app.config.connection):
+                await self._hand_over(self._consumer)
+        except Exception as error:
+            asyncio.run_coroutine_threadsafe(self.app.crash(error), self.parent_loop)
+
+    async def _hand_over(self, client: Any) -> None:
         # Otherwise one task that has no room holds back the fetches of all the others.
         client._fetcher._prefetch_backoff = 0
         while not self.should_stop:
-            with kafka.explained(self.app.config.connection):
-                # Faust never asks, and aiokafka stays out of the group until someone does.
-                client._coordinator.check_errors()
-                fetches = self._fetches(client)
-            for fetch in fetches:
+            # Faust never asks, and aiokafka stays out of the group until someone does.
+            client._coordinator.check_errors()
+            for fetch in self._fetches(client):
                 self.parent_loop.call_soon_threadsafe(self.consumer.fetches.put_nowait, fetch)
             with client._subscription.fetch_context():
                 self._waiter = client._fetcher._create_fetch_waiter()
-                alarm = self.thread_loop.call_later(0 if fetches else 0.2, self.wake)
+                alarm = self.thread_loop.call_later(0.2, self.wake)
                 await self._waiter
                 alarm.cancel()
 
@@ -185,25 +190,37 @@ class Producer(driver.Producer):
 
     def __post_init__(self) -> None:
         self._renewing = asyncio.Lock()
+        self._users: Counter[AIOKafkaProducer] = Counter()
 
-    async def current(self) -> AIOKafkaProducer:
-        """The client that a task uses for as long as it runs, so that none of its records overtakes a refused one."""
+    @asynccontextmanager
+    async def lease(self) -> AsyncIterator[AIOKafkaProducer]:
+        """One client for as long as a task runs, so that none of its records overtakes one that was refused.
+
+        After a refusal the client's sequence numbers for that partition are wrong for good. So once a task has failed,
+        later leases get a new client, and the old one is closed when the last task that has it ends.
+        """
         async with self._renewing:
-            if self._producer is None:
-                client = self._new_producer()
-                try:
-                    await client.start()
-                except BaseException:
-                    self.add_future(_abandon(client))
-                    raise
-                self._producer = client
-            return self._producer
+            client = self._producer = self._producer or await self._start_client()
+        self._users[client] += 1
+        try:
+            yield client
+        except Exception:
+            if client is self._producer:
+                self._producer = None
+            raise
+        finally:
+            self._users -= Counter([client])
+            if client is not self._producer and client not in self._users:
+                self.add_future(_abandon(client))
 
-    def discard(self, client: AIOKafkaProducer | None) -> None:
-        """After a refused write, a client's sequence numbers are out of step with the broker's for good."""
-        if client is not None and client is self._producer:
-            self._producer = None
+    async def _start_client(self) -> AIOKafkaProducer:
+        client = self._new_producer()
+        try:
+            await client.start()
+        except BaseException:
             self.add_future(_abandon(client))
+            raise
+        return client
 
     def _new_producer(self, transactional_id: str | None = None) -> AIOKafkaProducer:
         options = self.app.config.connection.options()
@@ -212,7 +229,7 @@ class Producer(driver.Producer):
         )
 
     async def on_start(self) -> None:
-        """`current` starts the client."""
+        """`lease` starts the client."""
 
     async def on_stop(self) -> None:
         if self._producer is not None:

@@ -71,6 +71,9 @@ class Replica:
 
     async def commit(self, commit: Commit, producer: AIOKafkaProducer) -> None:
         """Chunks, checkpoint, tombstones, disk: each step only once the one before has landed where it should."""
+        while self.changelog.partition not in await producer.partitions_for(self.changelog.topic):
+            await asyncio.sleep(0.1)  # the partition was added a moment ago
+            await producer.client.force_metadata_update()
         writes, start = Writes(producer), self.offset
         landing = start + len(commit.chunks)
         try:

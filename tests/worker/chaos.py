@@ -19,6 +19,7 @@ from tests.worker.support import QUICK, Application, until
 
 WORKERS, PARTITIONS = 3, 6
 SETTINGS = QUICK | {"session_timeout": "2s", "flush_after": "500ms", "slide": 2500}
+SETTINGS |= {"cell_size": None, "min_density": None}
 #: In the proportions in which they come.
 KINDS = ["kill"] * 8 + ["freeze"] * 5 + ["wipe"] * 2 + ["refusal"] * 2 + ["stop", "rebalance", "broker"]
 

@@ -106,6 +106,7 @@ def _warm():
     with threadpool_limits(1):
         sf.fold(tuples)
         sf.GridClusterer(window=1000, cell_size=1.0, min_density=3).update(tuples)
+        sf.GridClusterer(window=1000).update(tuples)
 
 
 if "multiprocessing.forkserver" in " ".join(sys.orig_argv):

@@ -106,6 +106,10 @@ def test_port_in_use_is_one_message(application):
         assert "web_port" in last_words(application().start(web_port=taken.getsockname()[1]))
 
 
+def test_group_that_cannot_be_joined_is_one_message_and_not_a_hang(application):
+    assert "InvalidSessionTimeout" in last_words(application().start(session_timeout="100ms"))
+
+
 def test_added_source_partitions_are_taken_up(application):
     app = application(settings=QUICK | {"session_timeout": "2s"})
     stream = Stream(app)
