@@ -13,6 +13,7 @@ from benchmarks.measure import Row, timed
 from streamfold.app.demo_stream import SETTINGS, demo_stream
 from streamfold.app.options import flag
 from streamfold.client import Producer
+from streamfold.factors.settings import FactorSettings
 from streamfold.topics import Topics
 from tests.broker import Broker, missing
 
@@ -39,12 +40,14 @@ def sizes(broker):
     with Producer("kdd.source", broker.address, partitions=4) as blocks:
         blocks.send(workloads.KDD_FILE)
     yield from _topic_sizes(broker, "kdd", "KDD, in blocks", blocks.sent, ["--keep", "41"])
-    with Producer("demo.source", broker.address, partitions=4) as singly:
-        for table in demo_stream(400_000):
-            for record in table.to_pylist():
-                singly.send(record)
     flags = [word for name, value in SETTINGS.items() for word in (flag(name), value)]
-    yield from _topic_sizes(broker, "demo", "demo stream, a tuple a message", singly.sent, flags)
+    # A section that has not filled when it is flushed is stored exactly at first, so the two cases are measured apart.
+    for name, tuples in (("full", 8 * FactorSettings().section_size), ("unfilled", 5_000)):
+        with Producer(f"{name}.source", broker.address, partitions=1) as singly:
+            for table in demo_stream(tuples):
+                for record in table.to_pylist():
+                    singly.send(record)
+        yield from _topic_sizes(broker, name, f"demo stream, a tuple a message, {name} sections", tuples, flags)
 
 
 def _producers(broker, tuples):
@@ -91,7 +94,7 @@ def _topic_sizes(broker, name, data, tuples, flags):
     at, source = ["--broker", broker.address], f"{name}.source"
     quiet = [
         "--flush-after",
-        "10s",
+        "8s",
         "--state-dir",
         broker.folder / "state",
         "--web-port",
