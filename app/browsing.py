@@ -92,6 +92,34 @@ def _iso(time: str) -> str:
     return re.sub(r"([-+]\d\d)(\d\d)$", r"\1:\2", re.sub(r"\.0+(?!\d)", "", time.replace(" ", "T")))
 
 
+def as_vector(archive: Archive, matrix: Any, row: int) -> Any:
+    """A row of features, for JSON; if they are sparse, as a sparse message spells it."""
+    import scipy.sparse as sp
+
+    if not archive.profile.sparse:
+        return matrix[row]
+    own = sp.csr_array(matrix[row : row + 1])
+    return {"indices": own.indices, "values": own.data, "dim": matrix.shape[1]}
+
+
+def leading(archive: Archive, matrix: Any, sizes: Any = None) -> list[str]:
+    """Each row's three greatest features, with signs. Centroids, given their `sizes`, are measured from their mean."""
+    import numpy as np
+    import scipy.sparse as sp
+
+    from streamfold.factors.matrices import take_columns
+
+    matrix = sp.csr_array(matrix)
+    used, names = np.unique(np.append(matrix.indices, 0)), []
+    rows = take_columns(matrix, used).toarray()
+    if sizes is not None:
+        rows = (rows - np.average(rows, axis=0, weights=sizes)) / archive.scales[used]
+    for row in rows:
+        places = [place for place in np.argsort(-abs(row))[:3] if abs(row[place]) > abs(row).max() / 4]
+        names.append(" ".join("+-"[int(row[place] < 0)] + archive.parts.layout.name(used[place]) for place in places))
+    return names
+
+
 def print_json(result: Any) -> None:
     click.echo(msgspec.json.encode(result, enc_hook=lambda value: value.tolist()))
 

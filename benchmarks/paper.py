@@ -36,6 +36,8 @@ class Experiment:
     clusters: int
     #: The size at which the second table holds the whole dictionary.
     capped: int
+    #: The sections that it is given.
+    added: int
     #: The paper's two tables, by number: its last full column, and each method's row.
     tables: tuple
     growth: list
@@ -45,7 +47,7 @@ class Experiment:
 def experiments():
     X, classes = workloads.kdd()
     yield Experiment(
-        *("KDD", X, classes.tolist(), workloads.KDD_SECTION, (3, 6, 9, 12), 392, 36, 800, (4, 6)),
+        *("KDD", X, classes.tolist(), workloads.KDD_SECTION, (3, 6, 9, 12), 392, 36, 800, 12, (4, 6)),
         growth=[979_685, 3.288e-4, 3.275e-4, 0.120, 0.114, 282.44, 1108.56, 89.62, 956.2, 48.75],
         reduction={
             "standard": [3.322e-4, 0.114, 5988, 381.82, 220.3],
@@ -65,6 +67,7 @@ def experiments():
             16,
             100,
             192,
+            8,
             (5, 7),
         ),
         growth=[802_395, 0.7791, 0.7832, 2.843, 2.877, 3886, 28_446, 62_636, 753.1, 273.1],
@@ -108,7 +111,7 @@ def growth(case):
 
 def reduction(case):
     """Tables 6 and 7, and figures 3b and 4b: the dictionary is halved to make room for each new section."""
-    X, lines, memory = case.X[: case.lengths[-1] * case.section], [], {}
+    X, lines, memory = case.X[: case.added * case.section], [], {}
     for method in ("standard", "rebuild", "factor", "hybrid"):
         with tempfile.TemporaryDirectory() as folder:
             seconds, memory[method] = timed(lambda method=method, folder=folder: _grow(case, X, method, folder), 1)
@@ -140,7 +143,9 @@ def _grow(case, X, method, folder):
         with _fold(case, X[start : start + case.section], centroids, out=folder, append=start > 0) as archive:
             sizes.append(archive.nbytes / 1e6)
             if method != "standard" and 0 < start < X.shape[0] - case.section:
-                archive.compact(method, centroids=half, max_centroids=half)
+                # The paper's hybrid goes by the count; streamfold's own waits until the loadings are too dense.
+                step = ("factor" if len(sizes) % 4 else "rebuild") if method == "hybrid" else method
+                archive.compact(step, centroids=half, max_centroids=half)
     return sizes
 
 

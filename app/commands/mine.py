@@ -11,9 +11,9 @@ import msgspec
 from streamfold.errors import SettingError
 from streamfold.grid.settings import GridSettings
 
-from ..browsing import events, on_archive, overwrite_option, print_json, print_table, watched
+from ..browsing import as_vector, events, leading, on_archive, overwrite_option, print_json, print_table, watched
 from ..options import Command, json_option, with_settings
-from ..progress import printable, say
+from ..progress import say
 
 if TYPE_CHECKING:
     from streamfold.archive.reader import Archive
@@ -69,17 +69,15 @@ def cluster(
     entropy = None if classes is None else found.entropy(classes)
     if as_json:
         for each in clusters:
-            each |= {"centroid": _vector(archive, found.centroids, each["id"]), "example": examples.get(each["id"])}
+            each |= {"centroid": as_vector(archive, found.centroids, each["id"]), "example": examples.get(each["id"])}
         figures = {"tuples": len(archive), "method": method, "scatter": found.scatter, "entropy": entropy}
         print_json(figures | {"columns": _columns(archive), "clusters": clusters})
         return
     measures = f"scatter {found.scatter:.6g}" + ("" if entropy is None else f", entropy {entropy:.4f}")
     click.echo(f"{len(clusters):,} clusters of {len(archive):,} tuples: {measures}")
-    mean, names = found.sizes @ found.centroids / len(archive), archive.columns
-    for each in clusters:
-        offsets = (_dense_row(found.centroids, each["id"]) - mean) / archive.scales
-        example = list(examples.get(each["id"], {}).values())[-3:]
-        each |= {"example": ":".join(map(str, example)).removesuffix(":0"), "stands out in": _leading(offsets, names)}
+    for each, features in zip(clusters, leading(archive, found.centroids, found.sizes), strict=True):
+        position = list(examples.get(each["id"], {}).values())[-3:]
+        each |= {"example": ":".join(map(str, position)).removesuffix(":0"), "stands out in": features}
     print_table(clusters)
 
 
@@ -106,11 +104,11 @@ def components(archive: Archive, k: int, out: str | None, overwrite: bool, as_js
             target.write_beside(archive.parts, {f"pc{i}": scores for i, scores in enumerate(found.scores().T, 1)})
     rows = [{"component": i + 1, "variance": found.variances[i], "share": found.shares[i]} for i in range(k)]
     if as_json:
-        rows = [row | {"direction": _vector(archive, found.directions, i)} for i, row in enumerate(rows)]
+        rows = [row | {"direction": as_vector(archive, found.directions, i)} for i, row in enumerate(rows)]
         print_json({"tuples": len(archive), "columns": _columns(archive), "components": rows})
     else:
-        names = archive.columns
-        print_table([row | {"mostly": _leading(_dense_row(found.directions, i), names)} for i, row in enumerate(rows)])
+        features = leading(archive, found.directions)
+        print_table([row | {"mostly": names} for row, names in zip(rows, features, strict=True)])
 
 
 @click.command(cls=Command)
@@ -241,28 +239,12 @@ def regrid(archive: Archive, settings: GridSettings, as_json: bool) -> None:
 
 
 def _show(name: str, records: list[dict[str, Any]], as_json: bool, **figures: Any) -> None:
-    print_json(figures | {name: records}) if as_json else print_table(records)
-
-
-def _dense_row(matrix: Any, row: int) -> Any:
-    from streamfold.factors.matrices import dense
-
-    return dense(matrix[row : row + 1])[0]
-
-
-def _vector(archive: Archive, matrix: Any, row: int) -> Any:
-    """A row of features; if they are sparse, as a sparse message spells it."""
-    values = _dense_row(matrix, row)
-    if not archive.profile.sparse:
-        return values
-    return {"indices": values.nonzero()[0], "values": values[values != 0], "dim": len(values)}
+    if as_json:
+        print_json(figures | {name: records})
+    else:
+        print_table(records)
 
 
 def _columns(archive: Archive) -> list[str] | None:
+    """Sparse features may be millions, and go by their indices."""
     return None if archive.profile.sparse else archive.columns
-
-
-def _leading(vector: Any, names: list[str]) -> str:
-    """The three greatest entries, as names with signs."""
-    places = [place for place in (-abs(vector)).argsort()[:3] if abs(vector[place]) > abs(vector).max() / 4]
-    return printable(" ".join(f"{'+' if vector[place] > 0 else '-'}{names[place]}" for place in places))

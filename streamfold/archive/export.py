@@ -43,7 +43,8 @@ class Target:
             raise SettingError(f"{fault}. Use one of: {', '.join(known)}.")
         if path and not path.parent.is_dir():
             raise SettingError(f"There is no folder {path.parent}.")
-        target = cls(path or place, kind, codec, overwrite)
+        # Parquet compresses inside the file, where its readers look for that.
+        target = cls(path or place, kind, None if kind == "parquet" else codec, overwrite)
         target._require_free()
         return target
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from streamfold.archive.parts import Parts
-from streamfold.factors.matrices import csr, dense
+from streamfold.factors.matrices import csr, dense, take_columns
 from streamfold.tuples.batch import Matrix, stack
 
 
@@ -22,7 +22,8 @@ def factors(parts: Parts) -> tuple[Matrix, Matrix]:
         codes.append(part.codes())
     categories = np.arange(layout.profile.width, layout.width)
     centroids.append(form(layout.one_hot(categories[:, None])))
-    Z = sp.hstack([_diagonal(loadings), layout.one_hot(np.concatenate(codes))[:, layout.profile.width :]], format="csr")
+    chosen = take_columns(layout.one_hot(np.concatenate(codes)), categories)
+    Z = sp.hstack([_diagonal(loadings), chosen], format="csr")
     return stack(centroids).astype(layout.dtype, copy=False), Z.astype(layout.dtype, copy=False)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from streamfold.archive.summary import Summary
-from streamfold.factors.matrices import csr, dense, repeated_row
+from streamfold.factors.matrices import csr, dense
 from streamfold.tuples.batch import Matrix, kept_table
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import VECTOR, Column, Profile
@@ -38,7 +38,18 @@ class Layout:
 
     @cached_property
     def columns(self) -> list[str]:
-        names = [name for column in self.profile.numeric for name in element_names(column, self.profile)]
+        return [name for column in self.profile.numeric for name in element_names(column, self.profile)] + self._values
+
+    def name(self, feature: int) -> str:
+        """One of `columns`, of which sparse data may have many millions."""
+        for column in self.profile.numeric:
+            if feature < (span := self.profile.spans[column.name]).stop:
+                return element_names(column, self.profile, [feature - span.start])[0]
+        return self._values[feature - self.profile.width]
+
+    @cached_property
+    def _values(self) -> list[str]:
+        names = []
         for name, counts in self._counts.items():
             values = counts["value"][:MOST_VALUES].to_pylist()
             if len(counts) > MOST_VALUES:
@@ -49,19 +60,24 @@ class Layout:
     @cached_property
     def scales(self) -> np.ndarray:
         """What each feature is divided by in a distance: a number's deviation over the whole archive, or else 1."""
+        if not self.summary.numbers:
+            return np.broadcast_to(1.0, self.width)
         scales = np.ones(self.width)
         for name, statistics in self.summary.numbers.items():
             if statistics.greatest > statistics.least:
-                scales[self.profile.spans[name]] = statistics.deviation or 1.0
+                scales[self.profile.spans[name]] = max(statistics.deviation, 1e-300)
+        scales.flags.writeable = False
         return scales
 
     @cached_property
     def factors(self) -> np.ndarray:
-        return 1 / self.scales
+        return 1 / self.scales if self.summary.numbers else self.scales
 
     @cached_property
     def typical(self) -> np.ndarray:
         """What mining takes a feature to be in a section that has no value for it: a number's mean, or else 0."""
+        if not self.summary.numbers:
+            return np.broadcast_to(0.0, self.width)
         typical = np.zeros(self.width)
         for name, statistics in self.summary.numbers.items():
             typical[self.profile.spans[name]] = statistics.mean
@@ -71,24 +87,28 @@ class Layout:
         """The features of the numbers that have no value in a section."""
         return np.array([self.profile.spans[name].start for name in self.summary.numbers.keys() - summary.numbers], int)
 
-    def places(self, profile: Profile) -> np.ndarray:
-        """Where each number and vector element of a section's `profile` lies among the features."""
-        runs = [self.profile.spans[column.name].start + np.arange(column.width) for column in profile.numeric]
-        return np.concatenate([np.arange(0), *runs])
+    def places(self, profile: Profile, own: np.ndarray | None = None) -> np.ndarray:
+        """Where some of a section's `own` features, or all that its `profile` has, lie among the archive's."""
+        own = np.arange(profile.width) if own is None else own
+        spans = profile.spans
+        shifts = np.array([self.profile.spans[name].start - span.start for name, span in spans.items()], np.int64)
+        return own + shifts[np.searchsorted([span.stop for span in spans.values()], own, "right")]
 
     def placed(self, matrix: Matrix, profile: Profile, absent: float = np.nan) -> Matrix:
         """A section's `matrix` at full width, dense or CSR as it was. Dense columns that came later are `absent`."""
         if matrix.shape[1] == self.width and profile.numeric == self.profile.numeric:
             return matrix
-        places, filler = self.places(profile), np.zeros(self.width, matrix.dtype)
-        for column in self.profile.numeric:
-            if column.name not in profile.by_name and not column.sparse:
-                filler[self.profile.spans[column.name]] = absent
+        later = [c for c in self.profile.numeric if absent and c.name not in profile.by_name and not c.sparse]
+        lacking = self.places(Profile(columns=tuple(later)))
         if sp.issparse(matrix):
-            wide = csr(matrix.data, places[matrix.indices], np.diff(matrix.indptr), self.width)
-            return wide + repeated_row(filler, matrix.shape[0]) if filler.any() else wide
-        wide = np.tile(filler, (len(matrix), 1))
-        wide[:, places] = matrix
+            height = matrix.shape[0]
+            wide = csr(matrix.data, self.places(profile, matrix.indices), np.diff(matrix.indptr), self.width)
+            filler = np.full(height * len(lacking), absent, matrix.dtype)
+            return wide + csr(filler, np.tile(lacking, height), np.full(height, len(lacking)), self.width)
+        wide = np.zeros((len(matrix), self.width), matrix.dtype)
+        places = self.places(profile)
+        wide[:, slice(len(places)) if profile.numeric == self.profile.numeric else places] = matrix
+        wide[:, lacking] = absent
         return wide
 
     def codes(self, kept: Mapping[str, Any], length: int) -> np.ndarray:
@@ -125,13 +145,13 @@ class Layout:
         return features.astype(self.dtype, copy=False)
 
 
-def element_names(column: Column, profile: Profile) -> list[str]:
-    """A number's name, or one for each element of a vector. Those of a plain array are 0, 1 and so on."""
+def element_names(column: Column, profile: Profile, elements: Iterable[int] | None = None) -> list[str]:
+    """A number's name, or those of a vector's `elements`, or of all. Those of a plain array are 0, 1 and so on."""
     if column.role == "number":
         return [column.name]
-    first = column.first_index or 0
     plain = column.name == VECTOR and not any(name.isdigit() for name in profile.by_name)
-    return [str(index) if plain else f"{column.name}[{index}]" for index in range(first, first + column.width)]
+    indices = (element + (column.first_index or 0) for element in elements or range(column.width))
+    return [str(index) if plain else f"{column.name}[{index}]" for index in indices]
 
 
 def _counted(column: Column, summaries: Sequence[Summary]) -> pa.Table:

@@ -23,7 +23,7 @@ from streamfold.factors.section import Section
 from streamfold.tuples.batch import Batch, Matrix, stack
 
 #: A batch has about so many features in all, unless its size is given.
-_BATCH_CELLS = 1 << 20
+_BATCH_CELLS = 1 << 19
 
 
 class Source:

@@ -69,7 +69,7 @@ class Archive:
     @property
     def scales(self) -> np.ndarray:
         """What mining divides each feature by: a number's deviation over the whole archive, or else 1."""
-        return self.parts.layout.scales.copy()
+        return self.parts.layout.scales
 
     @property
     def nbytes(self) -> int:

@@ -14,7 +14,7 @@ from streamfold.factors.approximation import Approximation
 from streamfold.factors.copies import Copies
 from streamfold.factors.exact import Exact
 from streamfold.factors.factored import Factored
-from streamfold.factors.matrices import dense, find, place_columns, place_rows, repeated_row, zeros
+from streamfold.factors.matrices import find, place_columns, place_rows, repeated_row, zeros
 from streamfold.factors.outline import Outline
 from streamfold.factors.packing import Magnitudes, Packed
 from streamfold.factors.ranges import Ranges, number_columns
@@ -128,7 +128,7 @@ class Section:
     def factors(self) -> tuple[Matrix, Matrix]:
         """C, and Z in CSR. Unless it is all zeros, the first row of C is the centre, on which every tuple loads 1."""
         factored, dtype = self.factored(), self._feature_type
-        first = 0 if dense(factored.centroids[:1]).any() else 1
+        first = 0 if abs(factored.centroids[:1]).sum() else 1
         loadings = factored.loadings[:, first:][self.copies.rows_of()].astype(dtype)
         loadings.sort_indices()
         return factored.centroids[first:].astype(dtype), loadings

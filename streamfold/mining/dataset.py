@@ -19,10 +19,11 @@ class Dataset:
     def __init__(self, space: Space) -> None:
         self.space = space
         self.pieces = [piece for _, piece in space]
-        self.columns = np.arange(space.layout.width)
         if space.layout.sparse:
             self.columns = np.unique(np.concatenate([np.arange(1), *(piece.columns for piece in self.pieces)]))
             self.pieces = [replace(p, columns=np.searchsorted(self.columns, p.columns)) for p in self.pieces]
+        else:
+            self.columns = np.arange(space.layout.width)
         self.width = len(self.columns)
         self.firsts = np.cumsum([0, *map(len, self.pieces)])
         self.weights = np.concatenate([np.zeros(0), *(piece.weights for piece in self.pieces)])
@@ -34,9 +35,9 @@ class Dataset:
     def spans(self) -> list[tuple[Piece, slice]]:
         return [(piece, slice(*self.firsts[place : place + 2])) for place, piece in enumerate(self.pieces)]
 
-    def distances(self, vectors: np.ndarray) -> np.ndarray:
+    def distances(self, vectors: np.ndarray, rough: bool = True) -> np.ndarray:
         """Each row's squared distance from each of a few `vectors`."""
-        return np.concatenate([probe.distances(piece, vectors, rough=True).all() for piece in self.pieces]).clip(0)
+        return np.concatenate([probe.distances(piece, vectors, rough=rough).all() for piece in self.pieces]).clip(0)
 
     def nearest(self, centroids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's nearest centroid, and its squared distance from it."""
@@ -50,7 +51,12 @@ class Dataset:
     @cached_property
     def norms(self) -> np.ndarray:
         """Each row's squared distance from the origin."""
-        return self.distances(self.origin[None])[:, 0]
+        return self.distances(self.origin[None], rough=False)[:, 0]
+
+    @cached_property
+    def transposed(self) -> list[Matrix]:
+        """Each piece's entries, transposed and in float64, for a solver that asks for many products."""
+        return [piece.matrix().astype(np.float64).T for piece in self.pieces]
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -74,7 +80,7 @@ class Dataset:
             if piece.sparse:
                 sums[:, piece.columns] += own
             else:
-                totals = np.bincount(labels[run], factors[run], count) if count > 1 else factors[run].sum()
+                totals = np.bincount(labels[run], factors[run], count)
                 sums += own + np.outer(totals, piece.centre - self.origin)
         return sums
 

@@ -47,7 +47,7 @@ def _means(
     means = np.where(sizes[:, None] > 0, data.origin + sums / np.maximum(sizes, 1)[:, None], before)
     for empty in np.flatnonzero(sizes == 0):
         if distances.any():
-            means[empty] = data.vectors(distances.argmax(keepdims=True))[0]
+            means[empty] = data.vectors(np.array([distances.argmax()]))[0]
             distances = np.minimum(distances, data.distances(means[empty, None])[:, 0])
     return means
 

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from streamfold.archive.parts import Parts
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import blocks
-from streamfold.mining import probe
+from streamfold.mining import loops, probe
 from streamfold.mining.dataset import Dataset
 from streamfold.mining.space import Space
 from streamfold.tuples.batch import Matrix
@@ -103,20 +103,34 @@ def _times(data: Dataset, vectors: np.ndarray) -> np.ndarray:
 
 def _gather(data: Dataset, factors: np.ndarray) -> np.ndarray:
     """For each column of `factors`, a column with the sum of the rows, about the origin, times those factors."""
-    if factors.shape[1] == 1:
-        return data.sums(np.zeros(len(factors), np.int64), 1, factors=np.ascontiguousarray(factors[:, 0])).T
     out = np.zeros((data.width, factors.shape[1]))
-    for piece, span in data.spans():
+    for (piece, span), transposed in zip(data.spans(), data.transposed, strict=True):
         own, atoms = factors[span], piece.centroids.shape[0]
-        loads = piece.matrix().T @ own
-        loads[atoms : atoms + piece.centroids.shape[1]] += piece.centroids.T @ loads[:atoms]
-        for run in blocks(*piece.block.values.shape, 1 << 16):
-            stepped = (own[run] * piece.block.steps[run, None]).astype(data.space.layout.dtype)
-            loads[atoms:][: len(piece.block.scales)] += piece.block.scales[:, None] * (
-                piece.block.values[run].astype(stepped.dtype).T @ stepped
-            )
-        out[piece.columns] += loads[atoms:] + np.outer(piece.centre - data.origin[piece.columns], own.sum(axis=0))
+        sums = np.outer(piece.centre - data.origin[piece.columns], own.sum(axis=0))
+        if len(piece.entries.picks):
+            loads = transposed @ own
+            sums += loads[atoms:]
+            sums[: piece.centroids.shape[1]] += piece.centroids.T @ loads[:atoms]
+        if len(piece.block.steps):
+            sums[: len(piece.block.scales)] += _of_block(piece.block, own, data.space.layout.dtype)
+        out[piece.columns] += sums
     return out
+
+
+def _of_block(block: loops.Block, factors: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """blockᵀ · factors, a run of rows at a time in the features' own precision."""
+    values, steps, scales = block
+    stepped = factors[: len(steps)] * steps[:, None]
+    unit = max(stepped.max(), -stepped.min()) or 1.0
+    stepped, total = (stepped / unit).astype(dtype), np.zeros((len(scales), factors.shape[1]))
+    for run in blocks(len(steps), len(scales), 1 << 19):
+        if factors.shape[1] == 1:
+            own = np.zeros(len(scales), dtype)
+            loops.weighted_sum(values[run], stepped[run, 0], own)
+            total[:, 0] += own
+        else:
+            total += values[run].astype(dtype, copy=False).T @ stepped[run]
+    return total * (unit * scales[:, None])
 
 
 def _moments(data: Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -73,12 +73,24 @@ def combine(
 
 @summing_kernel
 def dots(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
-    """matrix · vector in float64, with no copy of a matrix that has fewer bits."""
+    """matrix · vector in the vector's type, with no copy of a matrix that has fewer bits."""
+    real = vector.dtype.type
     for row in range(np.uint64(len(matrix))):
-        total = 0.0
+        total = real(0)
         for column in range(np.uint64(matrix.shape[1])):
-            total += matrix[row, column] * vector[column]
+            total += real(matrix[row, column]) * vector[column]
         out[row] = total
+
+
+@summing_kernel
+def weighted_sum(matrix: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
+    """out += factors · matrix, likewise. Taking rows in pairs halves the traffic on `out`."""
+    real = factors.dtype.type
+    for row in range(0, len(matrix), 2):
+        first, second = np.uint64(row), np.uint64(min(row + 1, len(matrix) - 1))
+        factor, other = factors[first], factors[second] if second > first else real(0)
+        for column in range(np.uint64(matrix.shape[1])):
+            out[column] += factor * real(matrix[first, column]) + other * real(matrix[second, column])
 
 
 @summing_kernel

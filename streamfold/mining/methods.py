@@ -30,5 +30,6 @@ def cluster(
     if method == "pddp":
         return divide(data, k, refine)
     if k is None:
-        init = divide(data, None, False).centroids
-    return kmeans(data, k or init.shape[0], init, iterations, seed)
+        init = divide(data, None, refine=False).centroids
+        k = int(init.shape[0])
+    return kmeans(data, k, init, iterations, seed)

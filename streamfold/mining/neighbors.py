@@ -21,6 +21,8 @@ Metric = Literal["euclidean", "cosine"]
 
 #: Where scores may be off by rounding, so many more neighbours are fetched, and all are then measured directly.
 _SPARE = 4
+#: Float32 gives a score five digits if it is this share of the rows' squared norms.
+_ROUGH = 3e-3
 
 
 def neighbors(parts: Parts, given: Any, k: int | None, radius: float | None, metric: Metric) -> tuple[Any, Any]:
@@ -58,7 +60,7 @@ def _by_missing(queries: Matrix) -> Iterator[tuple[np.ndarray | None, np.ndarray
     for place in range(queries.shape[0]):
         query = queries[place : place + 1]
         lacking = query.indices[np.isnan(query.data)] if sparse else np.flatnonzero(np.isnan(query))
-        groups.setdefault(tuple(lacking), []).append(place)
+        groups.setdefault(tuple(lacking.tolist()), []).append(place)
     for lacking, places in groups.items():
         ignored = np.zeros(queries.shape[1], bool)
         ignored[list(lacking)] = True
@@ -74,8 +76,8 @@ class _Search:
         self.space, self.cosine = space, metric == "cosine"
         self.queries = _unit(space.scaled(queries)) if self.cosine else space.scaled(queries)
         self.count = queries.shape[0]
-        #: Whether some scores were too coarse to report.
-        self.doubtful = False
+        #: Scores below this may be mostly rounding, and are measured again.
+        self.doubtful = 0.0
 
     def nearest(self, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         size = min(k + _SPARE, self.space.parts.tuples)
@@ -85,19 +87,15 @@ class _Search:
             for group, run, scores in self._scores(piece, rough=True):
                 firsts = piece.firsts[run.start : run.stop + 1]
                 loops.keep_nearest(scores, firsts, piece.members, start, worst[group], best[group], found[group])
-        if self.doubtful:
-            best = self._measured(np.repeat(np.arange(self.count), size), found.reshape(-1)).reshape(found.shape)
+        if self.doubtful and len((pairs := np.nonzero(best < self.doubtful))[0]):
+            best[pairs] = self._measured(pairs[0], found[pairs])
         order = np.arange(self.count)[:, None], np.lexsort((found, best))
         return zip(self._distances(best[order]), found[order], strict=True)
 
     def within(self, radius: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        limit = radius if self.cosine else radius * radius
         hits = [(np.arange(0), np.arange(0))]
         for start, piece in self.space:
-            # Rounding grows with the distance from the centre, and in `reconstruct` with that from the origin.
-            rounding = 4 * float(np.finfo(self.space.layout.dtype).eps)
-            slack = 2 * rounding if self.cosine else rounding * np.sqrt(piece.norms + piece.centre @ piece.centre)
-            limits = limit + slack + 0 * piece.norms if self.cosine else (radius + slack) ** 2 + 1e-14 * piece.norms
+            limits = self._limits(piece, radius)
             for group, run, scores in self._scores(piece, rough=False):
                 rows, queries = np.nonzero(scores <= limits[run, None])
                 places, tuples = piece.tuples_of(rows + run.start)
@@ -109,17 +107,26 @@ class _Search:
         cuts = np.searchsorted(queries[order], np.arange(1, self.count))
         return zip(np.split(distances[order], cuts)[: self.count], np.split(rows[order], cuts), strict=False)
 
+    def _limits(self, piece: Piece, radius: float) -> np.ndarray:
+        """For each row, the greatest score that rounding, here or in `reconstruct`, could make of `radius`."""
+        rounding = 4 * float(np.finfo(self.space.layout.dtype).eps)
+        if self.cosine:
+            return np.full(len(piece), radius + 2 * rounding)
+        return (radius + rounding * np.sqrt(piece.norms + piece.centre @ piece.centre)) ** 2 + 1e-14 * piece.norms
+
     def _scores(self, piece: Piece, rough: bool) -> Iterator[tuple[slice, slice, np.ndarray]]:
         """Groups of queries and runs of rows, with their scores."""
-        self.doubtful |= piece.delicate or (piece.unfactored and self.count > 1)
+        if piece.delicate:
+            self.doubtful = np.inf
+        elif piece.unfactored:
+            self.doubtful = max(self.doubtful, _ROUGH * (1.0 if self.cosine else piece.typical_norm))
         factors = self._inverse_lengths(piece) if self.cosine else None
         for group in blocks(self.count, 1, probe.most_vectors(piece)):
             queries = self.queries if self.count == 1 else self.queries[group]
-            scorer = (
-                probe.products(piece, -queries, rough=rough)
-                if self.cosine
-                else probe.distances(piece, queries, rough=rough)
-            )
+            if self.cosine:
+                scorer = probe.products(piece, -queries, rough=rough)
+            else:
+                scorer = probe.distances(piece, queries, rough=rough)
             for run, scores in scorer.scores():
                 if factors is not None:
                     scores *= factors[run, None]
@@ -128,9 +135,9 @@ class _Search:
 
     def _inverse_lengths(self, piece: Piece) -> np.ndarray:
         def make() -> np.ndarray:
-            squares = (
-                piece.norms if piece.sparse else probe.distances(piece, np.zeros((1, len(piece.centre)))).all()[:, 0]
-            )
+            squares = piece.norms
+            if not piece.sparse:
+                squares = probe.distances(piece, np.zeros((1, len(piece.centre)))).all()[:, 0]
             return np.where(squares > 1e-12 * piece.norms, squares, np.inf) ** -0.5
 
         return self.space.parts.source.cache.get(piece, "inverse lengths", make, hold=True)

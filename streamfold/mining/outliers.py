@@ -75,5 +75,7 @@ def _unseen(space: Space, part: Part, piece: Piece) -> np.ndarray:
     if part.stored.entry.extent.outline.tolerance is not None:
         return np.zeros(len(piece))
     section = part.section()
-    ratios = section.scales * space.layout.factors[space.layout.places(section.profile)]
+    # Errors are in the section's own scales. Some of its features will do to compare those with the archive's.
+    own = np.arange(0, section.profile.width, section.profile.width // 1000 + 1)
+    ratios = section.scales[own] * space.layout.factors[space.layout.places(section.profile, own)]
     return part.of(section.errors)[piece.members[piece.firsts[:-1]]] * np.median(ratios)

@@ -51,8 +51,12 @@ class Piece:
 
     @property
     def unfactored(self) -> bool:
-        """Whether the block is the bulk of the work, which BLAS then does in float32 where that is allowed."""
-        return 4 * len(self.block.steps) > len(self) and self.block.values.dtype != np.float64
+        """Whether quantised residuals are the bulk of the work. Float32 is far finer than their steps."""
+        return 4 * len(self.block.steps) > len(self) and self.block.values.dtype == np.int8
+
+    @cached_property
+    def typical_norm(self) -> float:
+        return float(np.median(self.norms[:: len(self) // 100 + 1]))
 
     @cached_property
     def in_order(self) -> bool:

@@ -28,7 +28,7 @@ def most_vectors(piece: Piece) -> int:
 
 
 def distances(piece: Piece, vectors: Matrix, *, rough: bool = False) -> Probe:
-    """Squared distances to `vectors`, which have all features. `rough` lets BLAS take the block in float32."""
+    """Squared distances to `vectors`, which have all features. `rough` lets the block be taken in float32."""
     if piece.sparse:
         return Probe(piece, -2 * take_columns(vectors, piece.columns), piece.norms, squared_norms(vectors), rough)
     offsets = vectors - piece.centre
@@ -60,7 +60,7 @@ class Probe:
             self._table[:atoms] = centroids @ self._table[atoms : atoms + centroids.shape[1]]
         if len(scales):
             self._for_block = self._table[atoms : atoms + len(scales)] * scales[:, None]
-            if rough and self._width > 1 and piece.unfactored and 1e-18 < np.abs(self._for_block).max() < 1e18:
+            if rough and piece.unfactored and 1e-18 < np.abs(self._for_block).max() < 1e18:
                 self._for_block = self._for_block.astype(np.float32)
 
     def scores(self, rows: np.ndarray | None = None) -> Iterator[tuple[slice, np.ndarray]]:
@@ -95,6 +95,6 @@ class Probe:
         taken = block[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] < len(rows) else block[rows]
         if self._width > 1:
             return taken.astype(self._for_block.dtype, copy=False) @ self._for_block
-        out = np.empty((len(rows), 1))
+        out = np.empty((len(rows), 1), self._for_block.dtype)
         loops.dots(taken, self._for_block[:, 0], out[:, 0])
         return out

@@ -24,7 +24,7 @@ def as_features(given: Any, layout: Layout) -> tuple[Matrix, bool]:
     if listed or hasattr(given, "columns"):
         return _of_records(given, layout), False
     try:
-        vectors = given.astype(np.float64) if sp.issparse(given) else np.asarray(given, np.float64)
+        vectors: Matrix = sp.csr_array(given, dtype=np.float64) if sp.issparse(given) else np.asarray(given, np.float64)
     except (TypeError, ValueError):
         raise SettingError(
             "Give vectors of numbers, all of one length; or records, as dicts or a data frame."

@@ -12,7 +12,7 @@ from streamfold.archive.parts import Part
 from streamfold.factors.approximation import Approximation
 from streamfold.factors.matrices import (
     blocks,
-    dense,
+    csr,
     entries,
     find,
     place_rows,
@@ -49,15 +49,18 @@ def unpack(part: Part, factors: np.ndarray) -> Piece:
     distinct, codes, firsts, members = _distinct(section, part.tuples, part.codes())
     factored = section.factored(distinct, quantised=not quantised)
     # A number that has no value in this section stays at its typical one.
-    absent, present, typical = layout.absent(part.stored.summary), factors.copy(), np.zeros(layout.width)
-    present[absent], typical[absent] = 0.0, layout.typical[absent] * factors[absent]
+    absent, present = layout.absent(part.stored.summary), factors
+    typical = csr(layout.typical[absent] * factors[absent], absent, np.array([len(absent)]), layout.width)
+    if len(absent):
+        present = factors.copy()
+        present[absent] = 0.0
 
     def placed(matrix: Matrix) -> Matrix:
         return scaled(layout.placed(matrix, section.profile, absent=0.0), present)
 
     centroids = placed(sp.csr_array(factored.centroids) if layout.sparse else factored.centroids)
-    centre, centroids, loadings = dense(centroids[:1])[0] + typical, centroids[1:], factored.loadings[:, 1:]
-    rest = placed(factored.residuals)
+    centre, centroids, loadings = centroids[:1] + typical, centroids[1:], factored.loadings[:, 1:]
+    rest: Matrix = placed(factored.residuals)
     if codes.size:
         rest = rest + scaled(layout.one_hot(codes), present)
     block = Block(np.zeros((0, 0), np.int8), np.zeros(0), np.zeros(0))
@@ -70,18 +73,19 @@ def unpack(part: Part, factors: np.ndarray) -> Piece:
         block = Block(values, np.ones(len(values)), np.ones(values.shape[1]))
 
     if layout.sparse:
-        if centre.any():
+        if centre.nnz:
             loadings = sp.hstack([loadings, repeated_row(np.ones(1), len(distinct))], format="csr")
-            centroids = sp.vstack([centroids, sp.csr_array(centre[None])], format="csr")
-        columns = np.union1d(centroids.indices, rest.indices).astype(np.int64)
+            centroids = sp.vstack([centroids, centre], format="csr")
+        columns = np.union1d(sp.csr_array(centroids).indices, rest.indices).astype(np.int64)
         centre, centroids, rest = np.zeros(len(columns)), take_columns(centroids, columns), take_columns(rest, columns)
     else:
-        columns, centroids = np.arange(layout.width), np.ascontiguousarray(centroids[:, : layout.profile.width])
+        columns, centre = np.arange(layout.width), centre[0]
+        centroids = np.ascontiguousarray(centroids[:, : layout.profile.width])
     joined = _entries(sp.hstack([loadings, rest], format="csr"), layout.dtype)
     piece = Piece(columns, centre, centroids.astype(layout.dtype), joined, block, firsts, members)
-    norms = _norms(piece)
-    rounded = layout.dtype == np.float32 and centre @ centre > 400 * norms[:: len(norms) // 100 + 1].mean()
-    return replace(piece, norms=norms, delicate=bool(rounded or section.contents.exact.width))
+    piece = replace(piece, norms=_norms(piece))
+    rounded = layout.dtype == np.float32 and centre @ centre > 400 * piece.typical_norm
+    return replace(piece, delicate=bool(rounded or section.contents.exact.width))
 
 
 def _distinct(

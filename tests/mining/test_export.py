@@ -37,6 +37,11 @@ def test_svmlight_or_npy_differs_from_the_features(archive, tmp_path):
         np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), X, strict=True)
 
 
+def test_parquet_is_wrapped_in_gzip(tmp_path):
+    archive_of("flows").export(tmp_path / "out.parquet.gz")
+    assert len(pq.read_table(tmp_path / "out.parquet.gz")) == 1200
+
+
 def test_an_svmlight_file_does_not_come_back(tmp_path):
     (tmp_path / "in.svm").write_text(text := "1 0:0.5 70:2\n-1 3:4\n")
     sf.fold(tmp_path / "in.svm", max_error=0).export(tmp_path / "out.svm.gz")

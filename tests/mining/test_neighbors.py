@@ -57,6 +57,11 @@ def test_tiny_or_extreme_archives_are_searched_wrongly(tuples, width, k, size, d
         assert archive.cluster(k, method).sizes.sum() == tuples
 
 
+def test_rounding_hides_the_neighbours_in_tight_groups_far_apart():
+    X = blobs(width=3, spread=1e-3)[0]
+    np.testing.assert_allclose(sf.fold(X).neighbors(X[:20], 5)[0], np.sort(cdist(X[:20], X))[:, :5], rtol=1e-3)
+
+
 def test_more_queries_than_a_group_are_mixed_up():
     archive = archive_of("noise")
     assert archive.neighbors(archive.reconstruct(slice(600)), 1)[1][:, 0].tolist() == list(range(600))

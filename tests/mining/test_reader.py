@@ -1,4 +1,5 @@
 import gc
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -103,6 +104,26 @@ def test_a_sparse_vector_that_grew_is_not_read_at_its_full_width(tmp_path):
         assert archive.table()[0].to_pylist()[0] == {"indices": [1], "values": [2.0], "dim": 4_000_000}
         assert archive.neighbors(archive.reconstruct([1]), 2)[1].tolist() == [[1, 0]]
         assert sorted(archive.cluster(2, "kmeans").centroids.sum(axis=1)) == [2, 3]
+
+
+def test_memory_grows_with_the_width_of_sparse_tuples(tmp_path):
+    X = documents(200)[0]
+    archive = sf.fold(sp.csr_array((X.data, X.indices * 20_000, X.indptr), shape=(200, 1 << 26)), section_size=100)
+
+    def mine():
+        for method in ("pddp", "kmeans"):
+            archive.cluster(3, method)
+        archive.neighbors(archive.reconstruct([1, 2]), 3, metric="cosine")
+        archive.outliers(3)
+        archive.export(tmp_path / "out.svm", overwrite=True)
+
+    mine()
+    archive.cache_bytes = 0
+    tracemalloc.start()
+    mine()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 25
 
 
 def test_a_category_with_many_values_makes_the_features_huge():
