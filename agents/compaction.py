@@ -17,7 +17,13 @@ log = logging.getLogger("streamfold.worker")
 async def tend(task: FactorTask) -> None:
     """One round. It runs as part of the task, and so ends at once if the partition is revoked."""
     if task.running and not task.finishing:
-        await asyncio.wait([task.spawn(_round(task))])
+        work = _round(task)
+        try:
+            spawned = task.spawn(work)
+        except RuntimeError:  # another part of the task has just failed
+            work.close()
+        else:
+            await asyncio.wait([spawned])
 
 
 async def _round(task: FactorTask) -> None:

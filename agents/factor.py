@@ -126,8 +126,7 @@ class FactorTask(Task[PartitionFigures]):
     ) -> tuple[Batch | None, list[Reject], list[bytes]]:
         """There are no blocks if the batch has grown the profile, which must then be agreed on first."""
         if profile is None or not messages:
-            causes = (first_problem([each], self.config.reading) for each in messages)
-            rejects = [Reject(why, each.value or b"", each.offset) for each, why in zip(messages, causes, strict=True)]
+            rejects = [first_problem([each], self.config.reading) or _no_tuple(each) for each in messages]
             return None, rejects, [points_log.encode(whole)]
         batch, rejects = decode(messages, self.where.partition, profile, self.config.reading)
         if profile.merged(batch.profile) is not profile:
@@ -154,3 +153,7 @@ class FactorTask(Task[PartitionFigures]):
             self.figures.expired_offsets += beginning - offset
             await self._pass_on([], beginning)
         self.follow(max(offset, beginning))
+
+
+def _no_tuple(message: Any) -> Reject:
+    return Reject("it has no number, and the stream has no tuples yet", message.value or b"", message.offset)

@@ -3,11 +3,14 @@
 import asyncio
 import time
 from itertools import chain, zip_longest
+from typing import Any
 
+from streamfold.grid.engine import Grid
 from streamfold.tuples.messages import infer_profile
+from streamfold.tuples.profile import Profile
 
 from ..app.settings import seconds
-from .context import off_loop
+from .context import Config, off_loop
 from .feed import BACKLOG_BYTES, Fetch
 from .task import TICK, Task
 
@@ -34,9 +37,16 @@ async def find_profile(task: Task, fetch: Fetch) -> None:
             # In turn from each partition, since a keyed topic's partitions may differ.
             turns = chain.from_iterable(zip_longest(*(each.records for each in context.samples.values())))
             sample = [record for record in turns if record is not None]
-            if profile := await off_loop(context.decoding, infer_profile, sample, task.config.reading):
+            if profile := await off_loop(context.decoding, _usable_profile, sample, task.config):
                 await agreement.propose(profile, task.producer)
     context.samples.pop(task.where.partition, None)
+
+
+def _usable_profile(sample: list[Any], config: Config) -> Profile | None:
+    """Settings that do not fit the stream must fail before they are agreed on, or they could not be corrected."""
+    if profile := infer_profile(sample, config.reading):
+        Grid(config.grid, profile, stream="", run="")
+    return profile
 
 
 def _patience(task: Task) -> float:

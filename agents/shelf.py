@@ -69,7 +69,7 @@ class Shelf:
 
     async def _store(self, section: Batch | None, then: Position | None, before: asyncio.Task[None] | None) -> None:
         pool, settings = self._task.context.sealing, self.writer.settings
-        sealed = section and await off_loop(pool, seal, section, settings, provisional=then is not None)
+        sealed = await off_loop(pool, seal, section, settings, provisional=then is not None) if section else None
         del section
         if before:
             await before

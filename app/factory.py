@@ -59,7 +59,7 @@ class App(transport.App):
     async def on_first_start(self) -> None:
         """All that can be wrong with the cluster or the settings shows here, before the worker joins the group."""
         config, context = self.config, self.context
-        logs.set_up(config.worker)
+        logs.set_up(config.worker, log_failure=self.in_worker)
         # Sections are factored side by side, each on one thread, so that workers on one host do not fight for cores.
         threadpool_limits(1)
         # Each record is a few short-lived objects with no cycles. By default the collector would take a quarter of the
@@ -68,7 +68,7 @@ class App(transport.App):
         gc.set_threshold(50_000)
         await self.tasks.check_topics()
         with explained(config.connection):
-            async with self.producer.lease() as producer:
+            async with context.app.producer.lease() as producer:
                 await context.agreement.join(producer)
         self.folder = StateFolder(config.worker.state_dir, config.name)
         for table in (context.sections, context.cells):
@@ -88,8 +88,8 @@ class App(transport.App):
     async def _revoked(self, *_: Any, **__: Any) -> None:
         self.tasks.revoke()
 
-    async def _assigned(self, _: Any, assigned: set[Any], **__: Any) -> None:
-        self.tasks.assign(assigned)
+    async def _assigned(self, *_: Any, **__: Any) -> None:
+        self.tasks.assign(self.consumer.assignment())
 
     def _holdings(self) -> dict[int, int]:
         replicas = self.context.sections.replicas | {GRID: self.context.cells.replicas.get(0)}

@@ -36,15 +36,17 @@ class Lines(logging.Formatter):
 class Repeats(logging.Filter):
     """Lets each of a library's messages through only now and then."""
 
-    def __init__(self) -> None:
+    def __init__(self, log_failure: bool) -> None:
         super().__init__()
+        self._log_failure = log_failure
         self._said: dict[tuple[str, int], float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.name.startswith("streamfold.worker") or record.levelno < logging.WARNING:
             return True
         if any(isinstance(argument, StreamfoldError) for argument in record.args or ()):
-            return False  # Faust's account of a stop whose one message the command prints
+            record.exc_info = None
+            return self._log_failure
         origin = record.pathname, record.lineno
         if record.created - self._said.get(origin, 0) < _REPEAT_SECONDS:
             return False
@@ -52,10 +54,11 @@ class Repeats(logging.Filter):
         return True
 
 
-def set_up(settings: WorkerSettings) -> None:
+def set_up(settings: WorkerSettings, *, log_failure: bool) -> None:
+    """`log_failure` is whether to log the error that stops the worker; `streamfold worker` prints that itself."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(Lines(settings.log_format == "json" if settings.log_format else not sys.stderr.isatty()))
-    handler.addFilter(Repeats())
+    handler.addFilter(Repeats(log_failure))
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     # The libraries are wordy, and at their debug level would log the contents of records.
     libraries = logging.INFO if level == logging.DEBUG else max(level, logging.WARNING)

@@ -40,6 +40,6 @@ class StateFolder:
         #: Its id in the consumer group. A restart that finds this folder takes its partitions back with no rebalance.
         self.member = self._lock.read()
         if not self.member:
-            self.member = f"worker-{number}-{secrets.token_hex(4)}"
+            self.member = f"{self.path.name}-{secrets.token_hex(4)}"
             self._lock.write(self.member)
             self._lock.flush()

@@ -85,9 +85,9 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             for fetch in self._fetches(client):
                 self.parent_loop.call_soon_threadsafe(self.consumer.fetches.put_nowait, fetch)
             with client._subscription.fetch_context():
-                self._waiter = client._fetcher._create_fetch_waiter()
+                self._waiter = waiter = client._fetcher._create_fetch_waiter()
                 alarm = self.thread_loop.call_later(0.2, self.wake)
-                await self._waiter
+                await waiter
                 alarm.cancel()
 
     def wake(self) -> None:

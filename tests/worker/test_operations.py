@@ -93,6 +93,8 @@ def test_settings_that_cannot_change_are_refused_but_a_mistake_in_the_first_star
     app = application()
     app.send(json.dumps({"x": x, "y": y}).encode() for x, y in tuples(300)[:, :2].tolist())
     assert "no column 'nosuch'" in last_words(app.start(keep="nosuch"))
+    assert "nosuch" in last_words(app.start(distinct_by="nosuch"))
+    assert "cell_size" in last_words(app.start(cell_size="1,2,3"))
     worker = app.start()
     until(lambda: app.count() == 300, "the tuples")
     assert worker.end(signal.SIGTERM) == 0
