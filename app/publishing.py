@@ -15,38 +15,43 @@ from streamfold.logs import open_log
 from ..tables.fencing import counts, landing_at
 
 
-async def claim(connection: Connection, topic: str, name: str, run: str) -> None:
-    """Take `name` for the replay `run`. As among workers, the first record of NAME-profile decides whose it is."""
-    names, value = topics.Topics(name), msgspec.json.encode({"replay": run})
+async def refuse_taken(connection: Connection, name: str, run: str) -> bool:
+    """Whether the replay `run` has the name already. As among workers, the first record of NAME-profile decides."""
+    topic = topics.Topics(name).profile
     async with kafka.admin(connection) as admin:
-        is_new = not await topics.partition_counts(admin, [names.profile])
-    if is_new:
-        await topics.ensure(connection, topic, name)
-    async with open_log(connection, names.profile) as log:
-        if not (await log.extents())[0]:
-            async with kafka.producer(connection) as producer:
-                await producer.send_and_wait(names.profile, value, partition=0, headers=[("topic", topic.encode())])
+        if not await topics.partition_counts(admin, [topic]):
+            return False
+    async with open_log(connection, topic) as log:
         first = await log.record_at(0, 0)
-    if first is None or first.value != value:
+    if first and first.value != _claim(run):
         raise BrokerError(
             f"The name {name} belongs to a live application or to another replay. Choose a new one, "
             "or clear that one with `streamfold reset`."
         )
-    await topics.ensure(connection, topic, name)
+    return first is not None
 
 
-async def publish(connection: Connection, name: str, folder: Folder) -> None:
+async def publish(connection: Connection, source: str, name: str, run: str, folder: Folder) -> None:
     """Send whatever an earlier attempt has not."""
     names = topics.Topics(name)
+    await topics.ensure(connection, source, name)
+    if not await refuse_taken(connection, name, run):
+        async with kafka.producer(connection) as producer:
+            await producer.send_and_wait(names.profile, _claim(run), partition=0, headers=[("topic", source.encode())])
+        await refuse_taken(connection, name, run)
     done = await _last_seq(connection, names.clusters)
     async with kafka.producer(connection) as producer:
         deliveries = Deliveries(producer)
-        for (run, seq, cells), update in zip(read_cells(folder), read_updates(folder), strict=True):
+        for (_, seq, cells), update in zip(read_cells(folder), read_updates(folder), strict=True):
             for topic, message in ((names.cells, cells), (names.clusters, msgspec.json.encode(update))):
                 for key, value, headers in wire.split(run, seq, message) if seq > done else ():
                     await deliveries.send(topic, 0, key, value, headers)
                 await deliveries.finish()
         await _publish_archive(connection, names.sections_changelog, folder, deliveries)
+
+
+def _claim(run: str) -> bytes:
+    return msgspec.json.encode({"replay": run})
 
 
 async def _last_seq(connection: Connection, topic: str) -> int:

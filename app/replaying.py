@@ -15,6 +15,7 @@ from streamfold.errors import ArchiveError, InputError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.settings import GridSettings
 from streamfold.logs import open_log
+from streamfold.topics import Topics
 from streamfold.tuples.records import Reject
 from streamfold.tuples.settings import InputSettings
 
@@ -66,13 +67,14 @@ def replay(asked: Replay, folder: Folder, overwrite: bool) -> Outcome:
         plan = earlier or _Plan(asked.key, background.run(span_of(log, asked.bounds, asked.reading)))
         backfill = None if plan.outcome else Backfill(background, log, plan.span, asked.bounds, asked.reading)
         if asked.name:
-            background.run(publishing.claim(asked.connection, asked.topic, asked.name, plan.run))
+            Topics(asked.name).refuse_as_source(asked.topic)
+            background.run(publishing.refuse_taken(asked.connection, asked.name, plan.run))
         if earlier:
             say("Resuming the replay that was interrupted.")
         if backfill:
             _fold(asked, plan, backfill, folder, "overwrite" if overwrite else "append")
         if asked.name:
-            background.run(publishing.publish(asked.connection, asked.name, folder))
+            background.run(publishing.publish(asked.connection, asked.topic, asked.name, plan.run, folder))
     assert plan.outcome is not None
     return plan.outcome
 

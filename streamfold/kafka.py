@@ -46,7 +46,7 @@ async def check(connection: Connection) -> None:
         listed = ", ".join(f"{host}:{port}" for host, port in advertised)
         raise BrokerError(
             f"Kafka at {connection.broker} sends its clients on to {listed}, which cannot be used from here "
-            f"({error or 'no answer'}). Correct the broker's advertised.listeners."
+            f"({str(error) or 'no answer'}). Correct the broker's advertised.listeners."
         ) from None
 
 

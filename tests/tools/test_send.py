@@ -43,7 +43,7 @@ def test_a_bad_row_is_named_and_its_neighbours_are_sent_to_a_new_topic(broker, n
     )
     assert "line 11" in done.stderr
     assert lines(done) == [{"topic": name, "partitions": 4, "tuples": 50, "blocks": 1, "rejected": 1}]
-    assert received(broker, name).values[:, 0].tolist() == list(range(50))
+    assert received(broker, name).values[:, -1].tolist() == [i / 2 for i in range(50)]
 
 
 def test_an_unreadable_file_is_one_message(broker, name, tmp_path):

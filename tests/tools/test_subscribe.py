@@ -32,7 +32,7 @@ def publish(broker, name, *updates):
 
 
 def cluster(id, width=2):
-    return Cluster(id=id, tuples=9, distinct=9, centroid=[0.123456789] * width, bounds=([], []), examples=[])
+    return Cluster(id=id, tuples=9, distinct=9, centroid=(0.123456789,) * width, bounds=((), ()), examples=())
 
 
 def seqs(broker, name, start):

@@ -7,6 +7,8 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import NewPartitions
 
 from streamfold import topics
+from streamfold.app.commands import topics as commands
+from streamfold.blocking import Background
 from streamfold.errors import BrokerError, SettingError
 from tests.tools.support import administer, application, command, connect, create, produce
 
@@ -109,3 +111,16 @@ def test_reset_leaves_a_strangers_topic_and_group_of_the_same_name(broker, name)
     assert "no application" in command(broker, "reset", "--name", name, "--yes").stdout
     assert existing(broker, [f"{name}-points"])
     assert administer(broker, lambda admin: topics.group_members(admin, [name])) == {name: 0}
+
+
+def test_reset_is_refused_while_the_group_has_a_member(broker, name, monkeypatch):
+    names = application(broker, name)
+    monkeypatch.setattr(commands, "_LINGER_SECONDS", 0)
+
+    async def member():
+        return AIOKafkaConsumer(name, bootstrap_servers=broker.address, group_id=name)
+
+    with Background() as background:
+        background.enter(background.run(member()))
+        assert "Stop its workers" in command(broker, "reset", "--name", name, "--yes", status=1).stderr
+    assert len(existing(broker, names.names)) == len(names.names)
