@@ -116,7 +116,9 @@ def leading(archive: Archive, matrix: Any, sizes: Any = None) -> list[str]:
         rows = (rows - np.average(rows, axis=0, weights=sizes)) / archive.scales[used]
     for row in rows:
         places = [place for place in np.argsort(-abs(row))[:3] if abs(row[place]) > abs(row).max() / 4]
-        names.append(" ".join("+-"[int(row[place] < 0)] + archive.parts.layout.name(used[place]) for place in places))
+        names.append(
+            " ".join("+-"[int(row[place] < 0)] + archive.parts.layout.name(int(used[place])) for place in places)
+        )
     return names
 
 

@@ -52,6 +52,7 @@ def rows(quick):
     yield from _export(X[: 10_000 if quick else 100_000])
     if not quick:
         yield from _peaks(X)
+        yield from _long(10_000_000)
 
 
 def _speed(job, data, count, unit, ours, peer, theirs, target=""):
@@ -135,11 +136,23 @@ def _reuters(quick):
         yield _speed("10 neighbours by cosine, 256 queries", data, 256, "queries/s", ours, "NearestNeighbors", theirs)
 
 
+def _groups(tuples, width):
+    random = np.random.default_rng(2)
+    centres = random.normal(0, 5, (50, width)).astype(np.float32)
+    return centres[random.integers(50, size=tuples)] + 0.4 * workloads.noise(tuples, width), centres
+
+
+def _long(tuples):
+    """The peers of the clusterings would take minutes here."""
+    X, data = _groups(tuples, 12)[0], f"{tuples:,} tuples in 50 groups, 12-d"
+    archive = sf.fold(X)
+    yield Row("PDDP to 36, first call", data, tuples / timed(lambda: archive.cluster(36), 1)[0], "tuples/s")
+    yield from _neighbors(data, X, archive, "", 1, 32)
+
+
 def _planted(tuples):
     """50 groups in 32 dimensions. Anomalies lie far out, between groups, just off one, or in a burst of copies."""
-    random = np.random.default_rng(0)
-    centres = random.normal(0, 5, (50, 32)).astype(np.float32)
-    X = centres[random.integers(50, size=tuples)] + 0.4 * workloads.noise(tuples, 32)
+    (X, centres), random = _groups(tuples, 32), np.random.default_rng(1)
     planted = random.choice(tuples, 100, replace=False)
     X[planted[:25]] = random.normal(0, 200, (25, 32))
     X[planted[25:50]] = (centres[:25] + centres[25:]) / 2

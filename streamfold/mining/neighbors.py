@@ -121,7 +121,7 @@ class _Search:
         elif piece.unfactored:
             self.doubtful = max(self.doubtful, _ROUGH * (1.0 if self.cosine else piece.typical_norm))
         factors = self._inverse_lengths(piece) if self.cosine else None
-        for group in blocks(self.count, 1, probe.most_vectors(piece)):
+        for group in [slice(0, 1)] if self.count == 1 else blocks(self.count, 1, probe.most_vectors(piece)):
             queries = self.queries if self.count == 1 else self.queries[group]
             if self.cosine:
                 scorer = probe.products(piece, -queries, rough=rough)

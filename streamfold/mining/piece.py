@@ -45,11 +45,11 @@ class Piece:
         small = self.columns, self.centre, self.norms, self.firsts, self.members
         return sum(array.nbytes for array in (*centroids, *self.entries, *self.block, *small))
 
-    @property
+    @cached_property
     def sparse(self) -> bool:
         return not isinstance(self.centroids, np.ndarray)
 
-    @property
+    @cached_property
     def unfactored(self) -> bool:
         """Whether quantised residuals are the bulk of the work. Float32 is far finer than their steps."""
         return 4 * len(self.block.steps) > len(self) and self.block.values.dtype == np.int8
@@ -63,7 +63,7 @@ class Piece:
         """Whether the rows are simply the tuples."""
         return np.array_equal(self.members, self.rows)
 
-    @property
+    @cached_property
     def rows(self) -> np.ndarray:
         return _counting(1 << len(self).bit_length())[: len(self)]
 
@@ -123,5 +123,5 @@ class Piece:
 
 @lru_cache(maxsize=4)
 def _counting(length: int) -> np.ndarray:
-    """0, 1, 2 and so on. Making these anew would be a tenth of the work of a search."""
+    """0, 1, 2 and so on. All pieces share these, which would otherwise be a third of their memory."""
     return np.arange(length)

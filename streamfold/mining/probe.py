@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.factors.matrices import blocks, dense, squared_norms, take_columns
+from streamfold.factors.matrices import dense, squared_norms, take_columns
 from streamfold.mining import loops
 from streamfold.mining.piece import Piece
 from streamfold.tuples.batch import Matrix
@@ -68,13 +68,14 @@ class Probe:
         piece, width = self._piece, self._width
         rows = piece.rows if rows is None else rows
         # For several vectors, a run's rows of the block are widened for BLAS, and must stay in the cache too.
-        runs = list(blocks(len(rows), 1 if width == 1 else max(width, len(piece.block.scales) // 2), _SCORES))
+        size = min(_SCORES if width == 1 else max(_SCORES // max(width, len(piece.block.scales) // 2), 64), len(rows))
+        runs = [slice(start, min(start + size, len(rows))) for start in range(0, len(rows), size or 1)]
         if not isinstance(self._table, np.ndarray):
             entries = piece.matrix()
             for run in runs:
                 yield run, dense(entries[rows[run]] @ self._table) + self._bases[rows[run], None] + self._shifts
             return
-        space = np.empty((runs[0].stop if runs else 0, width))
+        space = np.empty((size, width))
         for run in runs:
             these, out = rows[run], space[: run.stop - run.start]
             extra = self._block_products(these)
