@@ -132,8 +132,11 @@ class KafkaShow(Show):
         async for records in log.read({0: stretch}):
             started = time.thread_time()
             for message, record in self._feed.add(records):
-                with suppress(msgspec.DecodeError):
+                try:
                     update = msgspec.json.decode(message.value, type=Update)
+                except msgspec.DecodeError as error:
+                    logger.warning("Offset %d of %s is not an update: %s", record.offset, record.topic, error)
+                else:
                     self.add(update, record.timestamp / 1000, record.timestamp)
                     self._ranges = update.window.ranges
             spent += time.thread_time() - started

@@ -115,6 +115,8 @@ def _outliers(archive: Archive, count: int, inexact: set[str]) -> dict[str, Any]
 
 
 def _text(value: Any, digits: int) -> str:
+    if isinstance(value, dict):  # a sparse vector
+        value = [f"{index}: {each:.{digits}g}" for index, each in zip(value["indices"], value["values"], strict=True)]
     if isinstance(value, list):
         first = ", ".join(_text(each, digits) for each in value[:_MOST_COLUMNS])
         value = f"[{first}{', …' * (len(value) > _MOST_COLUMNS)}]"

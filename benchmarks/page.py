@@ -31,7 +31,7 @@ SLIDES_A_SECOND = 30
 
 def rows(quick: bool):
     with tempfile.TemporaryDirectory() as scratch:
-        yield from _report(Folder.at(Path(scratch, "run")), 100_000 if quick else 2_000_000)
+        yield from _report(Folder.at(Path(scratch, "run")), 100_000 if quick else 1_000_000)
         if not missing():
             yield from _page(Path(scratch), quick)
 
@@ -54,7 +54,7 @@ def _page(scratch, quick):
     }
     with Broker(scratch / "kafka") as broker, Application(broker, "page", scratch) as application:
         worker = application.start().ready()
-        seqs, seconds = count(), 3 if quick else 10
+        seqs, seconds = count(), 3 if quick else 8
         alone = _share(worker, seconds)
         for name, slide in list(streams.items())[: 1 if quick else None]:
             for viewers in (1,) if quick else (1, 10):

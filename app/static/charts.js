@@ -64,7 +64,7 @@ class Colours {
       for (const [id, size] of clusters) {
         const colour = given.get(`${run}/${id}`) ?? this.#given.get(`${run}/${id}`);
         if (colour === undefined) fresh.push([id, size]);
-        else (use[colour] += size), given.set(`${run}/${id}`, colour);
+        else ((use[colour] += size), given.set(`${run}/${id}`, colour));
       }
       for (const [id, size] of fresh) {
         const choices = use.map((_, step) => (id + step) % COLOUR_COUNT);

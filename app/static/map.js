@@ -24,7 +24,10 @@ class DensityMap {
       series: [{}, { paths: () => null, points: { show: false } }],
       hooks: { draw: [(plot) => this.#picture && paintOn(plot, (...canvas) => this.#paint(...canvas))] },
     };
-    this.#plot = chart("map", options, [[0, 1], [0, 1]]);
+    this.#plot = chart("map", options, [
+      [0, 1],
+      [0, 1],
+    ]);
   }
 
   show(frame, picture) {
@@ -62,21 +65,30 @@ class DensityMap {
     Object.assign(context, { lineWidth: 3.5, strokeStyle: theme("card"), fillStyle: theme("ink") });
     const taken = [];
     for (const [id] of this.#frame.clusters.slice(0, MOST_LABELS)) {
-      const own = [...ids.keys()].filter((box) => ids[box] === id);
-      if (!own.length) continue;
-      // A label above the cluster hides little of it.
-      const peak = Math.max(...own.map((box) => counts[box]));
-      const body = own.filter((box) => counts[box] >= peak / 8);
-      const top = Math.max(...body.map((box) => rows[box]));
-      const crown = body.filter((box) => rows[box] === top).map((box) => columns[box]);
-      const left = Math.min(Math.max(x(crown[crown.length >> 1] + 0.5), 16), width - 16);
-      const above = Math.max(y(top + 1) - 8, 2);
+      const place = labelPlace(this.#picture, id);
+      if (!place) continue;
+      const left = Math.min(Math.max(x(place.column + 0.5), 16), width - 16);
+      const above = Math.max(place.inside ? y(place.row + 0.5) : y(place.row + 1) - 8, 2);
       if (taken.some(([a, b]) => Math.abs(a - left) < 34 && Math.abs(b - above) < 14)) continue;
       taken.push([left, above]);
       context.strokeText(`#${id}`, left, above);
       context.fillText(`#${id}`, left, above);
     }
   }
+}
+
+/** Above a cluster, where a label hides little of it; or, if another cluster lies there, on its fullest box. */
+function labelPlace({ columns, rows, counts, ids }, id) {
+  const own = [...ids.keys()].filter((box) => ids[box] === id);
+  if (!own.length) return null;
+  const peak = own.reduce((best, box) => (counts[box] > counts[best] ? box : best));
+  const body = own.filter((box) => counts[box] >= counts[peak] / 8);
+  const row = Math.max(...body.map((box) => rows[box]));
+  const crown = body.filter((box) => rows[box] === row);
+  const column = columns[crown[crown.length >> 1]];
+  const covers = (other, box) =>
+    other >= 0 && other !== id && Math.abs(columns[box] - column) <= 2 && Math.abs(rows[box] - row - 2) <= 1;
+  return ids.some(covers) ? { column: columns[peak], row: rows[peak], inside: true } : { column, row };
 }
 
 /** The range that is shown changes only when the picture leaves it, or has shrunk a good deal. */

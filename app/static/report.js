@@ -9,14 +9,20 @@ async function showReport() {
   setTiles([
     ["Tuples", archive.tuples, whole, `in ${counted(archive.sections, "section")}`],
     ["Archive", archive.bytes, bytes, "as stored"],
-    ["Duplicates", report.arrived ? report.duplicates / report.arrived : null, percent, counted(report.duplicates, "tuple")],
+    [
+      "Duplicates",
+      report.arrived ? report.duplicates / report.arrived : null,
+      percent,
+      counted(report.duplicates, "tuple"),
+    ],
     ["Rejects", report.rejects, whole, report.rejects ? "in rejected.jsonl" : "records"],
     ["Bytes a tuple", archive.bytes_per_tuple, rounded, "all columns"],
     errorTile(archive.mean_error, archive.greatest_error / (archive.tolerance ?? Infinity)),
   ]);
-  if (frames.length < report.slides) {
-    setText("note", `${whole(frames.length)} evenly spaced slides of ${whole(report.slides)} are shown. Events are marked at the next of them.`);
-  }
+  const runs = new Set(frames.map((frame) => frame.run)).size;
+  const thinned = `${whole(frames.length)} of ${whole(report.slides)} slides are shown, with the events of all between.`;
+  const joined = `${runs} runs follow each other. Each has its own slide numbers and cluster ids.`;
+  setText("note", [frames.length < report.slides && thinned, runs > 1 && joined].filter(Boolean).join(" "));
   const empty = ["No cluster updates", "This folder holds an archive alone. The regrid command clusters its tuples."];
   new View((frame) => report.pictures[pictureKey(frame)] ?? null).setFrames(frames, empty);
 
@@ -30,10 +36,14 @@ async function showReport() {
 function showErrors(errors, archive) {
   byId("errors").hidden = !errors;
   byId("archive").classList.toggle("exact", !errors);
-  if (!errors) return setText("errors-note", "No error to show: every column is stored exactly, or to its own precision.");
+  if (!errors)
+    return setText("errors-note", "No error to show: every column is stored exactly, or to its own precision.");
   const { bounded, edges, shares, sections } = errors;
   const sample = sections < archive.sections ? ` From ${sections} of the ${whole(archive.sections)} sections.` : "";
-  setText("errors-note", `The share of tuples with each error. ${bounded ? "None can pass 100%." : "There is no bound."}${sample}`);
+  setText(
+    "errors-note",
+    `The share of tuples with each error. ${bounded ? "None can pass 100%." : "There is no bound."}${sample}`,
+  );
   const bars = uPlot.paths.bars({ align: 1, size: [1, Infinity], gap: 2 });
   const label = bounded ? "error, as a share of the tuple's bound" : "error, in scaled units";
   const options = {
@@ -54,7 +64,7 @@ function showGrowth({ timed, x, bytes: sizes }) {
       axis({ label: timed ? "time (UTC)" : "tuples", values: timed ? timeLabels : each(compact), space: 80 }),
       axis({ values: each(bytes), size: 60 }),
     ],
-    series: [{}, line],
+    series: [{}, { ...line, pxAlign: false }],
   };
   chart("growth", options, [x, sizes]);
 }

@@ -62,11 +62,15 @@ function errorTile(mean, ratio) {
 }
 
 function story(event) {
-  const names = (ids) => ids.map((id) => `#${id}`).join(", ") + (event.more_ids && ids.length > 1 ? ` and ${event.more_ids} more` : "");
+  const names = (ids) =>
+    ids.map((id) => `#${id}`).join(", ") + (event.more_ids && ids.length > 1 ? ` and ${event.more_ids} more` : "");
   if (event.type === "flood") {
     const ids = [...new Set([...event.before, ...event.after])];
     return `${whole(event.copies)} copies${ids.length ? ` in ${names(ids)}` : ""}`;
   }
-  const change = [event.before, event.after].filter((ids) => ids.length).map(names).join(" → ");
+  const change = [event.before, event.after]
+    .filter((ids) => ids.length)
+    .map(names)
+    .join(" → ");
   return change + (event.startup ? " at start-up" : event.previous === null ? "" : `, once #${event.previous}`);
 }

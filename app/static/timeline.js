@@ -50,7 +50,10 @@ class Timeline {
     const bands = bandsOf(frames);
     let top = frames.map(() => 0);
     const tops = bands.map(({ sizes }) => (top = top.map((below, i) => below + sizes[i])));
-    tops.push(frames.map((frame) => frame.distinct - frame.noise), frames.map((frame) => frame.distinct));
+    tops.push(
+      frames.map((frame) => frame.distinct - frame.noise),
+      frames.map((frame) => frame.distinct),
+    );
     // The highest is painted first, and each lower one over it.
     this.#fills = [...bands.map(({ run, id }) => this.#colours.of(run, id)), "others", "noise"].reverse();
     const unused = Array(MOST_BANDS - bands.length).fill(frames.map(() => null));
@@ -94,7 +97,9 @@ class Timeline {
       context.fillRect(0, y - 0.5, width, 1);
       context.fillStyle = faint;
       context.fillText(type, -8, y);
-      const marked = [...this.#frames.keys()].filter((i) => this.#frames[i].events.some((event) => event.type === type));
+      const marked = [...this.#frames.keys()].filter((i) =>
+        this.#frames[i].events.some((event) => event.type === type),
+      );
       const crowded = marked.length > width / 16;
       context.fillStyle = crowded ? faint : ink;
       for (const index of marked) {
@@ -115,7 +120,10 @@ function bandsOf(frames) {
   const [bands, lineages] = [new Map(), new Map()];
   const lineage = (run, id) => lineages.get(`${run}/${id}`) ?? String(id).padStart(12, "0");
   frames.forEach(({ run, clusters, events }, index) => {
-    for (const { before: [parent], after } of events.filter((event) => event.type === "split")) {
+    for (const {
+      before: [parent],
+      after,
+    } of events.filter((event) => event.type === "split")) {
       for (const id of after) if (id !== parent) lineages.set(`${run}/${id}`, lineage(run, parent) + lineage(run, id));
     }
     for (const [id, size] of clusters) {

@@ -75,7 +75,8 @@ class View {
     const moment = `slide ${whole(frame.seq)}` + (frame.time ? ` · ${dateAndTime(frame.time)} UTC` : "");
     const noise = percent(frame.noise / (frame.distinct || 1));
     setText("moment", moment);
-    setText("window", `${counted(frame.cluster_count, "cluster")} · ${counted(frame.tuples, "tuple")} · ${whole(frame.distinct)} distinct · ${noise} noise`);
+    const counts = `${counted(frame.cluster_count, "cluster")} · ${counted(frame.tuples, "tuple")}`;
+    setText("window", `${counts} · ${whole(frame.distinct)} distinct · ${noise} noise`);
     Object.assign(byId("scrub"), { max: this.#frames.length - 1, value: index, ariaValueText: moment });
     byId("newest").ariaDisabled = this.following;
     for (const row of this.#eventRows.values()) {
@@ -106,7 +107,11 @@ class View {
     const row = (colour, name, distinct, tuples) => {
       const swatch = element("span", "swatch");
       swatch.style.background = `var(--${colour})`;
-      const figures = [whole(distinct), tuples === undefined ? "" : whole(tuples), percent(distinct / (frame.distinct || 1))];
+      const figures = [
+        whole(distinct),
+        tuples === undefined ? "" : whole(tuples),
+        percent(distinct / (frame.distinct || 1)),
+      ];
       return element("tr", "", element("td", "", swatch, name), ...figures.map((text) => element("td", "", text)));
     };
     const rows = frame.clusters.map(([id, ...sizes]) => row(this.#colours.of(frame.run, id), `#${id}`, ...sizes));
@@ -131,7 +136,10 @@ class View {
     let older = null;
     for (const row of rows.values()) older = row.isConnected ? row : byId("events").insertBefore(row, older);
     this.#eventRows = rows;
-    setText("events-note", !total ? "none so far" : rows.size < total ? `${rows.size} of ${whole(total)}, newest first` : "newest first");
+    setText(
+      "events-note",
+      !total ? "none so far" : rows.size < total ? `${rows.size} of ${whole(total)}, newest first` : "newest first",
+    );
   }
 
   #eventRow(frame, event, long) {

@@ -16,7 +16,7 @@ HOSTILE = "<script>alert(1)</script>"
 
 
 def update(seq, run="a", clusters=2, events=(), arrived=10):
-    found = [Cluster(number, 20 + number, 10 + number, [], [], []) for number in range(clusters)]
+    found = [Cluster(number, 20 + number, 10 + number, [], [[], []], []) for number in range(clusters)]
     window = Window(None, None, 1000, 900, 5, arrived=arrived, duplicates=1)
     return Update(stream="s", run=run, seq=seq, window=window, clusters=found, events=list(events))
 

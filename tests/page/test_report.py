@@ -69,6 +69,8 @@ def test_the_report_needs_no_other_file_and_is_scrubbed_by_keys_and_pointer(demo
     page.get_by_role("button", name="Play").click()
     expect(page.locator("#moment")).to_contain_text("slide 119 ")
 
+    page.set_viewport_size({"width": 800, "height": 700})
+    assert page.locator("#map-card").bounding_box()["width"] > 700
     page.set_viewport_size({"width": 360, "height": 700})
     expect(page.locator("#timeline canvas")).to_have_js_property("width", 318)
     assert page.evaluate("document.documentElement.scrollWidth") == 360

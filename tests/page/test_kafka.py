@@ -1,0 +1,51 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import msgspec
+
+from streamfold import kafka, wire
+from streamfold.app import page_kafka
+from streamfold.app.page_frames import MOST_FRAMES
+from streamfold.connection import Connection
+from streamfold.topics import Topics, ensure
+from tests.page.support import update
+from tests.worker.support import Application
+
+
+def test_kafka_is_read_only_while_someone_looks_and_only_so_far_back(broker, name, tmp_path, monkeypatch):
+    connection, open_topics, open_log = Connection(broker=broker.address), set(), page_kafka.open_log
+
+    @asynccontextmanager
+    async def noted(connection, topic, **options):
+        async with open_log(connection, topic, **options) as log:
+            open_topics.add(topic)
+            yield log
+        open_topics.remove(topic)
+
+    async def publish(seqs, run):
+        async with kafka.producer(connection) as producer:
+            for seq in seqs:
+                (record,) = wire.split(run, seq, msgspec.json.encode(update(seq, run)))
+                await producer.send(Topics(name).clusters, record.value, record.key)
+
+    async def look_until(show, run, seq):
+        while not (frames := (await show.state(None)).frames) or (frames[-1].run, frames[-1].seq) != (run, seq):
+            await asyncio.sleep(0.05)
+        return [frame.seq for frame in frames]
+
+    async def scenario(source):
+        await ensure(connection, source, name)
+        async with asyncio.timeout(90), page_kafka.KafkaShow(connection, name) as show:
+            await publish(range(1000), "a")
+            assert not open_topics
+            assert await look_until(show, "a", 999) == list(range(1000 - MOST_FRAMES, 1000))
+            assert open_topics
+            assert await show.picture("a", 999) is None, "it has no cells"
+            while open_topics:
+                await asyncio.sleep(0.05)
+            await publish([0, 1, 1, 0, 2], "b")
+            assert await look_until(show, "b", 2) == [0, 1, 2]
+
+    monkeypatch.setattr(page_kafka, "open_log", noted)
+    monkeypatch.setattr(page_kafka, "_LINGER", 1)
+    asyncio.run(scenario(Application(broker, name, tmp_path).source))
