@@ -30,6 +30,9 @@ class Cells(NamedTuple):
         means, variances, counts = moments(points, cells)
         return cls(means, variances, counts / unit, unit)
 
+    def take(self, chosen: np.ndarray) -> "Cells":
+        return Cells(self.means[chosen], self.variances[chosen], self.masses[chosen], self.unit)
+
 
 def most_cells(width: int) -> int:
     """Wide tuples get fewer cells, because each costs more to search and to publish."""

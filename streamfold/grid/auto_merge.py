@@ -15,7 +15,7 @@ from streamfold.kernels import kernel
 #: The least mass of a cluster.
 LEAST_MASS = 6.0
 #: The evidence that the last clusters give for themselves, so that a marginal boundary does not come and go.
-LOYALTY = 5.0
+LOYALTY = 7.0
 _BEYOND_DOUBT = 12.0
 
 #: A group's columns. Up to CORE they are sums. The rest are means, with the weight CORE, which favours dense cells so
@@ -35,7 +35,8 @@ def merge_peaks(density: Density, before: np.ndarray, detail: float) -> tuple[np
     pairs, boundaries = _boundaries(density, basins)
     owners, by_density = np.empty(len(groups), np.int64), np.argsort(-density.near, kind="stable")
     owners[basins[by_density]] = before[by_density]  # The densest cell is written last.
-    lean = 6 * math.log(detail) - 10 * math.log(density.roughness)
+    # Finer is the shorter way: past the shallowest true valleys there is only chance.
+    lean = (2.5 if detail > 1 else 6) * math.log(detail) - 10 * math.log(density.roughness)
     into = np.arange(len(groups))
     evidence, slots = np.full(len(pairs), np.nan), np.empty_like(into)
     _merge(groups, owners, pairs, boundaries, 1 / density.dimension, lean, evidence, slots, into)

@@ -36,14 +36,16 @@ def without_noise(
         kept &= ~_streaks(density, groups)
 
     # A group must stand out from the background by more than the best of the window's chance clumps would.
-    sizes, excess = np.bincount(groups, masses * kept), np.maximum((background - usual) * dimension, 0)
+    sizes, excesses = np.bincount(groups, masses * kept), (background - density.near) * dimension
+    excess = np.maximum(np.bincount(groups, masses * kept * excesses) / np.maximum(sizes, 1), 0)
     likelihood = sizes * (excess - 1 + np.exp(-excess)) / math.log(max(masses.sum(), 2))
     known = np.bincount(groups, masses * kept * (before >= 0)) > sizes / 2
     stands_out = (excess > 0.8 + 0.05 * dimension) & (likelihood > np.where(known, 2, 4))
     # Or else empty space must part it from the others, as it does the arms of a spiral that fills its box. Chance
     # leaves space round a few clumps of clutter too, but not round a quarter of the window.
     touches = (density.around.shares(CLOSE - 2) * (groups[density.neighbours] != groups[:, None])).sum(axis=1)
-    apart = (np.bincount(groups, touches * masses) < 0.05 * sizes) & (np.count_nonzero(sizes >= LEAST_MASS) > 1)
+    apart = np.bincount(groups, touches * masses) < 0.05 * np.minimum(sizes, 150)
+    apart &= np.count_nonzero(sizes >= LEAST_MASS) > 1
     apart &= (likelihood > 2) | (sizes[apart & ~stands_out].sum() > masses.sum() / 4)
     kept &= ((stands_out | apart) & (sizes >= LEAST_MASS))[groups]
     return np.where(kept, groups, -1), ((likelihood < 8) & ~apart)[groups]

@@ -11,19 +11,25 @@ _NEAR = 0.6
 
 
 def join_specks(cells: Cells, clusters: np.ndarray, detail: float) -> np.ndarray:
-    """`clusters` numbered from 0, with small ones joined that lie close together. Noise stays -1."""
+    """`clusters` numbered from 0, with small ones joined that lie close together. Noise stays -1.
+
+    A low `detail` widens both limits, so that it can join clusters which have nothing at all between them.
+    """
     inside = clusters >= 0
     if not inside.any():
         return clusters
     members = np.unique(clusters[inside], return_inverse=True)[1]
-    means, variances, masses = (part[inside] for part in cells[:3])
+    means, variances, masses, _ = cells.take(inside)
     sizes = np.bincount(members, masses)
     centres = np.stack([np.bincount(members, masses * axis) / sizes for axis in means.T], axis=1)
     spreads = np.bincount(members, masses * (variances + ((means - centres[members]) ** 2).sum(axis=1))) / sizes
-    limit = np.quantile(spreads, 0.5, weights=sizes, method="inverted_cdf") * (_NEAR / detail) ** 2
+    limit = np.quantile(spreads, 0.5, weights=sizes, method="inverted_cdf") * (_NEAR / detail**2) ** 2
 
     # The largest speck takes in those near it, and so on down. Taken specks take none, so no chain can form.
-    specks, into = np.flatnonzero((sizes <= _SMALL * sizes.sum()) & (spreads < limit)), np.arange(len(sizes))
+    specks, into = (
+        np.flatnonzero((sizes <= _SMALL / detail**2 * sizes.sum()) & (spreads < limit)),
+        np.arange(len(sizes)),
+    )
     specks = specks[np.argsort(-sizes[specks], kind="stable")]
     while len(specks):
         near = ((centres[specks] - centres[specks[0]]) ** 2).sum(axis=1) < limit

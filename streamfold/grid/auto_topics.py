@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamfold.grid.auto_cells import NARROW, sample
+from streamfold.grid.auto_cells import NARROW, Cells, sample
 from streamfold.grid.auto_density import CLOSE, WIDE, Density
 from streamfold.grid.auto_lists import Lists
 
@@ -17,10 +17,12 @@ from streamfold.grid.auto_lists import Lists
 _FEWEST, _MOST = 200, 1024
 _PROBES = 256
 #: Two groups are one cloud if either holds this share of the other's close neighbours.
-_TOUCHING = 0.01
+_TOUCHING = 0.002
 #: Neighbours must be this much nearer than in a smooth cloud.
 _LUMPY = 0.965
-#: The neighbours that a cell touches; and what touching, and having been together, count for beside nearness.
+#: A topic's parts are this much nearer than tuples drawn at random, as the logarithm of a ratio of squared distances.
+_LEAST_AFFINITY = 0.04
+#: The cells that a tuple touches; and what touching, and having been together, count for beside nearness.
 _TOUCHED, _CONTACT, _LOYALTY = 6, 0.035, 0.05
 
 
@@ -33,9 +35,12 @@ def with_topics(
     topics, clouds = groups.copy(), _clouds(density, groups)
     members = clouds[cells]
     for cloud in np.flatnonzero(np.bincount(members) >= _FEWEST):
-        own = np.flatnonzero(clouds == cloud)
-        if len(own) > 4 * _TOUCHED and _is_lumpy(points[sample(np.flatnonzero(members == cloud), _MOST)]):
-            topics[own] = topics.max() + 1 + _link(density, own, before[own], 0.04 * (1 + math.log(detail)))
+        own, tuples = np.flatnonzero(clouds == cloud), np.flatnonzero(members == cloud)
+        if len(own) > 4 * _TOUCHED and _is_lumpy(points[sample(tuples, _MOST)]):
+            part, tuples = density.cells.take(own), sample(tuples, 8 * len(own))
+            contact = _contact(part, points[tuples], np.searchsorted(own, cells[tuples]))
+            linked = _link(part, contact, before[own], _LEAST_AFFINITY * (1 + math.log(detail)))
+            topics[own] = topics.max() + 1 + _voted(_voted(linked, contact), contact)
     return np.unique(topics, return_inverse=True)[1]
 
 
@@ -72,18 +77,21 @@ def _spacing(points: np.ndarray) -> float:
     return float(np.sqrt(Lists(points, exact=True).nearest(sample(points, _PROBES), CLOSE)[1]).mean())
 
 
-def _link(density: Density, own: np.ndarray, before: np.ndarray, least_affinity: float) -> np.ndarray:
-    """Average linkage of some cells, helped by how often they are each other's neighbours."""
-    means, variances, masses = (part[own] for part in density.cells[:3])
-    means = means - means.mean(axis=0)
-    lengths, rows = (means**2).sum(axis=1) + variances, np.arange(len(own))
-    shares = masses / masses.sum()
+def _contact(cells: Cells, points: np.ndarray, homes: np.ndarray) -> np.ndarray:
+    """For each two cells, how often the tuples of one have the other among their nearest. It sums to 1."""
+    count = len(cells.masses)
+    pairs = homes[:, None] * count + Lists(cells.means, exact=True).nearest(points, _TOUCHED)[0]
+    contact = np.bincount(pairs.ravel(), minlength=count * count).reshape(count, count)
+    return (contact + contact.T) / (2 * pairs.size)
+
+
+def _link(cells: Cells, contact: np.ndarray, before: np.ndarray, least_affinity: float) -> np.ndarray:
+    """Average linkage of cells, helped by their contact."""
+    means, shares = cells.means - cells.means.mean(axis=0), cells.masses / cells.masses.sum()
+    lengths, rows = (means**2).sum(axis=1) + cells.variances, np.arange(len(means))
     squares = np.maximum(np.add.outer(lengths, lengths) - 2 * np.einsum("ik,jk->ij", means, means), 1e-200)
-    contact = np.zeros((len(own), len(density.neighbours)))
-    contact[rows[:, None], density.neighbours[own, 1 : _TOUCHED + 1]] = 1 / _TOUCHED
-    touches = contact[:, own] / shares
     # Both are means over pairs of tuples, and are 1 for a pair drawn at random.
-    squares, touches = squares / np.einsum("i,ij,j->", shares, squares, shares), (touches + touches.T) / 2
+    squares, touches = squares / np.einsum("i,ij,j->", shares, squares, shares), contact / np.outer(shares, shares)
     squares[(before[:, None] == before) & (before >= 0)] *= 1 - _LOYALTY
     squares[rows, rows] = np.inf
 
@@ -101,8 +109,12 @@ def _link(density: Density, own: np.ndarray, before: np.ndarray, least_affinity:
             shares[a] += shares[b]
             row = affinity(a)
         bests[a] = row.max()
-    # Each cell has a second say, now that its neighbours have topics.
+    return topics
+
+
+def _voted(topics: np.ndarray, contact: np.ndarray) -> np.ndarray:
+    """Each cell moves to the topic with which it has most contact, which mends the linkage's early choices."""
     topics = np.unique(topics, return_inverse=True)[1]
-    votes = np.zeros((topics.max() + 1, len(own)))
-    np.add.at(votes, topics, (contact[:, own] + contact[:, own].T + np.eye(len(own)) / _TOUCHED) * masses[:, None])
-    return votes.argmax(axis=0)
+    votes = np.zeros((topics.max() + 1, len(topics)))
+    np.add.at(votes, topics, contact)
+    return np.where(votes.any(axis=0), votes.argmax(axis=0), topics)

@@ -18,6 +18,13 @@ def generate(name, seed=0, times=1):
     return X[order], labels[order]
 
 
+def blobs(centres, tuples, seed=0, deviation=1.0):
+    """Gaussian blobs in random order, and the blob of each tuple."""
+    random, centres = np.random.default_rng(seed), np.asarray(centres, float)
+    truth = random.integers(len(centres), size=tuples)
+    return centres[truth] + random.normal(0, deviation, (tuples, centres.shape[1])), truth
+
+
 class Draw:
     """The parts that sets are made of."""
 
