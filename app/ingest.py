@@ -9,8 +9,6 @@ from typing import Any
 from streamfold.archive.archiver import Archived
 from streamfold.archive.folder import Existing, Folder
 from streamfold.archive.ledger import Ledger, Mark, mark
-from streamfold.archive.manifest import Position
-from streamfold.archive.sectioning import after
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import WritableStore
 from streamfold.errors import InputError, StreamfoldError
@@ -22,10 +20,11 @@ from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile_text import describe
 from streamfold.tuples.records import Reject
 from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.sources import FileStart
 
 from .feed import Feed
 from .progress import progress, say
-from .runner import Job, Runner, unfinished
+from .runner import Job, Runner
 from .stopping import stop_requests
 
 #: After a request to stop, a pipe gets this many seconds to hand over what it holds.
@@ -71,20 +70,21 @@ def ingest(
     with folder.write(existing if fresh else "append") as store:
         archived = Archived(store)
         ledger = Ledger(archived)
-        earlier = ledger.earlier(source.paths, source.marks)
-        interrupted = earlier is not None and not earlier.finished and earlier.files == list(source.marks)
-        if archived.positions and existing == "refuse" and not interrupted:
+        resumed = ledger.resume(source.marks)
+        if archived.positions and existing == "refuse" and not resumed:
             raise folder.refusal()
-        if source.paths and not interrupted:
-            source = _without_archived(source, ledger)
+        if source.paths:
+            source = _only(source, resumed or ledger.lacking(source.marks))
             if not source.paths:
                 return Outcome()
-            earlier = ledger.earlier(source.paths, source.marks)
-        ledger.begin(source.marks, earlier)
+            if resumed:
+                say(f"Going on from record {ledger.reached:,}, which the archive has reached.")
+            else:
+                ledger.begin(source.paths, source.marks)
         values = ledger.notes.get("settings", {}) | archived.settings | given
         ledger.notes["settings"] = _worth_remembering(values)
         job = Job(
-            key=f"{ledger.shift} {list(map(tuple, source.marks))}" if source.paths else secrets.token_hex(8),
+            key=f"{ledger.start} {list(map(tuple, source.marks))}" if source.paths else secrets.token_hex(8),
             stream=ledger.notes.setdefault("stream", source.name),
             factoring=build(FactorSettings, values),
             kept_for=build(ArchiveSettings, values),
@@ -92,32 +92,33 @@ def ingest(
             live=not source.paths,
             on_slide=on_slide,
         )
-        if earlier:
-            say(f"Going on after record {earlier.stored:,}, which the archive has reached.")
-        # A job that is resumed writes its updates and rejects anew; any other leaves the earlier ones as they are.
-        first = earlier.stored if earlier and unfinished(ledger.notes) != job.key else 0
         feed = feed or Feed(source.data, build(InputSettings, values), archived.profile)
-        return _pump(feed, first, sum(file.size for file in source.marks), ledger, folder, store, job)
+        return _pump(feed, sum(file.size for file in source.marks), ledger, folder, store, job)
 
 
 def _tried(source: Source, given: dict[str, Any]) -> Feed:
     """Input that cannot be read, or does not suit the settings, must fail before an archive is replaced."""
     feed, grid = Feed(source.data, build(InputSettings, given)), build(GridSettings, given)
-    Grid(grid, feed.first().profile, stream=source.name, run="")
+    first, kept_for = feed.first(), build(ArchiveSettings, given)
+    Grid(grid, first.profile, stream=source.name, run="")
+    if first.times is None and (grid.timed or (kept_for.retention and kept_for.limit[0] == "age")):
+        need = "A time window" if grid.timed else "Retention by age"
+        raise InputError(f"{need} needs each tuple's time, and no column looks like it. Name one with --time-column.")
     return feed
 
 
-def _pump(feed: Feed, first: int, size: int, ledger: Ledger, folder: Folder, store: WritableStore, job: Job) -> Outcome:
-    outcome, records, roles = Outcome(), first, []
+def _pump(feed: Feed, size: int, ledger: Ledger, folder: Folder, store: WritableStore, job: Job) -> Outcome:
+    outcome, roles = Outcome(), []
     with stop_requests() as stop, Runner(folder, store, ledger.notes, job) as runner:
         with progress("Archiving", size or None) as bar:
             try:
                 for item in feed:
-                    if isinstance(item, Batch) and len(item):
+                    if isinstance(item, FileStart):
+                        ledger.enter(*item)
+                    elif isinstance(item, Batch) and len(item):
                         roles = _say_roles(item, roles)
-                        records = max(records, int(item.offsets[-1]) + 1)
-                        runner.add(ledger.numbered(after(item, Position(first))))
-                    elif isinstance(item, Reject) and item.offset >= first:
+                        runner.add(ledger.numbered(item))
+                    elif isinstance(item, Reject) and item.offset >= ledger.first:
                         outcome.first_reject = outcome.first_reject or str(item)
                         runner.reject(replace(item, offset=item.offset + ledger.shift))
                     runner.tick()
@@ -130,7 +131,7 @@ def _pump(feed: Feed, first: int, size: int, ledger: Ledger, folder: Folder, sto
                 runner.store_all()
                 raise
         runner.store_all()
-        ledger.finish(records)
+        ledger.finish()
         runner.finish()
     return replace(outcome, added=runner.tuples, rejected=runner.rejected, unclustered=runner.unclustered)
 
@@ -143,8 +144,8 @@ def _say_roles(batch: Batch, said: list[str]) -> list[str]:
     return names
 
 
-def _without_archived(source: Source, ledger: Ledger) -> Source:
-    new = [(path, file) for path, file in zip(source.paths, source.marks, strict=True) if not ledger.has(file)]
+def _only(source: Source, lacking: Sequence[Mark]) -> Source:
+    new = [(path, file) for path, file in zip(source.paths, source.marks, strict=True) if file in lacking]
     paths = [path for path, _ in new]
     for path in source.paths:
         if path not in paths:

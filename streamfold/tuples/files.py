@@ -48,15 +48,14 @@ class Files:
 
     def records(self, on_progress: Callable[[int], None] | None) -> Iterator[Records]:
         before = 0
-        for path in self.paths:
+        for origin, path in enumerate(self.paths):
             name, consumed = "standard input" if path == "-" else path, 0
             with _explained(name), _opened(path) as stream:
-                sized = stream.seekable()
-                size = os.path.getsize(path) if sized and path != "-" else 0
+                size = os.path.getsize(path) if stream.seekable() and path != "-" else 0
                 for part in self._content(stream, name):
                     if on_progress and size and not stream.closed:
                         on_progress(before + (consumed := max(consumed, stream.tell())))
-                    yield part
+                    yield replace(part, origin=origin)
             before += size
             if on_progress:
                 on_progress(before)

@@ -48,6 +48,8 @@ class Hints(msgspec.Struct, frozen=True, omit_defaults=True):
     time_format: str | None = None
     #: Columns that the format itself sets apart from the features.
     labels: tuple[str, ...] = ()
+    #: Columns that the source declares to be categories, so that their values are no quantities.
+    codes: tuple[str, ...] = ()
     #: The records come with no time, unlike messages, so a column that looks like their time is taken for it.
     untimed: bool = False
 
@@ -62,6 +64,8 @@ class Records:
     #: Microseconds since 1970, where the source gives times outside its columns.
     times: np.ndarray | None = None
     file: str | None = None
+    #: The position of that file, or of the zip that holds it, among the files that are read together.
+    origin: int = 0
     #: The line number and the text of a row.
     source: Callable[[int], tuple[int | None, str | bytes]] | None = None
     #: The source has nothing more for now, so nobody should wait for a larger sample.

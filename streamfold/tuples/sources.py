@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,14 @@ from streamfold.tuples.records import Records, Reject
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.times import ABSENT
 
-__all__ = ["Reject", "read"]
+__all__ = ["FileStart", "Reject", "read"]
+
+
+class FileStart(NamedTuple):
+    """The file at this position among those given begins with the record at this offset."""
+
+    file: int
+    offset: int
 
 
 def read(
@@ -29,6 +36,7 @@ def read(
     *,
     on_reject: Callable[[Reject], None] | None = None,
     on_progress: Callable[[int], None] | None = None,
+    on_file: Callable[[FileStart], None] | None = None,
 ) -> Iterator[Batch]:
     """The tuples of `data`, in batches whose profile may grow. A batch is empty if all its records were bad.
 
@@ -40,26 +48,26 @@ def read(
     if profile is not None:
         check_settings(profile, settings)
     profile = profile or given_profile(settings)
-    parts = records_of(_as_rows(data, profile), settings, lambda: profile, on_progress)
-    offset, last_time = 0, None
-    while profile is None and (first := first_records(parts)):
-        if profile := infer(first, settings):
+    parts = _spelled_alike(records_of(_as_rows(data, profile), settings, lambda: profile, on_progress), profile)
+    offset, last_time, origin = 0, None, None
+    while first := (first_records(parts) if profile is None else list(islice(parts, 1))):
+        if profile is None and (profile := infer(first, settings)):
             _require_features(profile)
-            parts = chain(_drained(first), parts)
-        else:
-            for part in first:
+        while first:
+            part = first.pop(0)
+            if on_file and part.origin != origin:
+                on_file(FileStart(origin := part.origin, offset))
+            if profile is None:
                 report(part, dict.fromkeys(range(part.length), "it has no values") | part.faults, offset, on_reject)
-                offset += part.length
-    for part in parts:
-        assert profile is not None
-        batch, faults = convert(_respelled(part, profile), profile, settings)
-        if len(faults) == part.length > 0 and not part.faults:
-            _refuse_other_shape(part, profile, next(iter(faults.values())))
-        report(part, faults, offset, on_reject)
-        profile, times = batch.profile, _filled(batch.times, last_time)
-        last_time = last_time if times is None or not len(times) else int(times[-1])
-        yield replace(batch, offsets=batch.offsets + offset, times=times)
-        offset += part.length
+            else:
+                batch, faults = convert(part, profile, settings)
+                if len(faults) == part.length > 0 and not part.faults:
+                    _refuse_other_shape(part, profile, next(iter(faults.values())))
+                report(part, faults, offset, on_reject)
+                profile, times = batch.profile, _filled(batch.times, last_time)
+                last_time = last_time if times is None or not len(times) else int(times[-1])
+                yield replace(batch, offsets=batch.offsets + offset, times=times)
+            offset += part.length
 
 
 def first_records(parts: Iterator[Records]) -> list[Records]:
@@ -79,11 +87,6 @@ def report(part: Records, faults: dict[int, str], offset: int, on_reject: Callab
         on_reject(reject)
 
 
-def _drained(parts: list[Records]) -> Iterator[Records]:
-    while parts:
-        yield parts.pop(0)
-
-
 def _as_rows(data: Any, profile: Profile | None) -> Any:
     """A flat array is a column of numbers, unless it is just one tuple of a known stream."""
     flat = isinstance(data, np.ndarray) and profile is not None and data.shape == (profile.width,)
@@ -99,13 +102,21 @@ def _require_features(profile: Profile) -> None:
         )
 
 
-def _respelled(part: Records, profile: Profile) -> Records:
-    """A later file may spell the same column in another case."""
-    if part.columns.keys() <= profile.by_name.keys():
-        return part
-    absent = {name.casefold(): name for name in profile.by_name if name not in part.columns}
-    names = [name if name in profile.by_name else absent.pop(name.casefold(), name) for name in part.columns]
-    return replace(part, columns=dict(zip(names, part.columns.values(), strict=True)))
+def _spelled_alike(parts: Iterator[Records], profile: Profile | None) -> Iterator[Records]:
+    """A later file may spell the same column in another case. One that lacks the header of the others is refused."""
+    known = dict.fromkeys(profile.by_name if profile else ())
+    for part in parts:
+        if not part.columns.keys() <= known.keys():
+            absent = {name.casefold(): name for name in known if name not in part.columns}
+            names = [name if name in known else absent.pop(name.casefold(), name) for name in part.columns]
+            if part.origin and known and known.keys().isdisjoint(names) and VECTOR not in (*known, *names):
+                raise InputError(
+                    f"{part.file} has none of the columns of the files before it: it has {', '.join(names[:5])}, and "
+                    f"they have {', '.join(islice(known, 5))}. Give all the same header, or archive them apart."
+                )
+            part = replace(part, columns=dict(zip(names, part.columns.values(), strict=True)))
+            known |= dict.fromkeys(names)
+        yield part
 
 
 def _refuse_other_shape(part: Records, profile: Profile, cause: str) -> None:

@@ -1,0 +1,79 @@
+"""Whatever befalls the files between runs, each of their rows is archived once."""
+
+import gzip
+
+import pytest
+
+import streamfold as sf
+from streamfold.app import feed
+from streamfold.app.ingest import Source, ingest
+from streamfold.archive.folder import Folder
+from streamfold.errors import InputError
+from tests.app.test_run import ids, rows, write
+
+
+def run(out, *paths, existing="append", **given):
+    return ingest(Source.of_files(list(map(str, paths))), Folder.at(out), existing, given)
+
+
+def test_files_that_were_read_together_and_then_grew_add_only_their_new_rows(tmp_path):
+    out = tmp_path / "out"
+    paths = [write(tmp_path / name, start, stop) for name, start, stop in (("a", 0, 200), ("b", 0, 0), ("c", 200, 210))]
+    run(out, *paths)
+    for path, start in zip([paths[2], paths[1], paths[0]], (210, 220, 230), strict=True):
+        with path.open("a") as log:
+            log.write(rows(start, start + 10))
+        assert run(out, *paths).added == 10
+    assert run(out, *reversed(paths)).added == 0
+    assert ids(out) == sf.open(out).table()["offset"].to_pylist() == list(range(240))
+
+
+def test_repairing_a_later_file_does_not_double_the_earlier_one(tmp_path):
+    out, first, second = tmp_path / "out", write(tmp_path / "a.csv", 0, 21_000), tmp_path / "b.gz"
+    packed = gzip.compress(write(tmp_path / "b.csv", 21_000, 21_500).read_bytes())
+    second.write_bytes(packed[:-500])
+    with pytest.raises(InputError, match="cut short"):
+        run(out, first, second)
+    assert len(ids(out)) == 21_000
+    second.write_bytes(packed)
+    run(out, first, second)
+    assert ids(out) == list(range(21_500))
+
+
+@pytest.mark.parametrize("given", [{"window": "10m"}, {"retention": "1d"}])
+def test_a_setting_that_needs_times_fails_before_the_archive_is_replaced(tmp_path, given):
+    out, file = tmp_path / "out", write(tmp_path / "a.csv", 0, 50)
+    run(out, file)
+    with pytest.raises(InputError, match="--time-column"):
+        run(out, file, existing="overwrite", **given)
+    assert ids(out) == list(range(50))
+
+
+def test_input_with_only_bad_records_is_not_held_without_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(feed, "_MOST_AHEAD", 10)
+    (tmp_path / "a.jsonl").write_text("{oops\n" * 50)
+    with pytest.raises(InputError, match=r"first 10 records.*line 1"):
+        run(tmp_path / "out", tmp_path / "a.jsonl")
+
+
+@pytest.mark.parametrize("same_command", [True, False])
+def test_an_append_of_grown_files_that_is_interrupted_goes_on_without_a_gap(tmp_path, same_command):
+    def interrupt(slide):
+        if slide.update.seq == 3:
+            raise KeyboardInterrupt
+
+    out, paths = (
+        tmp_path / "out",
+        [write(tmp_path / name, at, at + 50) for name, at in zip("abc", (0, 50, 100), strict=True)],
+    )
+    run(out, *paths, section_size=100, slide=100)
+    for path, start in zip(paths[1:], (150, 400), strict=True):
+        with path.open("a") as log:
+            log.write(rows(start, start + 250))
+    paths.append(write(tmp_path / "d", 650, 900))
+    with pytest.raises(KeyboardInterrupt):
+        ingest(Source.of_files(list(map(str, paths))), Folder.at(out), "append", {}, interrupt)
+    assert 150 < len(ids(out)) < 900
+    for some in [paths] if same_command else [paths[:3], paths]:
+        run(out, *some)
+    assert ids(out) == sf.open(out).table()["offset"].to_pylist() == list(range(900))
