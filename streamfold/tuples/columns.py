@@ -1,5 +1,6 @@
 """One column's entry in a profile, from its first values and the user's settings."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from streamfold.tuples.profile import VECTOR, Column, Role, type_name
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.vectors import to_arrays, usual_shape
 
+#: What may stand for a measurement: a word, or a limit of detection such as <0.1.
+_MARKER = re.compile(r"\D*|[<>≤≥].*")
+
 
 class Numbers(NamedTuple):
     #: The finite values, in their order of arrival.
@@ -24,23 +28,25 @@ class Numbers(NamedTuple):
     unit: str
 
 
-def infer_column(name: str, cells: Cells, settings: InputSettings) -> Column:
+def infer_column(name: str, cells: Cells, settings: InputSettings, *, code: bool = False) -> Column:
+    """A `code` is known to be no quantity, whatever its values look like."""
     role = _asked_role(name, settings)
     precision = (settings.precision or {}).get(name, 0.0 if name in settings.grid_columns else None)
     if role is None and (vector := _vector(name, cells)):
         return replace(vector, precision=precision, first_index=settings.first_index)
     array = narrowest(cells, settings.decimal)
     wanted = name in settings.columns or precision is not None
-    if role is None and (numbers := as_numbers(array, settings)):
+    if role is None and (wanted or not code) and (numbers := as_numbers(array, settings)):
         ids = pa.types.is_integer(array.type) and np.abs(numbers.values).max(initial=0) >= WHOLE_LIMIT
         empty = array.null_count == len(array)
         role = "number" if wanted else "kept" if ids or empty else roles.number_role(name, numbers.values)
         if role == "number":
-            return _number(name, numbers, precision)
+            dated = precision is None and roles.is_named_as_calendar(name) and is_whole(numbers.values)
+            return _number(name, numbers, 0.0 if dated else precision)
     if role is None:
         feature = name in settings.columns or name in settings.grid_columns
         role = "category" if feature else roles.text_role(name, to_text(array))
-        if not feature and array.type == pa.string() and not roles.is_named_as_code(name):
+        if not (feature or code) and array.type == pa.string() and not roles.is_named_as_code(name):
             _refuse_near_numbers(name, array.drop_null()[:2000], settings)
     if role == "category" and (count := len(array.unique())) > MAX_CATEGORIES:
         raise InputError(
@@ -83,7 +89,7 @@ def _refuse_near_numbers(name: str, text: pa.Array, settings: InputSettings) -> 
     values, faults = to_floats(text, settings.decimal, common_unit(text), settings.missing)
     words = text.take(np.array(list(faults), int)).unique().to_pylist()
     units = [unit for unit in written_units(text) if unit[:1].isspace()]
-    if 0 < len(words) <= 3 and len(np.unique(values)) > 20 and not any(map(str.isdigit, "".join(words))):
+    if 0 < len(words) <= 3 and len(np.unique(values)) > 20 and all(map(_MARKER.fullmatch, words)):
         problem = f"holds numbers and also {words[0][:30]!r}. If that means none, name it in --missing"
     elif len(units) > 0.9 * len(text) and 1 < len(set(units)) <= 6 and len(text.unique()) > 20:
         problem = f"has numbers in several units ({','.join(sorted(set(units))).strip()}). Convert them to one"
@@ -106,11 +112,20 @@ def _vector(name: str, cells: Cells) -> Column | None:
     if shape is None:
         return None
     width, sparse, share = shape
+    if name != VECTOR and not sparse and _are_ids(name, cells):
+        return None
     if is_matrix(cells):
         return Column(name=name, role="vector", type=str(cells.dtype), width=width, sparse=sparse)
     if name == VECTOR or sparse or (share > 0.6 and not wordy_positions(cells, width).any()):
         return Column(name=name, role="vector", width=width, sparse=sparse)
     return None
+
+
+def _are_ids(name: str, cells: Cells) -> bool:
+    """Whether the arrays hold whole numbers that are named as ids, or that float64 would round."""
+    items = [item for row in to_arrays(cells[:16]) if type(row) is list for item in row[:64]]
+    whole = bool(items) and all(type(item) is int for item in items)
+    return whole and (roles.is_named_as_id(name) or max(map(abs, items)) > WHOLE_LIMIT)
 
 
 def _number(name: str, numbers: Numbers, precision: float | None) -> Column:

@@ -63,7 +63,7 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
     columns = list(profile.columns)
     for name, cells in records.columns.items():
         if name not in profile.by_name and present(cells).any():
-            columns.append(_new_column(name, cells, settings))
+            columns.append(_new_column(name, records, settings))
     numeric, kept, faults, times = {}, {}, {}, records.times
     for at, column in enumerate(columns):
         if (cells := records.columns.get(column.name)) is None or not records.length:
@@ -91,9 +91,9 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
     return Batch(profile, values, table, times, nothing, nothing), faults
 
 
-def _new_column(name: str, cells: Cells, settings: InputSettings) -> Column:
+def _new_column(name: str, records: Records, settings: InputSettings) -> Column:
     try:
-        return infer_column(name, cells, settings)
+        return infer_column(name, records.columns[name], settings, code=name in records.hints.codes)
     except InputError:
         # A late field that breaks a limit must not stop a running stream.
         return Column(name=name, role="kept", type="string")

@@ -16,6 +16,8 @@ from streamfold.tuples.settings import Decimal, InputSettings
 from streamfold.tuples.streams import Piece
 from streamfold.tuples.tables import unique_names
 
+_COMMENTS = (b"# ", b"##", b"#close\t")
+
 
 def from_delimited(
     text: Iterator[Piece], settings: InputSettings, numbers: Callable[[], Collection[str]]
@@ -85,7 +87,7 @@ class _Chunk:
         return dict.fromkeys(rows.tolist(), "it has words where numbers belong, like a title or a row of units")
 
     def _is_blank(self, text: bytes) -> bool:
-        return text.startswith((b"# ", b"##")) or not text.strip(b' \t"\x1a' + self.layout.delimiter.encode())
+        return text.startswith(_COMMENTS) or not text.strip(b' \t"\x1a' + self.layout.delimiter.encode())
 
 
 def _ends_with_totals(column: pa.Array) -> bool:
@@ -107,15 +109,40 @@ def _layout(data: bytes, settings: InputSettings) -> Layout:
 
 
 def _decimal(columns: list[pa.Array], layout: Layout) -> Decimal | None:
-    """The file's decimal mark, where its numbers show one."""
-    rows = max(40_000 // len(columns), 20)
-    marks = decimal_marks(pa.concat_arrays([column[:rows] for column in columns]).unique())
-    if proven := marks & {".", ","}:
-        return None if len(proven) > 1 else "." if "." in proven else ","
-    if "?," in marks or ("?." in marks and layout.delimiter == ";"):
-        example = "1,234" if "?," in marks else "1.234"
+    """The file's decimal mark, where its numbers show one. Numbers that it leaves in doubt stop the run."""
+    heads = [column[: max(40_000 // len(columns), 20)] for column in columns]
+    values = pa.concat_arrays(heads).unique()
+    marks = decimal_marks(values)
+    proven = marks & {".", ","}
+    if not proven and ("?," in marks or ("?." in marks and layout.delimiter == ";")):
         raise InputError(
-            f"it has numbers like {example}, and none shows whether that mark is for decimals or for thousands. "
-            "Give --decimal . or --decimal ,"
+            f"it has numbers like {'1,234' if '?,' in marks else '1.234'}, and none shows whether that mark is for "
+            "decimals or for thousands. Give --decimal . or --decimal ,"
         )
-    return None
+    if "," in proven and marks != proven:
+        pads = "," in decimal_marks(values.filter(pc.match_substring_regex(values, r",\d*0\D*$")))
+        for name, head in zip(unique_names(layout.names), heads, strict=True):
+            if example := _at_odds(head, "." in proven, pads):
+                raise InputError(
+                    f"other columns have decimal commas, but the mark in {example!r}, in the column {name!r}, may be "
+                    "for decimals or for thousands. If the comma is the decimal mark throughout, give --decimal , "
+                    "and otherwise save the file with one mark."
+                )
+    return "." if proven == {"."} else "," if proven == {","} else None
+
+
+def _at_odds(column: pa.Array, points: bool, pads: bool) -> str | None:
+    """A value like 1,360 that a file with decimal commas does not settle.
+
+    It is no fraction if 980 stands beside it and no 1,36 does; nor, unless the file `pads` fractions, if it ends in 0.
+    Where the file has decimal `points` too, only the column itself can tell.
+    """
+    own = decimal_marks(column.unique())
+    signs = r"^\D*[1-9]\d{0,2}\D*$" + ("" if pads else r"|,\d\d0\D*$")
+    if "?," in own and "," not in own and (points or pc.any(pc.match_substring_regex(column, signs)).as_py()):
+        mark = ","
+    elif "?." in own and "." not in own and points:
+        mark = "."
+    else:
+        return None
+    return column.filter(pc.match_substring(column, mark))[0].as_py()

@@ -8,7 +8,7 @@ from streamfold.tuples.settings import Decimal
 
 #: Numbers that are names: a zero or a plus in front (postcodes, phones), hexadecimal, or too long for a float.
 _NAME = r"^\s*(-?0[\dxX]|\+|.{26})"
-_LONG = r"^-?\d{16,}$"
+_LONG = r"^-?\d{16,}(\.0*)?$"
 
 
 def narrowest(cells: Cells, decimal: Decimal | None = None) -> pa.Array:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from streamfold.errors import InputError
 from streamfold.tuples import roles
 from streamfold.tuples.batch import stack
-from streamfold.tuples.cells import Cells, is_matrix, is_objects, present, to_objects
+from streamfold.tuples.cells import Cells, is_matrix, is_objects, present, to_objects, to_text
 from streamfold.tuples.columns import as_numbers, infer_column, wordy_positions
 from streamfold.tuples.convert import convert
 from streamfold.tuples.exact import narrowest
@@ -21,7 +21,7 @@ from streamfold.tuples.positions import split
 from streamfold.tuples.profile import VECTOR, Column, Profile
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.time_column import find_time
+from streamfold.tuples.time_column import find_time, read_times
 from streamfold.tuples.vectors import usual_shape
 
 #: The profile is judged from this many tuples, or from fewer if they are wide.
@@ -89,8 +89,11 @@ def _judged(sample: Records, settings: InputSettings) -> Profile | None:
     settled = {time.name: time} if time else {}
     if time and time.time_of_day:
         settled[time.time_of_day] = Column(name=time.time_of_day, role="kept", type="string")
-    columns = {name: settled.get(name) or infer_column(name, cells, settings) for name, cells in sample.columns.items()}
-    _keep_counters(columns, sample, settings)
+    columns = {
+        name: settled.get(name) or infer_column(name, cells, settings, code=name in sample.hints.codes)
+        for name, cells in sample.columns.items()
+    }
+    _keep_non_measurements(columns, sample, settings)
     grid_columns = settings.grid_columns or (pairs[0] if pairs else ())
     return Profile(columns=tuple(columns.values()), grid_columns=grid_columns, missing=settings.missing)
 
@@ -128,12 +131,21 @@ def _positions(sample: Records, settings: InputSettings) -> list[tuple[str, str]
     return [pair for pair in roles.positions(list(sample.columns)) if all(map(is_number, pair))]
 
 
-def _keep_counters(columns: dict[str, Column], sample: Records, settings: InputSettings) -> None:
+def _keep_non_measurements(columns: dict[str, Column], sample: Records, settings: InputSettings) -> None:
+    """Numbers that only the other columns give away: counters, ports beside addresses, times beside the time."""
     features, named = sum(column.width for column in columns.values() if column.numeric), settings.named
+    kept = (sample.columns[name] for name, column in columns.items() if column.role == "kept")
+    flows = any(roles.are_addresses(to_text(cells[:200])) for cells in kept)
+    time = next((column for column in columns.values() if column.role == "time"), None)
+    times = read_times(sample.take(slice(200)).columns, time, settings)[1] if time else np.empty(0)
     for name, column in columns.items():
-        if column.role == "number" and name not in named:
-            cells = sample.columns[name]
-            numbers = as_numbers(narrowest(cells, settings.decimal), settings)
-            if numbers and roles.is_counter(name, numbers.values, features - 1):
-                columns[name] = infer_column(name, cells, replace(settings, keep=(name,)))
-                features -= 1
+        if column.role != "number" or name in named:
+            continue
+        cells = sample.columns[name]
+        if (numbers := as_numbers(narrowest(cells, settings.decimal), settings)) and (
+            roles.is_counter(name, numbers.values, features - 1)
+            or (flows and roles.are_client_ports(name, numbers.values))
+            or roles.are_times_near(numbers.values, times)
+        ):
+            columns[name] = infer_column(name, cells, replace(settings, keep=(name,)))
+            features -= 1

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 from streamfold.errors import InputError
@@ -38,6 +39,8 @@ class Row(NamedTuple):
 
 
 def sniff(lines: list[str], settings: InputSettings) -> Layout:
+    if lines[0].startswith("#separator") and (zeek := _zeek(lines)):
+        return zeek
     excel = re.fullmatch(r'"?sep=(.)"?', lines[0].strip("\n"))
     delimiter = settings.separator or (excel[1] if excel else _delimiter(lines))
     rows = [row for row in _rows(lines, delimiter) if row.end > bool(excel)]
@@ -58,6 +61,13 @@ def sniff(lines: list[str], settings: InputSettings) -> Layout:
         names = ["", *names]
     wordy = tuple(row.end for row in above if row.end > header.end)
     return Layout(delimiter, (names + [""] * width)[:width], True, header.end, spaced, wordy)
+
+
+def _zeek(lines: list[str]) -> Layout | None:
+    """Zeek's logs name their columns in one of the comments at their top."""
+    comments = list(takewhile(lambda line: line.startswith("#"), lines))
+    names = next((line.split()[1:] for line in comments if line.startswith("#fields")), None)
+    return Layout("\t", names, True, len(comments), False) if names else None
 
 
 def _rows(lines: list[str], delimiter: str) -> list[Row]:

@@ -28,10 +28,8 @@ __all__ = ["Message", "Reject", "decode", "first_problem", "infer_profile", "ori
 #: Fewer messages than this, with no number among them, are more likely greetings and probes than tuples.
 _CONVINCING = 20
 #: What a message is, by its first byte. No JSON text starts like a msgpack array or map.
-_KINDS = dict.fromkeys([*range(0x80, 0x90), 0xDE, 0xDF], "map") | dict.fromkeys(
-    [*range(0x90, 0xA0), 0xDC, 0xDD], "array"
-)
-_KINDS[0] = "avro"
+_KINDS = {0: "avro"} | dict.fromkeys([*range(0x80, 0x90), 0xDE, 0xDF], "map")
+_KINDS |= dict.fromkeys([*range(0x90, 0xA0), 0xDC, 0xDD], "array")
 
 
 class Message(Protocol):
@@ -94,7 +92,7 @@ def decode(
 
 def original(value: bytes, row: int, settings: InputSettings | None = None) -> Any:
     """The `row`th tuple of a message or a block as plain lists and dicts, with no profile; None if it is unreadable."""
-    kind = _KINDS.get(value[0], "json") if value else "empty"
+    kind = _kind(value)
     if kind == "map" and is_block(value):
         records = _block(value)
         return json.loads(records.as_json(row)) if records.columns and 0 <= row < records.length else None
@@ -105,7 +103,7 @@ def original(value: bytes, row: int, settings: InputSettings | None = None) -> A
 def _parts(messages: Sequence[Message], settings: InputSettings, step: int = STEP) -> Iterator[_Part]:
     """Each block, and the single messages between blocks, `step` at a time."""
     values = [message.value or b"" for message in messages]
-    kinds = [_KINDS.get(value[0], "json") if value else "empty" for value in values]
+    kinds = list(map(_kind, values))
     blocks = [kind == "map" and is_block(value) for kind, value in zip(kinds, values, strict=True)]
     done = 0
     for block, run in groupby(blocks):
@@ -116,6 +114,10 @@ def _parts(messages: Sequence[Message], settings: InputSettings, step: int = STE
                 count = 1 if block else records.length
                 yield _Part(records, messages[done : done + count], block)
                 done += count
+
+
+def _kind(value: bytes) -> str:
+    return _KINDS.get(value[0], "json") if value else "empty"
 
 
 def _block(value: bytes) -> Records:

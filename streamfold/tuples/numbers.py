@@ -19,7 +19,7 @@ _POINT = rf"^[-+]?((\d+|[1-9]\d{{0,2}}((,|{_GAP})\d{{3}})+)(\.\d*)?|\.\d+)([eE][
 _COMMA = rf"^[-+]?((\d+|[1-9]\d{{0,2}}((\.|{_GAP})\d{{3}})+)(,\d*)?|,\d+)([eE][-+]?\d+)?$"
 #: One thousand two hundred and thirty-four, or a little over one.
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
-_UNIT = r"^(?P<before>[$€£¥]?)\s*[-+]?[\d.,]*\d(?P<after>[\s\x{a0}]*[^\d\s.,+-][^\s]{0,7})?$"
+_UNIT = r"^[-+]?(?P<before>[$€£¥]?)\s*[-+]?[\d.,]*\d(?P<after>[\s\x{a0}]*[^\d\s.,+-][^\s]{0,7})?$"
 
 
 def cast(array: pa.Array, kind: pa.DataType) -> pa.Array | None:
@@ -42,7 +42,7 @@ def plainly(text: pa.Array, decimal: Decimal | None, unit: str = "") -> pa.Array
     """Each number spelled as Arrow reads it, and null for all else. With no `decimal`, a value must show its own."""
     if unit:
         quoted = "".join(f"\\x{{{ord(letter):x}}}" for letter in unit)
-        text = pc.replace_substring_regex(text, rf"^{quoted}\s*|[\s\x{{a0}}]*{quoted}$", "")
+        text = pc.replace_substring_regex(text, rf"^([-+−]?){quoted}\s*|[\s\x{{a0}}]*{quoted}$", r"\1")
     text = pc.replace_substring(text, "−", "-")
     point, comma = (pc.match_substring_regex(text, pattern) for pattern in (_POINT, _COMMA))
     if decimal is None:
@@ -59,7 +59,7 @@ def plainly(text: pa.Array, decimal: Decimal | None, unit: str = "") -> pa.Array
 
 def decimal_marks(text: pa.Array) -> set[str]:
     """The decimal marks that numbers in `text` prove. "?" and a mark is a value that could be read either way."""
-    text = pc.replace_substring_regex(text, r"^[$€£¥\s]+|[^\d]+$", "")
+    text = pc.replace_substring_regex(text, r"^[-($€£¥\s]+|[^\d]+$", "")
     point, comma, either = (to_mask(pc.match_substring_regex(text, pattern)) for pattern in (_POINT, _COMMA, _EITHER))
     commas = to_mask(pc.match_substring(text, ","))
     # Four groups with points are more often an address than billions.
@@ -128,5 +128,7 @@ def _parsed(text: pa.Array, decimal: Decimal | None, unit: str, markers: Sequenc
     words = without_missing(coded.dictionary, markers)
     for word, number in (("true", "1"), ("false", "0")):
         words = pc.if_else(pc.equal(pc.utf8_lower(words), word), number, words)
+    # Ledgers write amounts below zero as (10.50) or 10.50-. With no mark in it, that is more likely a name.
+    words = pc.replace_substring_regex(words, r"^\((.*\d[.,]\d.*)\)$|^(.*\d[.,]\d+)-$", r"-\1\2")
     plain = pc.if_else(words.is_valid(), plainly(words, decimal, unit).fill_null("inf"), None)
     return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]

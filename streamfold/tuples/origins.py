@@ -44,8 +44,8 @@ def _parts(data: Any, from_files: Callable[[Iterable[Any]], Iterator[Records]]) 
         yield from from_frame(data)
     elif sp.issparse(data) or hasattr(data, "__array__"):
         yield from from_array(data if sp.issparse(data) else np.asanyarray(data))
-    elif isinstance(data, Mapping) and data and all(np.ndim(cells) for cells in data.values()):
-        yield from from_columns({str(name): np.asarray(cells) for name, cells in data.items()})
+    elif isinstance(data, Mapping) and data and all(map(_is_column, data.values())):
+        yield from from_columns({str(name): _as_array(cells) for name, cells in data.items()})
     elif isinstance(data, Mapping):
         yield from from_python([data])
     elif isinstance(data, Iterable) and not isinstance(data, bytes):
@@ -61,6 +61,17 @@ def _parts(data: Any, from_files: Callable[[Iterable[Any]], Iterator[Records]]) 
                     yield from from_array(np.array(some)) if _are_alike(some, kind) else from_python(some)
     else:
         raise InputError(f"Cannot read tuples from {type(data).__name__}. Give an array, a data frame or a path.")
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list | tuple) or np.ndim(value) > 0
+
+
+def _as_array(cells: Any) -> np.ndarray:
+    """A list stays objects, since numpy would round large ids and refuse lists of unequal length."""
+    if not isinstance(cells, list | tuple):
+        return np.asarray(cells)
+    return np.fromiter((cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells), object)
 
 
 def _own(item: Any) -> Any:

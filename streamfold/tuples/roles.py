@@ -15,10 +15,17 @@ FEW = 256
 
 _IDS = {"id", "ids", "uid", "uuid", "guid", "pid", "tid", "serial", "idx", "seq", "seqno", "sequence", "rowid", "qid"}
 _IDS |= {"ip", "addr", "address", "mac", "saddr", "daddr", "srcip", "dstip", "srcaddr", "dstaddr", "imei", "imsi"}
-_IDS |= {"phone", "hash", "userid", "deviceid", "sessionid", "mmsi", "timestamp", "date", "datetime"}
+_IDS |= {"phone", "hash", "mmsi", "timestamp", "date", "datetime", "sku", "ean", "upc", "gtin", "isbn", "barcode"}
+_IDS |= {"ssn", "msisdn", "iccid"}
+#: Whole numbers are ids too where another word comes before one of these, as in `order_no`.
+_NUMBERED = {"no", "nr", "nbr", "number", "key"}
+#: Words that end in "id" and name none.
+_NOT_IDS = re.compile(r"^(b|m)id$|(acid|valid|grid|humid|liquid|fluid|solid|lipid|paid|rapid|hybrid|oid)$")
+_CALENDAR = {"year", "yr", "month", "day", "weekday", "dow", "week", "quarter", "hour"}
 _LABELS = {"label", "labels", "class", "target", "index", "key"}
 _CODES = {"port", "sport", "dport", "srcport", "dstport", "dsport", "proto", "protocol", "code", "status", "type"}
 _CODES |= {"kind", "category", "flags", "zip", "zipcode", "postcode", "asn", "vlan", "tos", "mode", "state"}
+_CODES |= {"plz", "postal", "fips"}
 _COUNTERS = {"counter", "total", "uptime", "cumulative", "odometer", "time", "step", "row", "offset", "no", "number"}
 _SIZES = {"bytes", "octets", "packets", "pkts"}
 _TIMES = {"time", "timestamp", "ts", "date", "datetime", "epoch", "at", "t", "when", "created", "unixtime"}
@@ -27,13 +34,14 @@ _LATITUDES, _LONGITUDES = {"lat", "latitude"}, {"lon", "lng", "long", "longitude
 #: Whole numbers that are codes wherever they make up most of a column: ports, IP protocols, HTTP statuses.
 _KNOWN_CODES = (
     ({21, 22, 23, 25, 53, 80, 110, 123, 143, 443, 445, 993, 3306, 3389, 5432, 8080, 8443}, 443, 0.4),
-    ({1, 2, 6, 17, 41, 47, 50, 58, 132}, 17, 1.0),
+    ({1, 2, 6, 17, 41, 47, 50, 58, 132}, 17, 0.98),
     ({200, 201, 204, 206, 301, 302, 304, 400, 401, 403, 404, 429, 500, 502, 503, 504}, 404, 0.95),
 )
 _ADDRESS = (
     r"(?i)^(\d{1,3}(\.\d{1,3}){3}([:/]\d+)?|[\da-f]*:[\da-f]*:[\da-f:.]*|([\da-f]{2}-){5}[\da-f]{2}"
     r"|[\da-f]{8}(-?[\da-f]{4}){3}-?[\da-f]{12}|\S+@\S+\.\S+|[a-z]+://.*)$"
 )
+_DATE_OR_JSON = r"^\d{4}-\d\d-\d\d|^\d\d?:\d\d|^[\[{]"
 
 
 def words(name: str) -> list[str]:
@@ -46,7 +54,25 @@ def is_named_as_time(name: str) -> bool:
 
 
 def is_named_as_code(name: str) -> bool:
-    return _is_named_as_id(name) or words(name)[-1] in _CODES
+    return is_named_as_id(name) or words(name)[-1] in _CODES
+
+
+def is_named_as_calendar(name: str) -> bool:
+    """A year that comes back as the next one is wrong, however small the error."""
+    parts = words(name)
+    return parts[-1] in _CALENDAR and "per" not in parts
+
+
+def are_addresses(text: pa.Array) -> bool:
+    """Whether most are IP addresses."""
+    found = pc.match_substring_regex(text[:200], r"(?i)^(\d{1,3}(\.\d{1,3}){3}|[\da-f:]*:[\da-f]*:[\da-f]*:[\da-f]*)$")
+    return (pc.mean(found).as_py() or 0) > 0.5
+
+
+def are_client_ports(name: str, values: np.ndarray) -> bool:
+    """Whether the values fill the range from which systems pick ports. It takes addresses beside them to be sure."""
+    inside = len(values) > 0 and is_whole(values) and values.min() >= 0 and values.max() < 2**16
+    return bool(inside and np.mean(values >= 2**15) > 0.2 and not _SIZES & set(words(name)))
 
 
 def are_recent_times(values: np.ndarray) -> bool:
@@ -55,26 +81,34 @@ def are_recent_times(values: np.ndarray) -> bool:
     return len(times) > 0 and bool(np.mean((times >= 1e15) & (times < 2.525e15)) > 0.9)
 
 
+def are_times_near(values: np.ndarray, times: np.ndarray) -> bool:
+    """Whether the values, as times since 1970, lie within a day of the tuples' own, as the end of a flow does."""
+    if not len(times) or not len(values) or values[0] < 1e9:
+        return False
+    return bool(abs(np.median(to_ticks(pa.array(values[: len(times)]))) - np.median(times)) < 86_400e6)
+
+
 def text_role(name: str, text: pa.Array) -> Role:
     """A category if it has few values and they repeat; kept if it is an id, an address, a label or free text."""
     text = text.drop_null()
     distinct = text.unique()
-    if _is_named_as_id(name) or not _has_few_values(text):
+    if is_named_as_id(name) or not _has_few_values(text):
         return "kept"
-    addresses = (
-        pc.mean(pc.match_substring_regex(distinct, _ADDRESS + r"|^\d{4}-\d\d-\d\d|^\d\d?:\d\d|^[\[{]")).as_py() > 0.5
-    )
+    addresses = pc.mean(pc.match_substring_regex(distinct, f"{_ADDRESS}|{_DATE_OR_JSON}")).as_py() > 0.5
     return "kept" if addresses or pc.mean(pc.binary_length(distinct)).as_py() > 60 else "category"
 
 
 def number_role(name: str, values: np.ndarray) -> Role:
     """`values` are finite, in their order of arrival."""
     whole = is_whole(values)
-    if _is_named_as_id(name) and (whole or words(name)[-1] in ("timestamp", "date", "datetime", "id")):
+    *before, last = words(name)
+    if is_named_as_id(name) and (whole or last in ("timestamp", "date", "datetime", "id", "label")):
+        return "kept"
+    if whole and ((before and last in _NUMBERED) or (last.endswith("id") and not _NOT_IDS.search(last))):
         return "kept"
     if is_named_as_time(name) and are_recent_times(values):
         return "kept"
-    if whole and len(values) and (words(name)[-1] in _CODES or _are_known_codes(values)):
+    if whole and len(values) and (last in _CODES or _are_known_codes(values)):
         return "category" if _has_few_values(pa.array(values)) else "kept"
     return "number"
 
@@ -108,7 +142,8 @@ def knee(name: str, values: np.ndarray) -> float | None:
         return None
     if len(sizes) < 20:
         # Too few to judge by. The name must do, and smaller values must be expected.
-        return (float(sizes[0]) / 100 if len(sizes) else 0) or 1.0 if _SIZES & set(words(name)) else None
+        least = float(sizes[0]) / 100 if len(sizes) else 0
+        return (least or 1.0) if _SIZES & set(words(name)) else None
     least, low, median, high, top = (float(sizes[int(q * (len(sizes) - 2))]) for q in (0.01, 0.1, 0.5, 0.9, 0.998))
     if _SIZES & set(words(name)) and top > 10 * least:
         return least
@@ -143,7 +178,7 @@ def positions(names: list[str]) -> list[tuple[str, str]]:
     return [(pair[True], pair[False]) for pair in found.values() if len(pair) == 2]
 
 
-def _is_named_as_id(name: str) -> bool:
+def is_named_as_id(name: str) -> bool:
     parts = words(name)
     return parts[-1] in _IDS or parts[0] == "id" or parts[-1] in ("label", "labels") or "".join(parts) in _LABELS
 

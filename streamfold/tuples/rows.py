@@ -102,9 +102,9 @@ def _fault(lines: list[Any], cells: list[str] | None, width: int) -> str | None:
         return NOT_TEXT
     if len(lines[0]) > MAX_RECORD_BYTES // 4 and len(lines[0].encode()) > MAX_RECORD_BYTES:
         return TOO_LARGE.cause
-    return (
-        "its quotes do not match" if cells is None else None if len(cells) == width else _miscounted(len(cells), width)
-    )
+    if cells is None:
+        return "its quotes do not match"
+    return None if len(cells) == width else _miscounted(len(cells), width)
 
 
 def _single_spaced(data: bytes) -> bytes:

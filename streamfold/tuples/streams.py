@@ -19,7 +19,8 @@ from streamfold.tuples.limits import CHUNK_BYTES, MAX_RECORD_BYTES
 #: A buffered binary file, with `peek` and `read1`.
 Stream = Any
 
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2", b"\x04\x22\x4d\x18": "lz4"}
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
+_CODECS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
 #: A pipe is waited for so many times, each for at most so many seconds, before its chunk goes as it is.
 _WAITS, _WAIT = 250, 0.002
 
@@ -35,7 +36,6 @@ def unpacked(stream: Stream) -> Stream:
     head = stream.peek(8)[:8]
     if head.startswith(b"\xfd7zXZ"):
         return _Unseekable(lzma.open(stream))
-    head = b"BZh9" + head[4:] if head.startswith(b"BZh") else head
     codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
     return _Unseekable(pa.CompressedInputStream(stream, codec)) if codec else stream
 

@@ -16,7 +16,7 @@ from streamfold.tuples.cells import Cells, is_number, pc, to_text
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
 from streamfold.tuples.objects import Unreadable, decode_msgpack, from_objects, uniform
 from streamfold.tuples.profile import VECTOR
-from streamfold.tuples.records import Records
+from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.vectors import canonical
 
 
@@ -91,7 +91,7 @@ def from_arrow(batches: Any) -> Iterator[Records]:
         step = max(CHUNK_CELLS * 8 * len(batch) // max(batch.nbytes, 1), 1)
         for start in range(0, len(batch), step):
             part = batch.slice(start, step)
-            yield Records(len(part), _flat(unique_names(part.schema.names), part.columns))
+            yield _table(len(part), part.schema.names, part.columns)
 
 
 def from_python(records: Sequence[Any]) -> Iterator[Records]:
@@ -99,9 +99,8 @@ def from_python(records: Sequence[Any]) -> Iterator[Records]:
     encoded: list[Any] = list(map(_encoded, records))
     same = uniform(encoded, msgspec.msgpack) if Unreadable not in map(type, encoded) else None
     start = 0
-    for part in (
-        [same] if same else from_objects([e if isinstance(e, Unreadable) else decode_msgpack(e) for e in encoded])
-    ):
+    objects = (each if isinstance(each, Unreadable) else decode_msgpack(each) for each in encoded)
+    for part in [same] if same else from_objects(list(objects)):
         yield replace(part, source=lambda row, start=start: (None, repr(records[start + row])))
         start += part.length
 
@@ -122,14 +121,15 @@ def _from_pandas(frame: Any) -> Iterator[Records]:
     """An index that is more than the row numbers is a column too."""
     if any(frame.index.names) or frame.index.dtype.kind not in "iu":
         frame = frame.reset_index(allow_duplicates=True)
-    names = unique_names([".".join(filter(None, map(str, n))) if type(n) is tuple else n for n in frame.columns])
+    names = [".".join(filter(None, map(str, name))) if type(name) is tuple else name for name in frame.columns]
     step = max(CHUNK_CELLS // max(len(names), 1), 1)
     for start in range(0, len(frame), step):
         part = frame.iloc[start : start + step]
-        yield Records(len(part), _flat(names, [_from_series(series) for _, series in part.items()]))
+        yield _table(len(part), names, [_from_series(series) for _, series in part.items()])
 
 
 def _from_series(series: Any) -> Any:
+    series = series.dt.to_timestamp() if str(series.dtype).startswith("period") else series
     try:
         array = pa.array(series.sparse.to_dense() if hasattr(series, "sparse") else series)
     except (pa.ArrowException, OverflowError, TypeError):
@@ -148,15 +148,22 @@ def from_numpy(array: np.ndarray, missing: np.ndarray | None = None) -> Cells:
     return _cells(pa.array(array.astype(f"{array.dtype.kind}8[s]") if coarse else as_matrix(array), mask=missing))
 
 
-def _flat(names: Sequence[str], arrays: Sequence[Any]) -> dict[str, Cells]:
-    columns = {}
+def _table(length: int, names: Sequence[str], arrays: Sequence[Any]) -> Records:
+    leaves = list(_leaves(unique_names(names), arrays))
+    columns = dict(zip(unique_names([name for name, _ in leaves]), (array for _, array in leaves), strict=True))
+    codes = tuple(name for name, array in columns.items() if isinstance(array, pa.DictionaryArray))
+    cells = {name: _cells(array) if isinstance(array, pa.Array) else array for name, array in columns.items()}
+    return Records(length, cells, hints=Hints(codes=codes))
+
+
+def _leaves(names: Sequence[str], arrays: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """The columns, with the fields of structs under dotted names."""
     for name, array in zip(names, arrays, strict=True):
         fields = [field.name for field in array.type] if isinstance(array, pa.StructArray) else []
         if fields and not {"indices", "values"} <= set(fields):
-            columns |= _flat([f"{name}.{field}" for field in fields], array.flatten())
+            yield from _leaves([f"{name}.{field}" for field in fields], array.flatten())
         else:
-            columns[name] = _cells(array) if isinstance(array, pa.Array) else array
-    return columns
+            yield name, array
 
 
 def _cells(array: Any) -> Cells:

@@ -127,5 +127,7 @@ def _date_format(name: str, values: np.ndarray) -> str | None:
     if whole and least > 19000000 and most < 21000000:
         fit = ((values // 100 % 100 - 1) % 100 < 12) & ((values % 100 - 1) % 100 < 31)
         return "%Y%m%d" if fit.all() else None
-    dated = {"date", "datetime", "timestamp"} & set(words(name)) or (words(name) == ["time"] and most - least < 366)
+    dated = {"date", "datetime", "timestamp"} & set(words(name)) or (
+        name.lower() in ("time", "when") and most - least < 366
+    )
     return SERIAL if dated and least > 36526 and most < 54789 else None
