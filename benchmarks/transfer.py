@@ -26,7 +26,7 @@ def rows(quick: bool):
     with tempfile.TemporaryDirectory() as scratch, Broker(scratch) as broker:
         folder = Path(scratch)
         yield from _producers(broker, 200_000 if quick else 1_000_000)
-        for tuples in (1_000, 300_000) if quick else (1_000, 2_000_000):
+        for tuples in (200_000,) if quick else (1_000, 2_000_000):
             write_csv(file := folder / f"readings-{tuples}.csv", readings(tuples))
             yield from _commands(broker, file, f"{tuples:,} readings, CSV", tuples)
         if quick:
