@@ -6,8 +6,8 @@ from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_number, is_whole, pc,
 from streamfold.tuples.numbers import cast, plainly, without_missing
 from streamfold.tuples.settings import Decimal
 
-#: Numbers that are names: a zero or a plus in front (postcodes, phones), hexadecimal, or too long for a float.
-_NAME = r"^\s*(-?0[\dxX]|\+|.{26})"
+#: Numbers that are names: a zero or a plus in front (postcodes, phones), hexadecimal (0x1F, 12E3), or too long.
+_NAME = r"^\s*(-?0[\dxX]|\+|\d+[eE]\d|.{26})"
 _LONG = r"^-?\d{16,}(\.0*)?$"
 
 

@@ -124,3 +124,7 @@ def test_a_table_in_one_json_object_does_not_pass_for_one_tuple(tmp_path, table,
 def test_a_declared_category_is_one_for_the_worker_too():
     sent = [block for block, _ in pack(measured(shop=pd.Categorical(drawn(100, 180))), settings())]
     assert roles(decoded(sent)[0].profile)["shop"] == "category"
+
+
+def test_an_id_that_looks_like_an_exponent_stays_text(tmp_path):
+    assert columns(whole(written(tmp_path, "a,id\n1e3,12E3\n2,7\n"))) == {"a": [1000, 2], "id": ["12E3", "7"]}
