@@ -50,7 +50,7 @@ def draw_map(coordinates: np.ndarray, before: np.ndarray, own_units: np.ndarray,
         if not own_units.any():
             groups = with_topics(density, groups, points, cells, owners, detail)
         groups, faint[filled] = without_noise(density, groups, sample(points, _SAMPLE), owners)
-        clusters[filled] = join_specks(density.cells, groups, detail)
+        clusters[filled] = join_specks(density, groups, detail)
         off_centre = np.sqrt(((centroids.places()[filled] - density.cells.means) ** 2).sum(axis=1))
         reaches[filled] = np.log(np.exp(density.close) * (1 + 3 / density.dimension) + off_centre)
     elif len(points) >= LEAST_MASS:  # All tuples are at one place.

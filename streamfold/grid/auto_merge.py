@@ -21,8 +21,9 @@ _BEYOND_DOUBT = 12.0
 #: A group's columns. Up to CORE they are sums. The rest are means, with the weight CORE, which favours dense cells so
 #: that the noise round a cluster does not count as its shape.
 MASS, SLOPE, CORE, CLOSE_LEVEL, NEAR_LEVEL, WIDE_LEVEL, VARIANCE, CENTRE = range(8)
-#: A boundary's columns: the levels at its densest crossing, and the pairs of neighbours that lie across it.
-CLOSE_PASS, WIDE_PASS, CLOSE_CONTACT, WIDE_CONTACT = range(4)
+#: A boundary's columns: the levels at its densest crossing, the pairs of neighbours that lie across it, and the sum of
+#: the differences of level within those pairs.
+CLOSE_PASS, WIDE_PASS, CLOSE_CONTACT, WIDE_CONTACT, STEPS = range(5)
 
 
 def merge_peaks(density: Density, before: np.ndarray, detail: float) -> tuple[np.ndarray, np.ndarray]:
@@ -61,22 +62,23 @@ def summarise(density: Density, basins: np.ndarray) -> np.ndarray:
 
 
 def _boundaries(density: Density, basins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    steps, count = np.flatnonzero(basins.take(density.neighbours) != basins[:, None]), basins.max() + 1
-    here, there = steps // density.neighbours.shape[1], density.neighbours.take(steps)
+    links, count = np.flatnonzero(basins.take(density.neighbours) != basins[:, None]), basins.max() + 1
+    here, there = links // density.neighbours.shape[1], density.neighbours.take(links)
     keys = np.minimum(basins[here], basins[there]) * count + np.maximum(basins[here], basins[there])
     keys, crossed = np.unique(keys, return_inverse=True)
-    # A long step crosses empty space, so its length adds to its level. In many dimensions all steps are about as
+    # A long link crosses empty space, so its length adds to its level. In many dimensions all links are about as
     # long as the level says, and one that is longer counts as it is.
-    added = 0.3 * min(1, 2 / density.dimension) * density.gaps.take(steps)
-    length = max(0, 1 - 4 / density.dimension) * density.around.squares.take(steps)
+    added = 0.3 * min(1, 2 / density.dimension) * density.gaps.take(links)
+    length = max(0, 1 - 4 / density.dimension) * density.around.squares.take(links)
     # A sparse cell has dense neighbours merely for want of others, so such a touch counts for little.
-    weights = density.cells.masses[here] * np.exp(2 * np.minimum(0, density.near[there] - density.near[here]))
-    passes, contacts = np.full((2, len(keys)), np.inf), []
-    for least, levels, mass in zip(passes, (density.close, density.wide), (CLOSE + 1, WIDE), strict=True):
-        squares = np.exp(2 * levels)
+    rise = density.near[there] - density.near[here]
+    weights = density.cells.masses[here] * np.exp(2 * np.minimum(0, rise))
+    close, wide = (density.around.shares(mass).take(links) * weights for mass in (CLOSE + 1, WIDE))
+    passes = np.full((2, len(keys)), np.inf)
+    for least, squares in zip(passes, np.exp(2 * np.stack([density.close, density.wide])), strict=True):
         np.minimum.at(least, crossed, np.maximum(np.maximum(squares[here], squares[there]) + added, length))
-        contacts.append(np.bincount(crossed, density.around.shares(mass).take(steps) * weights, len(keys)))
-    boundaries = np.column_stack([*(0.5 * np.log(passes)), *contacts])
+    sums = (np.bincount(crossed, each, len(keys)) for each in (close, wide, wide * np.abs(rise)))
+    boundaries = np.column_stack([*(0.5 * np.log(passes)), *sums])
     return np.stack([keys // count, keys % count], axis=1), boundaries
 
 
@@ -84,9 +86,13 @@ def _boundaries(density: Density, basins: np.ndarray) -> tuple[np.ndarray, np.nd
 def _evidence(groups, a, b, boundaries, pair, usual_slope):
     """The log odds that two groups are different clusters.
 
-    Every term is free of units. The weights are those of a logistic regression on labelled shapes, rounded.
+    Every term is free of units. The weights began as a logistic regression on labelled shapes. docs/automatic-mode.md
+    says what each term is for.
     """
     slope = (groups[a, SLOPE] + groups[b, SLOPE] + 50 * usual_slope) / (groups[a, MASS] + groups[b, MASS] + 50)
+    # A chain fills many dimensions from close by and one from afar, where chance moves its levels more.
+    growth = min(groups[a, WIDE_LEVEL] - groups[a, CLOSE_LEVEL], groups[b, WIDE_LEVEL] - groups[b, CLOSE_LEVEL])
+    slope = max(slope, min(0.4, growth / math.log(WIDE / CLOSE)))
     # Dividing a difference of levels by the slope makes it the logarithm of a ratio of densities.
     close_dip = (boundaries[pair, CLOSE_PASS] - max(groups[a, CLOSE_LEVEL], groups[b, CLOSE_LEVEL])) / slope
     wide_dip = (boundaries[pair, WIDE_PASS] - max(groups[a, WIDE_LEVEL], groups[b, WIDE_LEVEL])) / slope
@@ -99,17 +105,21 @@ def _evidence(groups, a, b, boundaries, pair, usual_slope):
     for j in range(CENTRE, groups.shape[1]):
         apart += (groups[a, j] - groups[b, j]) ** 2
     end_to_end = min(1.1, 0.5 * math.log(1 + apart / (groups[a, VARIANCE] + groups[b, VARIANCE])))
+    close_contact = boundaries[pair, CLOSE_CONTACT] + 0.2
+    # Thin strands side by side share many wide neighbours, which mean nothing without close ones.
+    wide_contact = min(boundaries[pair, WIDE_CONTACT], 60 * close_contact) + 1
+    step = min(2.0, boundaries[pair, STEPS] / (boundaries[pair, WIDE_CONTACT] + 1e-9) / max(slope, 0.3))
     return (
-        4.15 * math.asinh(2 * close_dip)
-        + 2.95 * math.asinh(2 * wide_dip)
-        + 4.0 * max(0.0, min(close_dip, wide_dip) - 1) ** 2
-        + contrast * (6.5 - 2.8 * max(0.0, 3.5 - size))
-        + 4.2 * size
-        - 3.4 * math.log(boundaries[pair, CLOSE_CONTACT] + 0.2) * min(slope, 1.0)
-        - 3.8 * math.log(boundaries[pair, WIDE_CONTACT] + 1)
-        - 7.6 * elongation
-        - 10.5 * end_to_end
-        + 5.0
+        2.6 * math.asinh(2 * close_dip)
+        + 4.05 * math.asinh(2 * wide_dip)
+        + 5.0 * max(0.0, min(close_dip, wide_dip) - 1) ** 2
+        + 3.0 * step
+        + contrast * (max(0.0, 7.0 - 2.0 * elongation) - 5.7 * max(0.0, 3.5 - size))  # Arms and tails thin out by themselves.
+        + 3.2 * size
+        - 1.5 * math.log(close_contact) * min(slope, 1.0)
+        - 2.8 * math.log(wide_contact)
+        - 6.9 * elongation
+        - 8.0 * end_to_end
     )
 
 
@@ -118,7 +128,7 @@ def _merge(groups, owners, pairs, boundaries, usual_slope, lean, evidence, slots
     """Join groups until no pair's evidence is negative. Evidence is NaN where it must be weighed again."""
     count = len(pairs)
     while True:
-        weakest, least = -1, 0.0
+        weakest, least = -1, np.inf
         for pair in range(count):
             if math.isnan(evidence[pair]):
                 a, b = pairs[pair, 0], pairs[pair, 1]
@@ -129,8 +139,10 @@ def _merge(groups, owners, pairs, boundaries, usual_slope, lean, evidence, slots
                     if min(owners[a], owners[b]) >= 0:
                         odds += -LOYALTY if owners[a] == owners[b] else LOYALTY
                 evidence[pair] = odds
-            if evidence[pair] < least:
-                weakest, least = pair, evidence[pair]
+            # Dense boundaries go first, or a cluster's flank could join the clutter and lead it in.
+            turn = evidence[pair] + 3 * boundaries[pair, WIDE_PASS] / usual_slope
+            if evidence[pair] < 0 and turn < least:
+                weakest, least = pair, turn
         if weakest < 0:
             return
         a, b = pairs[weakest, 0], pairs[weakest, 1]

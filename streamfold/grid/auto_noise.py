@@ -31,7 +31,7 @@ def without_noise(
     # Clutter is not much denser than the background, and far thinner than the cluster that it lies by.
     thin = density.near > background - _EDGE / dimension
     kept = ~(thin & (density.near > (usual + 2.8 * variation + 0.25 / dimension)[groups]))
-    kept &= ~_strays(density, groups, usual)
+    kept &= ~_strays(density, groups, usual - variation)
     if density.mean(thin) > 0.015 and dimension > 1.5:
         kept &= ~_streaks(density, groups)
 
@@ -51,12 +51,12 @@ def without_noise(
     return np.where(kept, groups, -1), ((likelihood < 8) & ~apart)[groups]
 
 
-def _strays(density: Density, groups: np.ndarray, usual: np.ndarray) -> np.ndarray:
+def _strays(density: Density, groups: np.ndarray, dense: np.ndarray) -> np.ndarray:
     """Cells far from the rest: by their neighbours' spacing, or by both their group's spacing and its size."""
     far = math.log(2 + 3 / density.dimension)
     diameters = 0.5 * np.log(4 * summarise(density, groups)[:, VARIANCE])
     lonely = density.close > density.close[density.neighbours[:, 1:7]].mean(axis=1) + far
-    return lonely | (density.near > np.maximum(usual + far, diameters)[groups])
+    return lonely | (density.near > np.maximum(dense + 1.25 * far, diameters)[groups])
 
 
 def _streaks(density: Density, groups: np.ndarray) -> np.ndarray:

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from streamfold.grid.auto_cells import Cells
+from streamfold.grid.auto_density import Density
+from streamfold.grid.auto_merge import CENTRE, MASS, VARIANCE, summarise
 
 #: A speck holds at most this share of the window's clustered tuples.
 _SMALL = 0.05
 #: Specks are one if they are nearer than this, in radii of the cluster that a typical tuple is in.
-_NEAR = 0.6
+_NEAR = 0.7
 
 
-def join_specks(cells: Cells, clusters: np.ndarray, detail: float) -> np.ndarray:
+def join_specks(density: Density, clusters: np.ndarray, detail: float) -> np.ndarray:
     """`clusters` numbered from 0, with small ones joined that lie close together. Noise stays -1.
 
     A low `detail` widens both limits, so that it can join clusters which have nothing at all between them.
@@ -18,11 +19,9 @@ def join_specks(cells: Cells, clusters: np.ndarray, detail: float) -> np.ndarray
     inside = clusters >= 0
     if not inside.any():
         return clusters
-    members = np.unique(clusters[inside], return_inverse=True)[1]
-    means, variances, masses, _ = cells.take(inside)
-    sizes = np.bincount(members, masses)
-    centres = np.stack([np.bincount(members, masses * axis) / sizes for axis in means.T], axis=1)
-    spreads = np.bincount(members, masses * (variances + ((means - centres[members]) ** 2).sum(axis=1))) / sizes
+    names, members = np.unique(clusters, return_inverse=True)
+    cores, members = summarise(density, members)[names >= 0], members[inside] - (names[0] < 0)
+    sizes, centres, spreads = cores[:, MASS], cores[:, CENTRE:], cores[:, VARIANCE]
     limit = np.quantile(spreads, 0.5, weights=sizes, method="inverted_cdf") * (_NEAR / detail**2) ** 2
 
     # The largest speck takes in those near it, and so on down. Taken specks take none, so no chain can form.

@@ -114,6 +114,11 @@ PRACTICE = {
         *(d.blob(500, c) for c in d.centres(5, 20, 10, 10)),
         d.noise(300, [-3] * 10, [23] * 10),
     ],
+    "two long spirals": lambda d: [d.spiral(1500, i / 2, 2, 1, 9, 0.15) for i in range(2)],
+    "spirals in noise": lambda d: [
+        *(d.spiral(2000, i / 2, 1.25, 1.5, 8, 0.2) for i in range(2)),
+        d.noise(500, [-9, -9], [9, 9]),
+    ],
     "300 blobs": lambda d: [d.blob(40, [10 * (i % 20), 10 * (i // 20)]) for i in range(300)],
 }
 
@@ -124,7 +129,6 @@ HELD_OUT = {
         d.arc(110, [0, 0], 13, 0.6, -0.15, 0.65),
         *(d.blob(95, [x, 0], 1.8) for x in (-5, 5)),
     ],
-    "two long spirals": lambda d: [d.spiral(1500, i / 2, 2, 1, 9, 0.15) for i in range(2)],
     "four bars": lambda d: [d.box(130, [0, y], [10, y + 0.1]) for y in (0, 1.5, 3, 4.5)],
     "dartboard": lambda d: [d.arc(250, [0, 0], radius, 0, even=True) for radius in (1, 2, 3, 4)],
     "long ellipses": lambda d: [d.blob(500, [0, y], [5, 0.4]) for y in (0, 3, 6)],
@@ -137,10 +141,6 @@ HELD_OUT = {
         *(d.box(1200, [x, 0.5], [x + 0.9, 5.5]) for x in (6.2, 7.6)),
         d.noise(500, [0, 0], [9, 6]),
     ],
-    "spirals in noise": lambda d: [
-        *(d.spiral(2000, i / 2, 1.25, 1.5, 8, 0.2) for i in range(2)),
-        d.noise(500, [-9, -9], [9, 9]),
-    ],
     "seven balls": lambda d: (
         [d.ball(32, [0, 0, 0], 0.2)] + [d.ball(30, c, 0.9) for c in 3 * np.r_[np.eye(3), -np.eye(3)]]
     ),
@@ -148,6 +148,14 @@ HELD_OUT = {
     "blobs in 3-d noise": lambda d: [
         *(d.blob(400, c) for c in d.centres(8, 25, 8, 3)),
         d.noise(500, [-4] * 3, [29] * 3),
+    ],
+    "swiss roll and ball": lambda d: [
+        np.c_[d.spiral(2500, 0, 1.5, 4, 13, 0.1), d.box(2500, [0], [12])],
+        d.ball(400, [25, 0, 6], 4),
+    ],
+    "waves in noise": lambda d: [
+        *(d.curve(1200, lambda t, y=y: (20 * t, y + 1.5 * np.sin(12 * t)), 0.2) for y in (0, 3.5, 7)),
+        d.noise(350, [-1, -3], [21, 10]),
     ],
     "blobs in 12-d": lambda d: [d.blob(200, c, d.random.uniform(0.5, 1.5)) for c in d.centres(12, 12, 10, 12)],
 }
