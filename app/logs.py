@@ -2,6 +2,7 @@
 
 import datetime
 import logging
+import os
 import sys
 
 import msgspec
@@ -56,8 +57,8 @@ class Repeats(logging.Filter):
 
 def set_up(settings: WorkerSettings, *, log_failure: bool) -> None:
     """`log_failure` is whether to log the error that stops the worker; `streamfold worker` prints that itself."""
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(Lines(settings.log_format == "json" if settings.log_format else not sys.stderr.isatty()))
+    handler = logging.StreamHandler(sys.__stderr__)  # the `faust` command sends `sys.stderr` back into the log
+    handler.setFormatter(Lines(settings.log_format == "json" if settings.log_format else not os.isatty(2)))
     handler.addFilter(Repeats(log_failure))
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     # The libraries are wordy, and at their debug level would log the contents of records.

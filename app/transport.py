@@ -1,11 +1,10 @@
-"""Where Faust's way with Kafka would lose data or time, and what is done instead. All private names are used here.
+"""Where Faust's way with Kafka would lose data or time, and what is done instead.
 
-Faust and aiokafka are pinned, and tests/worker has a test for each point:
+This and `producer` use private names, so Faust and aiokafka are pinned. tests/worker covers each point:
 
 - It makes an event of every record, at some 100 µs each. Here a partition's whole fetch is one event.
 - It resumes at the committed offset, and can drop a fetch after a rebalance. Here a task's cursor says where to read.
 - It limits a backlog by messages, not bytes; reads aborted transactions; and skips expired offsets in silence.
-- Its producer may double or reorder records, and after a refused write aiokafka's is of no more use.
 - Its recovery stops every partition while one is restored, and goes on past a record that it failed to apply. Here each
   task restores its own partition.
 """
@@ -13,24 +12,23 @@ Faust and aiokafka are pinned, and tests/worker has a test for each point:
 from __future__ import annotations
 
 import asyncio
-from collections import Counter
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import faust
 import mode
 import uvloop
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.consumer.fetcher import FetchError
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import Message
 
 from streamfold import kafka
-from streamfold.topics import REJECTED_BYTES
 
 from ..agents.feed import BACKLOG_BYTES, Cursor, Fetch
+from .producer import Producer
 from .settings import seconds
 
 #: The broker holds a fetch for so long unless it fills, so that a moderate stream still arrives in batches.
@@ -183,70 +181,6 @@ class Consumer(driver.Consumer):
 
     async def verify_all_partitions_active(self) -> None:
         """Faust judges progress by its own events and commits. /live has the tasks' word."""
-
-
-class Producer(driver.Producer):
-    app: Any
-
-    def __post_init__(self) -> None:
-        self._renewing = asyncio.Lock()
-        self._users: Counter[AIOKafkaProducer] = Counter()
-
-    @asynccontextmanager
-    async def lease(self) -> AsyncIterator[AIOKafkaProducer]:
-        """One client for as long as a task runs, so that none of its records overtakes one that was refused.
-
-        After a refusal the client's sequence numbers for that partition are wrong for good. So once a task has failed,
-        later leases get a new client, and the old one is closed when the last task that has it ends.
-        """
-        async with self._renewing:
-            client = self._producer = self._producer or await self._start_client()
-        self._users[client] += 1
-        try:
-            yield client
-        except Exception:
-            if client is self._producer:
-                self._producer = None
-            raise
-        finally:
-            self._users -= Counter([client])
-            if client is not self._producer and client not in self._users:
-                self.add_future(_abandon(client))
-
-    async def _start_client(self) -> AIOKafkaProducer:
-        client = self._new_producer()
-        try:
-            await client.start()
-        except BaseException:
-            self.add_future(_abandon(client))
-            raise
-        return client
-
-    def _new_producer(self, transactional_id: str | None = None) -> AIOKafkaProducer:
-        options = self.app.config.connection.options()
-        return AIOKafkaProducer(
-            **options, enable_idempotence=True, max_batch_size=256 << 10, max_request_size=2 * REJECTED_BYTES
-        )
-
-    async def on_start(self) -> None:
-        """`lease` starts the client."""
-
-    async def on_stop(self) -> None:
-        if self._producer is not None:
-            await _abandon(self._producer)
-
-    async def flush(self) -> None:
-        """Faust flushes before a rebalance, which could take for ever. Tasks wait for the records that they need."""
-
-
-async def _abandon(client: Any) -> None:
-    """Stop a producer without waiting for its records, which it would try to send for as long as the broker is away."""
-    closed = errors.ProducerClosed()
-    client._message_accumulator.fail_all(closed)
-    with suppress(errors.KafkaError, TimeoutError):
-        await asyncio.wait_for(client._sender.close(), 2)
-    await client.client.close()
-    client._closed = True
 
 
 class Transport(driver.Transport):

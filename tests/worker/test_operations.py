@@ -42,12 +42,13 @@ def test_faust_command_runs_the_same_application(application, tmp_path):
     flags = (argument[2:].split("=") for argument in app.arguments())
     variables = {"STREAMFOLD_" + name.replace("-", "_").upper(): value for name, value in flags}
     command = [sys.executable, "-m", "faust", "-A", "streamfold.app", "worker"]
-    with subprocess.Popen(command, env=os.environ | variables, cwd=tmp_path) as process:
+    with subprocess.Popen(command, env=os.environ | variables, cwd=tmp_path, stderr=subprocess.PIPE) as process:
         try:
             until(lambda: process.poll() is not None or app.count() == app.arrived() == 3000, "the tuples")
             assert process.poll() is None
             process.terminate()
-            assert process.wait(60) == 0
+            assert b'"message":"Assigned"' in process.communicate(timeout=60)[1]
+            assert process.returncode == 0
         finally:
             process.kill()
 
