@@ -10,6 +10,7 @@ from streamfold.grid.auto_density import Density
 from streamfold.grid.auto_map import REACH_STEP, Map
 from streamfold.grid.auto_merge import LEAST_MASS, merge_peaks
 from streamfold.grid.auto_noise import without_noise
+from streamfold.grid.auto_seams import without_seams
 from streamfold.grid.auto_space import Space, lattice_steps
 from streamfold.grid.auto_specks import join_specks
 from streamfold.grid.auto_topics import with_topics
@@ -47,6 +48,7 @@ def draw_map(coordinates: np.ndarray, before: np.ndarray, own_units: np.ndarray,
         owners = np.full(filled.sum(), -1)
         owners[cells] = before[inside]
         groups, doubtful[filled] = merge_peaks(density, owners, detail)
+        groups = without_seams(density, groups, points, cells)
         if not own_units.any():
             groups = with_topics(density, groups, points, cells, owners, detail)
         groups, faint[filled] = without_noise(density, groups, sample(points, _SAMPLE), owners)

@@ -90,9 +90,6 @@ def _evidence(groups, a, b, boundaries, pair, usual_slope):
     says what each term is for.
     """
     slope = (groups[a, SLOPE] + groups[b, SLOPE] + 50 * usual_slope) / (groups[a, MASS] + groups[b, MASS] + 50)
-    # A chain fills many dimensions from close by and one from afar, where chance moves its levels more.
-    growth = min(groups[a, WIDE_LEVEL] - groups[a, CLOSE_LEVEL], groups[b, WIDE_LEVEL] - groups[b, CLOSE_LEVEL])
-    slope = max(slope, min(0.4, growth / math.log(WIDE / CLOSE)))
     # Dividing a difference of levels by the slope makes it the logarithm of a ratio of densities.
     close_dip = (boundaries[pair, CLOSE_PASS] - max(groups[a, CLOSE_LEVEL], groups[b, CLOSE_LEVEL])) / slope
     wide_dip = (boundaries[pair, WIDE_PASS] - max(groups[a, WIDE_LEVEL], groups[b, WIDE_LEVEL])) / slope
@@ -114,7 +111,8 @@ def _evidence(groups, a, b, boundaries, pair, usual_slope):
         + 4.05 * math.asinh(2 * wide_dip)
         + 5.0 * max(0.0, min(close_dip, wide_dip) - 1) ** 2
         + 3.0 * step
-        + contrast * (max(0.0, 7.0 - 2.0 * elongation) - 5.7 * max(0.0, 3.5 - size))  # Arms and tails thin out by themselves.
+        + contrast
+        * (max(0.0, 7.0 - 2.0 * elongation) - 5.7 * max(0.0, 3.5 - size))  # Arms and tails thin out by themselves.
         + 3.2 * size
         - 1.5 * math.log(close_contact) * min(slope, 1.0)
         - 2.8 * math.log(wide_contact)

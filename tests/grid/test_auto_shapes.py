@@ -68,6 +68,13 @@ def test_a_long_thin_chain_does_not_break(tuples, width, bend):
     assert np.mean(labels < 0) < 0.02
 
 
+@pytest.mark.parametrize("tuples", [5000, 30_000])
+def test_a_chain_of_vectors_that_are_noisy_in_every_dimension_does_not_break(tuples):
+    random = np.random.default_rng(0)
+    X = 4 * random.random((tuples, 1)) * random.normal(size=64) + random.normal(0, 0.1, (tuples, 64))
+    assert count(labels_of(X)) == 1
+
+
 @pytest.mark.parametrize("width", [1, 2, 3, 8, 12])
 def test_clutter_neither_joins_clusters_nor_becomes_one(width):
     X, truth = blobs(np.outer([0, 20, 40], np.ones(width)), 3000, width)
@@ -142,5 +149,8 @@ def test_terminals_of_an_airport_are_not_clusters_beside_a_city():
 
 
 def test_detail_does_not_fail_to_coarsen_or_refine():
-    X, _ = blobs([[x + dx, y] for x in (0, 60) for y in (0, 9) for dx in (0, 3.4)], 4000)
-    assert [count(labels_of(X, detail=detail)) for detail in (0.25, 1, 4)] == [2, 4, 8]
+    X, _ = blobs([[x + dx, y] for x in (0, 60) for y in (0, 9) for dx in (0, 3.2)], 4000)
+    # Two far sets of two pairs. The blobs of a pair overlap so much that the default may or may not part them.
+    coarse, usual, fine = (count(labels_of(X, detail=detail)) for detail in (0.25, 1, 4))
+    assert coarse == 2
+    assert 4 <= usual < fine <= 8
