@@ -15,8 +15,8 @@ from streamfold.grid.auto_merge import LEAST_MASS
 from streamfold.grid.mode import Contents, Grouping
 from streamfold.grid.state import Stateful
 
-#: A region has changed when the root of its count has moved this far (4.6 standard errors), and by this factor.
-_SURPRISE, _FACTOR = 3.25, 1.4
+#: A region has changed when its count has moved by this many standard errors, and by this factor.
+_SURPRISE, _FACTOR = 4.6, 1.4
 #: However fast the stream drifts, a map lasts until this share of the window has changed, or for this many slides.
 _LEAST_CHANGE, _PATIENCE = 0.02, 10
 
@@ -26,12 +26,16 @@ class Automatic(Stateful):
         """`own_units` has an entry for each coordinate: True for a named number, whose scale means nothing."""
         self._own_units, self._detail = np.asarray(own_units, bool), detail
         self._map = draw_map(np.zeros((1, len(own_units))), np.full(1, -1), self._own_units, detail).map
-        #: The tuples in each cell, now and when the map was drawn.
-        self.counts, self.drawn_counts = np.zeros((2, 2), np.int64)
+        #: The tuples in each cell.
+        self.counts = np.zeros(2, np.int64)
+        #: The tuples in the window, and in each region, when the map was drawn.
+        self.drawn_tuples, self.drawn_regions = 0, self._by_region()
         #: For each cluster, whether it is beyond doubt more than noise, and no part of a larger one.
         self.firm, self.apart = np.zeros((2, 0), bool)
         #: Since the map was drawn: the tuples that came or went, and the slides.
         self.changes = self.slides = 0
+        #: Whether no tuple has left yet.
+        self.filling = True
 
     def add(self, window: Contents, slots: np.ndarray) -> np.ndarray:
         cells = self._map.cells(window.coordinates.take(slots, axis=0))
@@ -40,6 +44,7 @@ class Automatic(Stateful):
 
     def remove(self, window: Contents, slots: np.ndarray) -> None:
         self._count(window.cells[slots], -1)
+        self.filling = self.filling and not len(slots)
 
     def close(self, window: Contents) -> Grouping:
         self.slides += 1
@@ -64,38 +69,43 @@ class Automatic(Stateful):
 
     def _redraw(self, window: Contents) -> np.ndarray:
         slots = np.flatnonzero(window.placed)
-        before = self._map.clusters_of(window.cells[slots])
-        if len(slots) > 1.5 * self.drawn_counts.sum():  # Doubtful clusters are judged afresh on so much more data.
-            before[~np.append(self.firm & self.apart, True)[before]] = -1
+        # Early maps are drawn from too few tuples to deserve loyalty.
+        before = np.full(len(slots), -1) if self.filling else self._map.clusters_of(window.cells[slots])
         self._map, cells, self.firm, self.apart = draw_map(
             window.coordinates.take(slots, axis=0), before, self._own_units, self._detail
         )
-        self.counts = self.drawn_counts = np.bincount(cells, minlength=2 * len(self._map))
+        self.counts = np.bincount(cells, minlength=2 * len(self._map))
+        self.drawn_tuples, self.drawn_regions = len(slots), self._by_region()
         self.changes = self.slides = 0
         moved = np.full(len(window.placed), -1, np.int32)
         moved[slots] = cells
         return moved
 
     def _is_stale(self) -> bool:
-        tuples, drawn_tuples, width = int(self.counts.sum()), int(self.drawn_counts.sum()), len(self._own_units)
+        tuples, drawn_tuples, width = int(self.counts.sum()), self.drawn_tuples, len(self._own_units)
         if not tuples or (self.changes < _LEAST_CHANGE * tuples and self.slides < _PATIENCE):
             return False
         # A small window is cheap to map, and each further tuple tells more.
-        if max(tuples, drawn_tuples) >= (1.2 if min(tuples, drawn_tuples) <= most_cells(width) else 3) * min(
+        if self.filling and drawn_tuples + 50 <= tuples <= 4 * most_cells(width):
+            return True
+        if max(tuples, drawn_tuples) >= (1.2 if min(tuples, drawn_tuples) <= most_cells(width) else 5) * min(
             tuples, drawn_tuples
         ):
             return True
-        inside, beyond = self._by_region(self.counts)
-        expected, expected_beyond = self._by_region(self.drawn_counts) * (tuples / drawn_tuples)
+        inside, beyond = self._by_region()
+        expected, expected_beyond = self.drawn_regions * (tuples / drawn_tuples)
         least_cluster = LEAST_MASS * unit_of_mass(tuples, width, self._detail)
         if (beyond - expected_beyond >= least_cluster + 0.03 * expected).any():
             return True
-        low, high = np.minimum(inside, expected), np.maximum(inside, expected)
-        changed = (np.sqrt(high) - np.sqrt(low) > _SURPRISE) & (high > _FACTOR * low)
-        return bool((changed & (high - low >= least_cluster)).any())
+        moved = np.flatnonzero(np.abs(inside - expected) >= least_cluster)
+        low, high = np.sort([inside[moved], expected[moved]], axis=0)
+        error = 0.5 * (1 + tuples / drawn_tuples) ** 0.5  # of the difference between the roots of two such counts
+        return bool(((np.sqrt(high) - np.sqrt(low) > _SURPRISE * error) & (high > _FACTOR * low)).any())
 
-    def _by_region(self, counts: np.ndarray) -> np.ndarray:
+    def _by_region(self) -> np.ndarray:
         """Counts within reach and beyond it, at every scale: for each cell, and for each region of the index."""
-        counts, (starts, ends) = counts.reshape(2, -1).take(self._map.index.order, axis=1), self._map.index.regions.T
-        running = np.hstack([np.zeros((2, 1)), np.cumsum(counts, axis=1)])
+        index = self._map.index
+        counts, (starts, ends) = self.counts.reshape(2, -1).take(index.order, axis=1), index.regions.T
+        running = np.zeros((2, counts.shape[1] + 1), np.int64)
+        np.cumsum(counts, axis=1, out=running[:, 1:])
         return np.hstack([counts, running.take(ends, axis=1) - running.take(starts, axis=1)])

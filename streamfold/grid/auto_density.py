@@ -18,18 +18,22 @@ class Neighbourhoods:
     """The cells round each of some places, nearest first."""
 
     def __init__(self, cells: Cells, neighbours: np.ndarray, squares: np.ndarray) -> None:
-        self.neighbours, self.squares = neighbours, squares + cells.variances[neighbours]
-        self.masses = cells.masses[neighbours]
-        self._farther = np.cumsum(self.masses, axis=1)
+        self.neighbours, self.squares = neighbours, squares + cells.variances.take(neighbours)
+        self.masses = cells.masses.take(neighbours)
+        self._nearer = np.cumsum(self.masses, axis=1) - self.masses
 
     def shares(self, mass: float) -> np.ndarray:
         """How much of the nearest `mass` each neighbour holds."""
-        return np.clip(mass - self._farther + self.masses, 0, self.masses)
+        shares = mass - self._nearer
+        return np.minimum(np.maximum(shares, 0, out=shares), self.masses, out=shares)
 
     def levels(self, mass: float, dimension: float) -> np.ndarray:
         """Where the neighbours hold less than `mass`, the distance that would hold it is extrapolated."""
-        held = np.minimum(mass, self._farther[:, -1])
-        return 0.5 * np.log((self.shares(mass) * self.squares).sum(axis=1) / held) + np.log(mass / held) / dimension
+        held = np.minimum(mass, self._nearer[:, -1] + self.masses[:, -1])
+        return (
+            0.5 * np.log(np.einsum("ij,ij->i", self.shares(mass), self.squares) / held)
+            + np.log(mass / held) / dimension
+        )
 
 
 class Density:

@@ -44,7 +44,7 @@ def draw_map(coordinates: np.ndarray, before: np.ndarray, own_units: np.ndarray,
     faint, doubtful = np.zeros((2, len(spacings)), bool)
     if filled.sum() > 1:
         cells, points = (np.cumsum(filled) - 1)[nearest[inside]], points.take(inside, axis=0)
-        density = Density(Cells.of(points, cells, unit_of_mass(*coordinates.shape, detail)))
+        density = Density(Cells.of(points, cells, unit_of_mass(len(coordinates), len(own_units), detail)))
         owners = np.full(filled.sum(), -1)
         owners[cells] = before[inside]
         groups, doubtful[filled] = merge_peaks(density, owners, detail)

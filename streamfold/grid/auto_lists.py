@@ -50,7 +50,9 @@ def moments(points: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 @summing_kernel
-def _moments(points, cells, shares, means, variances):
+def _moments(
+    points: np.ndarray, cells: np.ndarray, shares: np.ndarray, means: np.ndarray, variances: np.ndarray
+) -> None:
     for i in range(len(points)):
         cell = cells[i]
         for j in range(points.shape[1]):
@@ -63,7 +65,7 @@ def _moments(points, cells, shares, means, variances):
 
 
 @summing_kernel
-def _square(query, points, i):
+def _square(query: np.ndarray, points: np.ndarray, i: int) -> np.float32:
     square = np.float32(0)
     for j in range(len(query)):
         difference = query[j] - points[i, j]
@@ -72,7 +74,18 @@ def _square(query, points, i):
 
 
 @summing_kernel
-def _scan(heads, regions, points, order, queries, probes, query, gaps, found, squares):
+def _scan(
+    heads: np.ndarray,
+    regions: np.ndarray,
+    points: np.ndarray,
+    order: np.ndarray,
+    queries: np.ndarray,
+    probes: int,
+    query: np.ndarray,
+    gaps: np.ndarray,
+    found: np.ndarray,
+    squares: np.ndarray,
+) -> None:
     for q in range(len(queries)):
         for j in range(len(query)):
             query[j] = queries[q, j]

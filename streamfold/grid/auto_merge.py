@@ -15,8 +15,8 @@ from streamfold.kernels import kernel
 #: The least mass of a cluster.
 LEAST_MASS = 6.0
 #: The evidence that the last clusters give for themselves, so that a marginal boundary does not come and go.
-LOYALTY = 7.0
-_BEYOND_DOUBT = 12.0
+_TOGETHER, _PARTED = 8.0, 4.0
+_BEYOND_DOUBT = 10.0
 
 #: A group's columns. Up to CORE they are sums. The rest are means, with the weight CORE, which favours dense cells so
 #: that the noise round a cluster does not count as its shape.
@@ -83,7 +83,7 @@ def _boundaries(density: Density, basins: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 @kernel
-def _evidence(groups, a, b, boundaries, pair, usual_slope):
+def _evidence(groups: np.ndarray, a: int, b: int, boundaries: np.ndarray, pair: int, usual_slope: float) -> float:
     """The log odds that two groups are different clusters.
 
     Every term is free of units. The weights began as a logistic regression on labelled shapes. docs/automatic-mode.md
@@ -122,9 +122,19 @@ def _evidence(groups, a, b, boundaries, pair, usual_slope):
 
 
 @kernel
-def _merge(groups, owners, pairs, boundaries, usual_slope, lean, evidence, slots, into):
+def _merge(
+    groups: np.ndarray,
+    owners: np.ndarray,
+    pairs: np.ndarray,
+    boundaries: np.ndarray,
+    usual_slope: float,
+    lean: float,
+    evidence: np.ndarray,
+    slots: np.ndarray,
+    into: np.ndarray,
+) -> None:
     """Join groups until no pair's evidence is negative. Evidence is NaN where it must be weighed again."""
-    count = len(pairs)
+    count, hurry = len(pairs), 3 / usual_slope
     while True:
         weakest, least = -1, np.inf
         for pair in range(count):
@@ -135,11 +145,11 @@ def _merge(groups, owners, pairs, boundaries, usual_slope, lean, evidence, slots
                 else:
                     odds = _evidence(groups, a, b, boundaries, pair, usual_slope) + lean
                     if min(owners[a], owners[b]) >= 0:
-                        odds += -LOYALTY if owners[a] == owners[b] else LOYALTY
+                        odds += -_TOGETHER if owners[a] == owners[b] else _PARTED
                 evidence[pair] = odds
             # Dense boundaries go first, or a cluster's flank could join the clutter and lead it in.
-            turn = evidence[pair] + 3 * boundaries[pair, WIDE_PASS] / usual_slope
-            if evidence[pair] < 0 and turn < least:
+            turn = evidence[pair] + hurry * boundaries[pair, WIDE_PASS]
+            if turn < least and evidence[pair] < 0:
                 weakest, least = pair, turn
         if weakest < 0:
             return
@@ -162,7 +172,7 @@ def _merge(groups, owners, pairs, boundaries, usual_slope, lean, evidence, slots
         pair = 0
         while pair < count:
             first, second = pairs[pair, 0], pairs[pair, 1]
-            other = second if first == a or first == b else first
+            other = second if first in (a, b) else first
             if first != a and first != b and second != a and second != b:
                 pair += 1
             elif other != a and other != b and slots[other] < 0:

@@ -48,7 +48,7 @@ def _deviations(offsets: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _place(coordinates, origin, scales, points):
+def _place(coordinates: np.ndarray, origin: np.ndarray, scales: np.ndarray, points: np.ndarray) -> None:
     for i in range(len(coordinates)):
         for j in range(len(origin)):
             points[i, j] = min(max((coordinates[i, j] - origin[j]) / scales[j], -_LIMIT), _LIMIT)

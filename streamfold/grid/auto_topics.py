@@ -29,7 +29,7 @@ _TOUCHED, _CONTACT, _LOYALTY = 6, 0.035, 0.05
 def with_topics(
     density: Density, groups: np.ndarray, points: np.ndarray, cells: np.ndarray, before: np.ndarray, detail: float
 ) -> np.ndarray:
-    """`groups`, with lumpy clouds divided anew. `cells` gives each point's cell, and `before` each cell's last cluster."""
+    """`groups`, with lumpy clouds divided anew. `cells` has each point's cell, `before` each cell's last cluster."""
     if points.shape[1] <= NARROW:
         return groups
     topics, clouds = groups.copy(), _clouds(density, groups)

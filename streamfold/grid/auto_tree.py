@@ -71,7 +71,9 @@ class Tree:
 
 
 @kernel
-def _describe(points, boxes, means, scatter, first, last):
+def _describe(
+    points: np.ndarray, boxes: np.ndarray, means: np.ndarray, scatter: np.ndarray, first: int, last: int
+) -> None:
     """Fill in the mean, the scatter and the widest axis of some boxes. Equal points have no scatter at all."""
     for box in range(first, last):
         start, end = boxes[box, START], boxes[box, END]
@@ -91,7 +93,7 @@ def _describe(points, boxes, means, scatter, first, last):
 
 
 @kernel
-def _halve(points, order, boxes, means, chosen):
+def _halve(points: np.ndarray, order: np.ndarray, boxes: np.ndarray, means: np.ndarray, chosen: np.ndarray) -> None:
     for box in chosen:
         start, end, half, axis = boxes[box, START], boxes[box, END], boxes[box, HALF], boxes[box, AXIS]
         cut, middle = means[box, axis], start
@@ -107,12 +109,26 @@ def _halve(points, order, boxes, means, chosen):
 
 
 @kernel
-def _search(points, order, boxes, means, queries, haste, stack, gaps, found, squares):
-    """Indices are unsigned, which spares a test for negative ones at each use."""
+def _search(
+    points: np.ndarray,
+    order: np.ndarray,
+    boxes: np.ndarray,
+    means: np.ndarray,
+    queries: np.ndarray,
+    haste: float,
+    stack: np.ndarray,
+    gaps: np.ndarray,
+    found: np.ndarray,
+    squares: np.ndarray,
+) -> None:
+    """Indices are unsigned, which spares a test for negative ones at each use. The first two coordinates,
+    which are often all, are kept out of the loop over the rest.
+    """
     zero, one, single = np.uint64(0), np.uint64(1), found.shape[1] == 1
+    second = np.uint64(points.shape[1] > 1)
     for q in range(np.uint64(len(queries))):
         box = depth = best = zero
-        gap, worst = 0.0, np.inf
+        gap, worst, x, y = 0.0, np.inf, queries[q, 0], queries[q, second]
         while True:
             while boxes[box, HALF]:
                 half, axis = np.uint64(boxes[box, HALF]), np.uint64(boxes[box, AXIS])
@@ -122,8 +138,8 @@ def _search(points, order, boxes, means, queries, haste, stack, gaps, found, squ
                 depth += one
                 box = half + above
             for i in range(np.uint64(boxes[box, START]), np.uint64(boxes[box, END])):
-                square = 0.0
-                for j in range(np.uint64(points.shape[1])):
+                square = (x - points[i, 0]) ** 2 + (y - points[i, second]) ** 2 * second
+                for j in range(one + one, np.uint64(points.shape[1])):
                     square += (queries[q, j] - points[i, j]) ** 2
                 if single:  # Every tuple comes this way, so it has no branch to mispredict.
                     best, worst = i if square < worst else best, min(worst, square)
@@ -140,7 +156,7 @@ def _search(points, order, boxes, means, queries, haste, stack, gaps, found, squ
 
 
 @kernel
-def keep_nearest(found, squares, q, point, square):
+def keep_nearest(found: np.ndarray, squares: np.ndarray, q: int, point: int, square: float) -> float:
     """Put a point in its place among a query's nearest, and return the squared distance of the last of them."""
     place = last = found.shape[1] - 1
     while place and squares[q, place - 1] > square:

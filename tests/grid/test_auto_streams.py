@@ -31,6 +31,16 @@ def test_ids_of_the_shapes_stream_do_not_change():
     assert ari(truth[-100_000:], grid.predict(X[-100_000:])) >= 0.95
 
 
+@pytest.mark.parametrize("copies", [1, 30])
+def test_a_flood_that_slows_the_filling_of_the_window_does_not_change_the_clusters(copies):
+    public_data("shapes")
+    X, truth = workloads.shape("chameleon-t8-8k")
+    random, grid = np.random.default_rng(0), GridClusterer()
+    grid.update(random.permutation(np.concatenate([X, random.choice(X[truth < 0][:200], copies * len(X))])))
+    grid.flush()
+    assert ari(truth, grid.predict(X)) > ari(truth, GridClusterer().fit_predict(X)) - 0.01
+
+
 @pytest.mark.parametrize("window", [1000, 20_000])
 def test_a_steady_noisy_stream_does_not_flicker(window):
     X, _ = blobs(CORNERS, 12 * window)
