@@ -11,7 +11,7 @@ from typing import Any
 from aiokafka import TopicPartition
 
 #: A task's backlog in memory. It counts decompressed bytes, where Faust would count messages of any size.
-BACKLOG_BYTES = 4 << 20
+BACKLOG_BYTES = 8 << 20
 #: News of a partition's end that is older than this says nothing: the broker may be gone.
 _FRESH_SECONDS = 3.0
 

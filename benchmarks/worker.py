@@ -90,8 +90,8 @@ def blocks(bench, quick):
         yield latency(application, "Update after its slide, p99", messages, wall / 2, 3 if quick else 15)
         if quick:
             return
-        yield flat_memory(application, worker, messages)
         yield restart(application, worker, messages)
+        yield flat_memory(application, application.start().ready(), messages)
     with bench.application() as application:
         two, _ = drain(application, [application.start(), application.start()], messages, BLOCK, tuples)
         yield Row("Two workers", data, 1e6 / two, "CPU µs/tuple", "one worker", 1e6 / ours, "<= 1.1", "Kafka")
@@ -119,7 +119,7 @@ def produce(application, messages, count, partitions=PARTITIONS):
     asyncio.run(send())
 
 
-def backlog(application, workers, messages, size, tuples, partitions=PARTITIONS, each_look=lambda: None):
+def backlog(application, workers, messages, size, tuples, partitions=PARTITIONS):
     """CPU seconds and wall seconds until `tuples`, which are all there at once, are archived and clustered."""
 
     def totals():
@@ -136,7 +136,6 @@ def backlog(application, workers, messages, size, tuples, partitions=PARTITIONS,
     start = time.monotonic()
     while True:
         time.sleep(0.2)
-        each_look()
         now, found = totals()
         cpu, read, updates = now - before
         if read >= tuples and updates >= tuples // 10_000 and not any(m["streamfold_waiting_tuples"] for m in found):
@@ -192,27 +191,28 @@ def latency(application, job, messages, rate, seconds):
             following.cancel()
 
     asyncio.run(run())
-    print(np.round(np.array(waits) * 1000).astype(int).tolist())  # TEMP
     data = f"KDD blocks at {rate:,.0f} tuples/s, half the top rate"
     return Row(job, data, 1000 * np.percentile(waits, 99), "ms", target="<= 250", interface="Kafka")
 
 
 def flat_memory(application, worker, messages):
-    """Peak memory under a backlog of ten times the worker's size, beside that under one of its own size."""
-    until(lambda: not worker.metric("waiting_tuples"), "the open sections to be stored")
-    peaks, lap = [], PARTITIONS * SECTION
+    """Peak memory over 2M tuples of a backlog ten times the worker's size, beside that over a backlog of just those."""
+
+    def peak(blocks):
+        worker.raise_signal(signal.SIGSTOP)
+        produce(application, messages, blocks)
+        worker.raise_signal(signal.SIGCONT)
+        seen = [worker.metrics()]
+        while seen[-1]["streamfold_tuples_total"] - seen[0]["streamfold_tuples_total"] < 1_900_000:
+            time.sleep(0.2)
+            seen.append(worker.metrics())
+        return max(each["process_resident_memory_bytes"] for each in seen) / 1e6
+
+    short = peak(1100)
     usual = worker.metrics()["process_resident_memory_bytes"]
-    for times in (1, 10):
-        seen = []
-        tuples = int(times * usual / len(messages[0]) * BLOCK / lap + 1) * lap
-
-        def look(seen=seen):
-            seen.append(worker.metrics()["process_resident_memory_bytes"] / 1e6)
-
-        backlog(application, [worker], messages, BLOCK, tuples, each_look=look)
-        peaks.append(max(seen))
-    data = f"{10 * usual / 1e9:.1f} GB of 1 MB messages"
-    return Row("Worker's peak memory", data, peaks[1], "MB", "a tenth of that backlog", peaks[0], "<= 1.2", "Kafka")
+    long = peak(int(10 * usual / len(messages[0])))
+    data = f"a backlog of {10 * usual / 1e9:.1f} GB in 1 MB messages"
+    return Row("Worker's peak memory", data, long, "MB", "a backlog of 1 GB", short, "<= 1.2", "Kafka")
 
 
 def restart(application, worker, messages):
