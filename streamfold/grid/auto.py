@@ -70,7 +70,8 @@ class Automatic(Stateful):
     def _redraw(self, window: Contents) -> np.ndarray:
         slots = np.flatnonzero(window.placed)
         # Early maps are drawn from too few tuples to deserve loyalty.
-        before = np.full(len(slots), -1) if self.filling else self._map.clusters_of(window.cells[slots])
+        early = self.filling and self.drawn_tuples < max(2 * most_cells(len(self._own_units)), len(slots) / 2)
+        before = np.full(len(slots), -1) if early else self._map.clusters_of(window.cells[slots])
         self._map, cells, self.firm, self.apart = draw_map(
             window.coordinates.take(slots, axis=0), before, self._own_units, self._detail
         )
