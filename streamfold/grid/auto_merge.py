@@ -94,6 +94,7 @@ def _evidence(groups: np.ndarray, a: int, b: int, boundaries: np.ndarray, pair: 
     close_dip = (boundaries[pair, CLOSE_PASS] - max(groups[a, CLOSE_LEVEL], groups[b, CLOSE_LEVEL])) / slope
     wide_dip = (boundaries[pair, WIDE_PASS] - max(groups[a, WIDE_LEVEL], groups[b, WIDE_LEVEL])) / slope
     contrast = min(3.0, abs(groups[a, NEAR_LEVEL] - groups[b, NEAR_LEVEL]) / slope)
+    thinner = a if groups[a, NEAR_LEVEL] > groups[b, NEAR_LEVEL] else b
     size = math.log(min(groups[a, MASS], groups[b, MASS]))
     elongation = apart = 0.0
     for group in (a, b):
@@ -106,13 +107,13 @@ def _evidence(groups: np.ndarray, a: int, b: int, boundaries: np.ndarray, pair: 
     # Thin strands side by side share many wide neighbours, which mean nothing without close ones.
     wide_contact = min(boundaries[pair, WIDE_CONTACT], 60 * close_contact) + 1
     step = min(2.0, boundaries[pair, STEPS] / (boundaries[pair, WIDE_CONTACT] + 1e-9) / max(slope, 0.3))
+    # Contrast counts for less in a long arm or a small piece of a tail, which thin out by themselves.
     return (
         2.6 * math.asinh(2 * close_dip)
         + 4.05 * math.asinh(2 * wide_dip)
         + 5.0 * max(0.0, min(close_dip, wide_dip) - 1) ** 2
         + 3.0 * step
-        + contrast
-        * (max(0.0, 7.0 - 2.0 * elongation) - 5.7 * max(0.0, 3.5 - size))  # Arms and tails thin out by themselves.
+        + contrast * (max(0.0, 7.0 - 2.0 * elongation) - 5.7 * max(0.0, 3.5 - math.log(groups[thinner, MASS])))
         + 3.2 * size
         - 1.5 * math.log(close_contact) * min(slope, 1.0)
         - 2.8 * math.log(wide_contact)
