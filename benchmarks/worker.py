@@ -74,7 +74,7 @@ def single_messages(bench, data, messages, laps, quick):
         idle = bench.peer("faust", application, 2000, 12_000 if quick else 40_000)
         yield Row(job, data, ours, "tuples/CPU s", "a Faust agent that does nothing", idle, ">= 6", "Kafka")
         if not quick:
-            quix = bench.peer("quix", application, 2 * SECTION, SECTION + tuples)
+            quix = bench.peer("quix", application, PARTITIONS * SECTION, PARTITIONS * SECTION + tuples)
             yield Row(job, data, ours, "tuples/CPU s", "Quix Streams, same library", quix, ">= 2", "Kafka")
 
 
@@ -103,13 +103,13 @@ def blocks(bench, quick):
         assert worker.metric("compactions_total") > before
 
 
-def produce(application, messages, count, partitions=PARTITIONS):
+def produce(application, messages, count):
     async def send():
         async with kafka.producer(application.connection, max_batch_size=990_000) as producer:
             stream, sent = itertools.cycle(messages), []
-            for partition in range(partitions):
+            for partition in range(PARTITIONS):
                 batch = producer.create_batch()
-                for message in itertools.islice(stream, count // partitions):
+                for message in itertools.islice(stream, count // PARTITIONS):
                     while batch.append(key=None, value=message, timestamp=None) is None:
                         sent.append(await producer.send_batch(batch, application.source, partition=partition))
                         batch = producer.create_batch()
@@ -119,7 +119,7 @@ def produce(application, messages, count, partitions=PARTITIONS):
     asyncio.run(send())
 
 
-def backlog(application, workers, messages, size, tuples, partitions=PARTITIONS):
+def backlog(application, workers, messages, size, tuples):
     """CPU seconds and wall seconds until `tuples`, which are all there at once, are archived and clustered."""
 
     def totals():
@@ -130,7 +130,7 @@ def backlog(application, workers, messages, size, tuples, partitions=PARTITIONS)
     before, _ = totals()
     for worker in workers:
         worker.raise_signal(signal.SIGSTOP)
-    produce(application, messages, tuples // size, partitions)
+    produce(application, messages, tuples // size)
     for worker in workers:
         worker.raise_signal(signal.SIGCONT)
     start = time.monotonic()
@@ -143,10 +143,9 @@ def backlog(application, workers, messages, size, tuples, partitions=PARTITIONS)
 
 
 def drain(application, workers, messages, size, tuples):
-    """Tuples a CPU second and a wall second, once every worker has loaded its kernels."""
+    """Tuples a CPU second and a wall second, once the kernels are loaded and the window is full."""
     application.shared_out(workers)
-    warmed = 1 if len(workers) == 1 and size == 1 else PARTITIONS
-    backlog(application, workers, messages, size, warmed * SECTION, warmed)
+    backlog(application, workers, messages, size, PARTITIONS * SECTION)
     cpu, wall = backlog(application, workers, messages, size, tuples)
     return tuples / cpu, tuples / wall
 
