@@ -43,10 +43,10 @@ class Tasks:
         may_create = config.worker.create_topics
         self._checked = await topics.ensure(config.connection, config.topic, config.name, may_create=may_create)
 
-    def assign(self, assigned: Collection[TopicPartition]) -> None:
+    def assign(self, assigned: Collection[tuple[str, int]]) -> None:
         self.revoke()
         figures, source = self._context.figures, self._context.config.topic
-        mine = sorted(where.partition for where in assigned if where.topic == source)
+        mine = sorted(partition for topic, partition in assigned if topic == source)
         figures.partitions = {number: figures.partitions.get(number) or PartitionFigures() for number in mine}
         figures.grid = (figures.grid or GridFigures()) if len(assigned) > len(mine) else None
         for each in figures.tasks.values():

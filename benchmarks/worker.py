@@ -49,7 +49,7 @@ class Bench:
 def rows(quick):
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder) / "kafka") as broker:
         bench = Bench(broker, folder)
-        yield from single_messages(bench, "KDD, JSON objects", kdd_objects(), 1 if quick else 2, quick)
+        yield from single_messages(bench, "KDD, JSON objects", kdd_objects(), 1 if quick else 6, quick)
         yield from blocks(bench, quick)
         if not quick:
             yield from single_messages(bench, "KDD, JSON arrays of 118", kdd_arrays(), 1, quick)
