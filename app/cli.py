@@ -1,5 +1,7 @@
 """The `streamfold` command: its list of commands, and how it ends."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -72,5 +74,8 @@ class _WithoutPandas:
 
 
 def main() -> None:
+    # Imports make a great many objects that last, and looking through them for garbage takes a tenth of a short run.
+    gc.set_threshold(200_000, 20, 100)
+    atexit.register(gc.freeze)
     sys.meta_path.insert(0, _WithoutPandas())
     streamfold(prog_name="streamfold")

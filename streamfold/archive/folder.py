@@ -25,6 +25,8 @@ class Folder:
 
     @staticmethod
     def at(path: str | os.PathLike[str]) -> "Folder":
+        if not os.fspath(path):
+            raise SettingError("The folder's name is empty. Give . for the current one.")
         return Folder(Path(path).expanduser())
 
     @property
@@ -62,7 +64,10 @@ class Folder:
         taken = next((path for path in (self.store, *beside) if path.exists() and not _empty(path)), None)
         if taken and not self.exists:
             raise ArchiveError(f"{taken} is there already, and is not part of an archive. Choose another folder.")
-        self.store.mkdir(parents=True, exist_ok=True)
+        try:
+            self.store.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ArchiveError(f"Cannot write an archive to {self.path}: {error.strerror}.") from None
         store = RocksStore(self.store, writable=True)
         holds_tuples = next(partitions(store), None) is not None
         if holds_tuples and existing == "refuse":

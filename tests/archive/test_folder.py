@@ -125,3 +125,11 @@ def test_a_folder_with_no_archive_says_so(tmp_path):
     with pytest.raises(ArchiveError, match="no archive in"):
         sf.open(tmp_path / "absent")
     assert not (tmp_path / "absent").exists()
+
+
+def test_a_folder_that_cannot_be_meant_or_made_is_refused(tmp_path):
+    with pytest.raises(SettingError, match="empty"):
+        sf.fold(groups(9), "")
+    (tmp_path / "file").touch()
+    with pytest.raises(ArchiveError, match="Cannot write an archive to"):
+        sf.fold(groups(9), tmp_path / "file")

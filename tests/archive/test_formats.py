@@ -1,0 +1,67 @@
+"""Archives of each stored format, which every later version must open whole.
+
+`python -m tests.archive.test_formats` writes those of the current format. Never write a released one again.
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import scipy.sparse as sp
+
+import streamfold as sf
+from streamfold.app.demo_stream import demo_stream
+from streamfold.archive.journal import FORMAT
+
+from .support import groups
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+def write(folder):
+    """Each archive, and beside it the table that it gave when it was written."""
+    records = next(demo_stream(700)).select(range(11))
+    sizes = np.random.default_rng(0).lognormal(5, 3, 700).round()
+    kinds = {
+        "records": (records.append_column("bytes", pa.array(sizes, mask=sizes == 1)), {"keep": "machine"}),
+        "vectors": (groups(300), {}),
+        "pure": (groups(300), {"max_error": None}),
+        "sparse": (sp.random_array((300, 5000), density=0.001, format="csr", dtype=np.float32, rng=0), {}),
+    }
+    for kind, (data, settings) in kinds.items():
+        with sf.fold(data, folder / kind, section_size=300, **settings) as archive:
+            pq.write_table(archive.table(), folder / f"{kind}.parquet", compression="zstd")
+
+
+def assert_equal(found, expected):
+    """To rounding, since sums and sinh may differ in their last digit between machines."""
+    if pa.types.is_struct(expected.type):
+        for pair in zip(found.flatten(), expected.flatten(), strict=True):
+            assert_equal(*pair)
+    elif pa.types.is_nested(expected.type):
+        assert found.value_lengths().to_pylist() == expected.value_lengths().to_pylist()
+        assert_equal(found.flatten(), expected.flatten())
+    elif pa.types.is_floating(expected.type):
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+    else:
+        assert found.to_pylist() == expected.to_pylist()
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("kind", ["records", "vectors", "pure", "sparse"])
+def test_a_stored_archive_opens_whole(tmp_path, version, kind):
+    shutil.unpack_archive(FORMATS / f"{version}.zip", tmp_path)
+    found, expected = sf.open(tmp_path / kind).table(), pq.read_table(tmp_path / f"{kind}.parquet")
+    assert found.column_names == expected.column_names
+    for name in expected.column_names:
+        assert_equal(found[name].combine_chunks(), expected[name].combine_chunks())
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        write(Path(scratch))
+        shutil.make_archive(str(FORMATS / str(FORMAT)), "zip", scratch)
