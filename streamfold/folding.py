@@ -40,7 +40,9 @@ def fold(
     (1000, 8)
     """
     refuse_unknown(settings, *_GROUPS)
-    reading, *_ = (build(group, settings) for group in _GROUPS)
+    for group in _GROUPS:
+        build(group, settings)
+    reading = build(InputSettings, settings)
     existing = existing_policy(append, overwrite)
     if out is None:
         if append:

@@ -30,7 +30,7 @@ def about(description: str, *, common: bool = False, secret: bool = False, **lim
 
 class Setting(NamedTuple):
     name: str
-    type: Any
+    annotation: Any
     default: Any
     description: str
     common: bool
@@ -39,7 +39,7 @@ class Setting(NamedTuple):
     @property
     def kinds(self) -> set[type]:
         """The `msgspec.inspect` types that a value may have."""
-        info = msgspec.inspect.type_info(self.type)
+        info = msgspec.inspect.type_info(self.annotation)
         info = info.type if isinstance(info, msgspec.inspect.Metadata) else info
         options = info.types if isinstance(info, msgspec.inspect.UnionType) else (info,)
         return {type(option) for option in options}
@@ -75,7 +75,7 @@ def build(group: type[Group], values: Mapping[str, Any]) -> Group:
 
 def _convert(setting: Setting, value: Any) -> Any:
     try:
-        return msgspec.convert(_plain(value, setting.kinds), setting.type, strict=False)
+        return msgspec.convert(_plain(value, setting.kinds), setting.annotation, strict=False)
     except msgspec.ValidationError as error:
         shown = "given" if setting.secret else repr(value)
         cause = str(error).replace("`", "").replace(", got str", "")
@@ -110,6 +110,7 @@ def _number(value: Any) -> Any:
         for kind in (int, float):
             with suppress(ValueError):
                 return kind(value)
+        return value
     return value.tolist() if hasattr(value, "tolist") else value
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,16 +36,18 @@ class Kept:
         """As Parquet. The user's columns get a prefix, so that no name of theirs meets one of ours."""
         columns = {f".{name}": self.table[name] for name in self.table.column_names}
         columns |= {"offset": pa.array(self.offsets, pa.int64()), "row": pa.array(self.rows, pa.int32())}
-        if self.times is not None and not np.array_equal(self.times, _column_times(self.table, profile)):
+        held = _column_times(self.table, profile)
+        if self.times is not None and (held is None or not np.array_equal(self.times, held)):
             columns["time"] = pa.array(self.times, pa.int64())
         codes = {f".{column.name}" for column in profile.categories}
         rising = [name for name, column in columns.items() if name not in codes and _rises(column)]
+        repeating: Any = [name for name in columns if name not in rising]
         sink = pa.BufferOutputStream()
         pq.write_table(
             pa.table(columns),
             sink,
             compression="zstd",
-            use_dictionary=[name for name in columns if name not in rising],
+            use_dictionary=repeating,
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
             write_statistics=False,
         )
@@ -76,4 +79,4 @@ def _rises(column: pa.Array | pa.ChunkedArray) -> bool:
     if not (pa.types.is_signed_integer(column.type) or pa.types.is_timestamp(column.type)) or column.null_count:
         return False
     values = np.asarray(column[:1000])
-    return np.count_nonzero(values[1:] < values[:-1]) < 0.2 * len(values)
+    return int(np.count_nonzero(values[1:] < values[:-1])) < 0.2 * len(values)
