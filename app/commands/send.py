@@ -25,7 +25,7 @@ _SPELLING = ("time_column", "time_format", "date_order", "missing", "decimal", "
 Spelling: Any = msgspec.defstruct(
     "Spelling",
     [
-        (each.name, each.type, each.default)
+        (each.name, each.annotation, each.default)
         for each in declared(InputSettings)
         if each.name in (*_SPELLING, "first_index")
     ],

@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- The jars of the Apache Kafka broker that the tests and `make kafka` run. Nothing is built. -->
-<project xmlns="http://maven.apache.org/POM/4.0.0">
+<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>streamfold</groupId>
   <artifactId>test-broker</artifactId>
