@@ -121,6 +121,7 @@ class Runner:
 
     def tick(self) -> None:
         """Do what is due by the clock. Call it now and then while a live stream is quiet."""
+        self._archiver.commit_ready()
         now = time.monotonic()
         if self.job.live and self._grid and not self.job.grid.timed and now - self._slide_at >= _QUIET_SLIDE:
             self._slide_at = now

@@ -2,9 +2,12 @@
 
 import logging
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
+import xxhash
 from numba.core import event
 
 Kernel = Callable[..., Any]
@@ -28,11 +31,40 @@ class _Notice(event.Listener):
 event.register("numba:compile", _Notice())
 
 
-def kernel(function: Kernel) -> Kernel:
+@cache
+def _sources() -> int:
+    """A hash of every file that has kernels. One kernel's machine code includes those that it calls."""
+    files = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return xxhash.xxh3_64_intdigest(b"".join(text for text in files if b"streamfold.kernels" in text))
+
+
+class _CheckedFiles:
+    """Stores machine code with what it was compiled for, and takes it back only if that fits.
+
+    Numba numbers a kernel's files without a lock. Two workers that compile it at once for different types can leave
+    one's code under the other's entry, for good. Nor does Numba notice a change to a kernel in another file.
+    """
+
+    def __init__(self, files: Any) -> None:
+        self._files = files
+        self.flush = files.flush
+
+    def save(self, key: Any, code: Any) -> None:
+        self._files.save(key, (key, _sources(), code))
+
+    def load(self, key: Any) -> Any:
+        saved = self._files.load(key)
+        return saved[2] if saved and saved[:2] == (key, _sources()) else None
+
+
+def kernel(function: Kernel, fastmath: Any = False) -> Kernel:
     """Compile on first call, keep the machine code on disk, and run without the GIL."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+        compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file)
+    return compiled
 
 
 def summing_kernel(function: Kernel) -> Kernel:
     """A kernel whose sums may be reordered, so that they vectorise. NaN and infinity keep their meaning."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})(function)
+    return kernel(function, fastmath={"reassoc", "contract", "nsz"})

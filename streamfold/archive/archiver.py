@@ -82,6 +82,10 @@ class Archiver:
             self._load(batch.partition)
         for section in self._sectioners[batch.partition].add(batch):
             self._seal(section)
+        self.commit_ready()
+
+    def commit_ready(self) -> None:
+        """Commit the sections that have been factored meanwhile, and wait for none."""
         self._commit(leave=len(self._sealing))
 
     def flush(self, *, provisional: bool = False) -> None:
