@@ -1,6 +1,5 @@
 """Rows as a table: in the terminal, and on the benchmark page."""
 
-import re
 from pathlib import Path
 
 from rich import box
@@ -29,8 +28,8 @@ def publish(measured):
         used = [column for column in zip(*cells, strict=True) if any(column[1:])]
         lines = ["| " + " | ".join(line) + " |" for line in zip(*used, strict=True)]
         lines.insert(1, "|---" * len(used) + "|")
-        before, _, after = re.split(rf"(?s)(?<=<!-- {area} -->\n)(.*?)(?=<!-- end -->)", page)
-        page = before + "\n".join(lines) + "\n" + after
+        before, start, rest = page.partition(f"<!-- {area} -->\n")
+        page = before + start + "\n".join(lines) + "\n" + rest[rest.index("<!-- end -->") :]
     PAGE.write_text(page)
 
 
