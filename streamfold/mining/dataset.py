@@ -96,7 +96,16 @@ class Dataset:
 
     def for_tuples(self, values: np.ndarray) -> np.ndarray:
         """From a value for each row, one for each tuple."""
-        return np.concatenate([values[:0], *(piece.for_tuples(values[span]) for piece, span in self.spans())])
+        if all(piece.in_order for piece in self.pieces):
+            return values
+        return np.concatenate([piece.for_tuples(values[span]) for piece, span in self.spans()])
+
+    def for_rows(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each tuple, their sum for each row."""
+        if all(piece.in_order for piece in self.pieces):
+            return values
+        shares = zip(self.pieces, np.split(values, self.space.parts.starts[1:-1]), strict=False)
+        return np.concatenate([piece.for_rows(share) for piece, share in shares])
 
     def features(self, vectors: np.ndarray) -> Matrix:
         return self.space.unscaled(vectors, self.columns)

@@ -33,10 +33,8 @@ class Operator(LinearOperator):
 
     def _rmatmat(self, X: np.ndarray) -> np.ndarray:
         data, X = self._data, _real(X)
-        shares = zip(data.pieces, np.split(X, data.space.parts.starts[1:-1]), strict=False)
-        factors = np.concatenate([X[:0], *(piece.for_rows(share) for piece, share in shares)])
         out = np.zeros((self.shape[1], X.shape[1]))
-        out[data.columns] = self._scales * (_gather(data, factors) + np.outer(data.origin, X.sum(axis=0)))
+        out[data.columns] = self._scales * _gather(data, data.for_rows(X), np.zeros(data.width))
         return out
 
     def _rmatvec(self, x: np.ndarray) -> np.ndarray:
@@ -80,7 +78,7 @@ def components(parts: Parts, k: int) -> Components:
 
         def scatter_times(vector: np.ndarray) -> np.ndarray:
             along = _times(data, vector.reshape(1, -1)) - mean @ vector
-            return _gather(data, along * data.weights[:, None])[:, 0]
+            return _gather(data, along * data.weights[:, None], data.origin)[:, 0]
 
         operator = LinearOperator((data.width, data.width), matvec=scatter_times, dtype=np.float64)  # type: ignore
         values, vectors = eigsh(operator, k, tol=1e-5, v0=np.random.default_rng(0).random(data.width))  # type: ignore
@@ -96,21 +94,22 @@ def components(parts: Parts, k: int) -> Components:
 
 def _times(data: Dataset, vectors: np.ndarray) -> np.ndarray:
     """Each row's product with each of `vectors`."""
-    rough = data.space.layout.dtype == np.float32
-    products = [probe.products(piece, vectors, rough=rough).all() for piece in data.pieces]
-    return np.concatenate([np.zeros((0, len(vectors))), *products])
+    rough, out = data.space.layout.dtype == np.float32, np.empty((data.firsts[-1], len(vectors)))
+    for piece, span in data.spans():
+        probe.products(piece, vectors, rough=rough).all(out[span])
+    return out
 
 
-def _gather(data: Dataset, factors: np.ndarray) -> np.ndarray:
-    """For each column of `factors`, a column with the sum of the rows, about the origin, times those factors."""
+def _gather(data: Dataset, factors: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """For each column of `factors`, a column with the sum of the rows, about `origin`, times those factors."""
     out = np.zeros((data.width, factors.shape[1]))
     for (piece, span), transposed in zip(data.spans(), data.transposed, strict=True):
         own, atoms = factors[span], piece.centroids.shape[0]
-        sums = np.outer(piece.centre - data.origin[piece.columns], own.sum(axis=0))
+        sums = np.outer(piece.centre - origin[piece.columns], own.sum(axis=0))
         if len(piece.entries.picks):
             loads = transposed @ own
             sums += loads[atoms:]
-            sums[: piece.centroids.shape[1]] += piece.centroids.T @ loads[:atoms]
+            sums[: piece.centroids.shape[1]] += _transposed_times(piece.centroids, loads[:atoms])
         if len(piece.block.steps):
             sums[: len(piece.block.scales)] += _of_block(piece.block, own, data.space.layout.dtype)
         out[piece.columns] += sums
@@ -121,16 +120,20 @@ def _of_block(block: loops.Block, factors: np.ndarray, dtype: np.dtype) -> np.nd
     """blockᵀ · factors, a run of rows at a time in the features' own precision."""
     values, steps, scales = block
     stepped = factors[: len(steps)] * steps[:, None]
-    unit = max(stepped.max(), -stepped.min()) or 1.0
-    stepped, total = (stepped / unit).astype(dtype), np.zeros((len(scales), factors.shape[1]))
+    unit = max(stepped.max(), -stepped.min(), 1e-300)
+    stepped, total = np.multiply(stepped, 1 / unit, out=stepped).astype(dtype, copy=False), 0.0
     for run in blocks(len(steps), len(scales), 1 << 19):
-        if factors.shape[1] == 1:
-            own = np.zeros(len(scales), dtype)
-            loops.weighted_sum(values[run], stepped[run, 0], own)
-            total[:, 0] += own
-        else:
-            total += values[run].astype(dtype, copy=False).T @ stepped[run]
+        total += _transposed_times(values[run], stepped[run]).astype(np.float64)
     return total * (unit * scales[:, None])
+
+
+def _transposed_times(matrix: Matrix, factors: np.ndarray) -> np.ndarray:
+    """matrixᵀ · factors. For one column, widening a matrix of fewer bits would cost more than the product."""
+    if factors.shape[1] > 1 or not isinstance(matrix, np.ndarray):
+        return matrix.T @ factors
+    out = np.zeros((matrix.shape[1], 1), factors.dtype)
+    loops.weighted_sum(matrix, factors[:, 0], out[:, 0])
+    return out
 
 
 def _moments(data: Dataset) -> tuple[np.ndarray, np.ndarray]:

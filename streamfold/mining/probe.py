@@ -82,8 +82,8 @@ class Probe:
             loops.combine(*piece.entries, these, self._table, self._bases, self._shifts, piece.block.steps, extra, out)
             yield run, out
 
-    def all(self) -> np.ndarray:
-        out = np.empty((len(self._piece), self._width))
+    def all(self, out: np.ndarray | None = None) -> np.ndarray:
+        out = np.empty((len(self._piece), self._width)) if out is None else out
         for run, scores in self.scores():
             out[run] = scores
         return out
