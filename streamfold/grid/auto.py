@@ -38,7 +38,7 @@ class Automatic(Stateful):
         self.filling = True
 
     def add(self, window: Contents, slots: np.ndarray) -> np.ndarray:
-        cells = self._map.cells(window.coordinates.take(slots, axis=0))
+        cells = self._map.cells(window.at(slots))
         self._count(cells, 1)
         return cells
 
@@ -72,9 +72,7 @@ class Automatic(Stateful):
         # Early maps are drawn from too few tuples to deserve loyalty.
         early = self.filling and self.drawn_tuples < max(2 * most_cells(len(self._own_units)), len(slots) / 2)
         before = np.full(len(slots), -1) if early else self._map.clusters_of(window.cells[slots])
-        self._map, cells, self.firm, self.apart = draw_map(
-            window.coordinates.take(slots, axis=0), before, self._own_units, self._detail
-        )
+        self._map, cells, self.firm, self.apart = draw_map(window.at(slots), before, self._own_units, self._detail)
         self.counts = np.bincount(cells, minlength=2 * len(self._map))
         self.drawn_tuples, self.drawn_regions = len(slots), self._by_region()
         self.changes = self.slides = 0

@@ -23,13 +23,14 @@ class Lists:
         self.order = np.argsort(filed, kind="stable")
         ends = np.cumsum(np.bincount(filed))
         self.regions = np.stack([np.append(0, ends[:-1]), ends], axis=1)
-        self._heads, self._points = heads.astype(np.float32), points[self.order].astype(np.float32)
+        self._heads, self._points = _padded(heads), _padded(points[self.order])
 
     def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         found, squares = np.zeros((len(queries), k), np.int64), np.full((len(queries), k), np.inf)
-        probes = min(len(self._heads), PROBES if k == 1 else len(self._heads))
-        query, gaps = np.empty(queries.shape[1], np.float32), np.empty(len(self._heads), np.float32)
-        _scan(self._heads, self.regions, self._points, self.order, queries, probes, query, gaps, found, squares)
+        probes = min(len(self.regions), PROBES) if k == 1 else len(self.regions)
+        query = np.zeros(self._points.shape[1], np.float32)
+        gaps, near = np.empty(len(self._heads), np.float32), np.empty(len(self._points), np.float32)
+        _scan(self._heads, self.regions, self._points, self.order, queries, probes, query, gaps, near, found, squares)
         return found, squares
 
 
@@ -64,13 +65,26 @@ def _moments(
         variances[cell] += square * shares[cell]
 
 
+def _padded(points: np.ndarray) -> np.ndarray:
+    """With zeros that spare `_measure` the odd rows and columns at the end."""
+    padded = np.zeros((len(points) + 3, points.shape[1] + -points.shape[1] % 16), np.float32)
+    padded[: len(points), : points.shape[1]] = points
+    return padded
+
+
 @summing_kernel
-def _square(query: np.ndarray, points: np.ndarray, i: int) -> np.float32:
-    square = np.float32(0)
-    for j in range(len(query)):
-        difference = query[j] - points[i, j]
-        square += difference * difference
-    return square
+def _measure(query: np.ndarray, points: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
+    """Squared distances to a range of points, four at a time, since one sum would wait on itself."""
+    one = np.uint64(1)
+    for first in range(start, stop, 4):
+        i = np.uint64(first)
+        a = b = c = d = np.float32(0)
+        for j in range(np.uint64(len(query))):
+            a += (query[j] - points[i, j]) ** 2
+            b += (query[j] - points[i + one, j]) ** 2
+            c += (query[j] - points[i + one + one, j]) ** 2
+            d += (query[j] - points[i + one + one + one, j]) ** 2
+        out[i], out[i + one], out[i + one + one], out[i + one + one + one] = a, b, c, d
 
 
 @summing_kernel
@@ -83,24 +97,23 @@ def _scan(
     probes: int,
     query: np.ndarray,
     gaps: np.ndarray,
+    near: np.ndarray,
     found: np.ndarray,
     squares: np.ndarray,
 ) -> None:
     for q in range(len(queries)):
-        for j in range(len(query)):
+        for j in range(queries.shape[1]):
             query[j] = queries[q, j]
-        for head in range(len(heads)):
-            gaps[head] = _square(query, heads, head)
+        _measure(query, heads, 0, len(regions), gaps)
         worst = limit = np.inf
         for _ in range(probes):
-            best = 0
-            for head in range(len(heads)):
-                if gaps[head] < gaps[best]:
-                    best = head
-            if probes < len(heads) and gaps[best] > limit:  # A head that is much farther leads to another group.
+            best, gap = 0, gaps[0]
+            for head in range(len(regions)):
+                best, gap = head if gaps[head] < gap else best, min(gap, gaps[head])
+            if probes < len(regions) and gaps[best] > limit:  # A head that is much farther leads to another group.
                 break
             limit, gaps[best] = min(limit, 2.0 * gaps[best]), np.inf
-            for i in range(regions[best, 0], regions[best, 1]):
-                square = float(_square(query, points, i))
-                if square < worst:
-                    worst = keep_nearest(found, squares, q, order[i], np.float64(square))
+            _measure(query, points, regions[best, 0], regions[best, 1], near)
+            for i in range(np.uint64(regions[best, 0]), np.uint64(regions[best, 1])):
+                if near[i] < worst:
+                    worst = keep_nearest(found, squares, q, order[i], np.float64(near[i]))

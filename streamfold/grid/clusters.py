@@ -38,7 +38,7 @@ class Clusters(Stateful):
                 "Give one side for all, or one for each."
             )
         self._settings, self._layout = settings, layout
-        self.window = Window(layout.width, settings.suppress_duplicates, settings.timed, layout.limit)
+        self.window = Window(layout, settings.suppress_duplicates, settings.timed)
         self.mode = self._mode(layout.width)
         self.tallies = Tallies(layout.width)
         self.tracker = Tracker(settings.turnover)
@@ -102,7 +102,7 @@ class Clusters(Stateful):
             firm=np.ones(count, bool) if grouping.firm is None else grouping.firm[:count],
             apart=grouping.apart,
             examples=examples,
-            landmarks=self.window.coordinates.take(landmarks, axis=0),
+            landmarks=self.window.at(landmarks),
             label=grouping.labeller.label,
             filling=filling,
             from_the_start=partial(self._from_the_start, seq, count, filling),
@@ -130,7 +130,7 @@ class Clusters(Stateful):
             one_each = np.full(len(self.tracker.ids), -1)
             one_each[self.groups.take(cells)] = cells
             cells = np.concatenate([cells[:: len(cells) // _ANCHORS + 1], one_each[one_each >= 0]])
-        rows, distances = farthest(window.coordinates.take(noise, axis=0), self.tallies.means(cells))
+        rows, distances = farthest(window.at(noise), self.tallies.means(cells))
         sources = window.sources[noise[rows], :TIME].T.tolist()
         return list(map(Novel, *sources, distances.tolist()))
 
@@ -201,4 +201,4 @@ def _thinned(array: np.ndarray, step: int) -> np.ndarray:
 
 
 def _draw(sample: np.ndarray, placed: np.ndarray, cells: np.ndarray, ids: np.ndarray, *rest: Any) -> list:
-    return picture.draw(sample.compress(placed, axis=0), ids.take(cells[placed]), *rest)
+    return picture.draw(sample.compress(placed, axis=0).astype(np.float64, copy=False), ids.take(cells[placed]), *rest)

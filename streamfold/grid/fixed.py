@@ -58,7 +58,7 @@ class Fixed(Stateful):
         self.slides = 0
 
     def add(self, window: Contents, slots: np.ndarray) -> np.ndarray:
-        return self.table.add(cells_of(window.coordinates.take(slots, axis=0), self._cell_size))[0]
+        return self.table.add(cells_of(window.at(slots), self._cell_size))[0]
 
     def remove(self, window: Contents, slots: np.ndarray) -> None:
         self.table.remove(window.cells.take(slots))

@@ -56,6 +56,8 @@ class Layout:
                 self.sketched.append(column)
                 width = SKETCH_WIDTH
         self.width = width
+        #: Wide tuples are most of what crosses Kafka, and are measured from their centre, where float32 is ample.
+        self.dtype = np.float32 if not fixed and (self.sketched or self.categories) else np.float64
         #: The coordinate of each element of the direct columns, and its column.
         self.places = np.array(places, np.int64)
         self.owners = [column for column in self.direct for _ in range(column.width)]

@@ -29,11 +29,14 @@ class Contents(Protocol):
     Slot numbers do not depend on how the input was cut into batches or, in a time window, into partitions.
     """
 
-    coordinates: np.ndarray
     #: The cell that the mode gave each tuple; -1 in a free slot.
     cells: np.ndarray
     #: True for a slot that holds a tuple which the mode was told of.
     placed: np.ndarray
+
+    def at(self, slots: np.ndarray) -> np.ndarray:
+        """The coordinates of these tuples."""
+        ...
 
 
 class Grouping(NamedTuple):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.grid.layout import Layout
+from streamfold.kernels import summing_kernel
 
 _SIDE = 64
 _ROUNDS = 6
@@ -71,17 +72,51 @@ def _components(sample: np.ndarray) -> np.ndarray:
     few = sample[:: len(sample) // 500 + 1]
     if not len(few):
         return np.zeros((2, 0))
-    center = np.median(few, axis=0)
+    center = np.sort(few, axis=0)[len(few) // 2]
     few = few - center
     lengths = np.abs(few).sum(axis=1)
-    few = few / np.maximum(lengths, np.quantile(lengths, 0.9) or 1)[:, None]  # so that outliers do not decide
-    directions = np.cos(np.outer([1.0, 2.0], np.arange(sample.shape[1])))
+    few /= np.maximum(lengths, np.sort(lengths)[9 * len(few) // 10] or 1)[:, None]  # so that outliers do not decide
+    directions, plane = np.cos(np.outer([1.0, 2.0], np.arange(sample.shape[1]))), np.empty((2, len(sample)))
+    _iterate(few, directions, np.empty_like(directions))
+    _project(sample, center, directions, plane)
+    return plane
+
+
+@summing_kernel
+def _iterate(rows: np.ndarray, directions: np.ndarray, sums: np.ndarray) -> None:
+    width = rows.shape[1]
     for _ in range(_ROUNDS):
-        directions = np.einsum("ik,ij->kj", np.einsum("ij,kj->ik", few, directions), few)
-        directions[0] /= np.sqrt((directions[0] ** 2).sum()) or 1
-        directions[1] -= directions[0] * (directions[0] * directions[1]).sum()
-        directions[1] /= np.sqrt((directions[1] ** 2).sum()) or 1
-    return np.einsum("ij,kj->ki", sample - center, directions)
+        sums.fill(0)
+        for row in rows:
+            first, second = _dot(row, directions[0]), _dot(row, directions[1])
+            for j in range(width):
+                sums[0, j] += first * row[j]
+                sums[1, j] += second * row[j]
+        for k in range(2):
+            overlap = _dot(sums[1], directions[0]) if k else 0.0
+            for j in range(width):
+                sums[k, j] -= overlap * directions[0, j]
+            length = _dot(sums[k], sums[k]) ** 0.5 or 1.0
+            for j in range(width):
+                directions[k, j] = sums[k, j] / length
+
+
+@summing_kernel
+def _project(rows: np.ndarray, center: np.ndarray, directions: np.ndarray, plane: np.ndarray) -> None:
+    for i in range(len(rows)):
+        x = y = 0.0
+        for j in range(len(center)):
+            x += (rows[i, j] - center[j]) * directions[0, j]
+            y += (rows[i, j] - center[j]) * directions[1, j]
+        plane[0, i], plane[1, i] = x, y
+
+
+@summing_kernel
+def _dot(one: np.ndarray, other: np.ndarray) -> float:
+    total = 0.0
+    for j in range(len(one)):
+        total += one[j] * other[j]
+    return total
 
 
 def _extent(plane: np.ndarray, clustered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

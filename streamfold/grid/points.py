@@ -14,16 +14,20 @@ from streamfold.grid import hashing
 from streamfold.grid.layout import CATEGORY_WIDTH, Layout, layout_of
 from streamfold.grid.settings import GridSettings
 from streamfold.grid.state import pack, unpack
+from streamfold.grid.table import Table
 from streamfold.tuples.batch import Batch, Matrix
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Column, Profile
+
+#: Up to so many coordinates cost less than finding out which tuples are copies.
+_NARROW = 8
 
 
 @dataclass(frozen=True)
 class Points:
     #: float32 or float64, a row for each tuple. A row with NaN has no place, and is noise.
     coordinates: np.ndarray
-    #: Equal for tuples that count as one (uint64).
+    #: Equal for tuples that count as one (uint64). Those have the same coordinates.
     fingerprints: np.ndarray
     #: As in `Batch`.
     times: np.ndarray | None
@@ -48,17 +52,22 @@ class Points:
         return self.times
 
     def to_bytes(self) -> bytes:
-        """Without loss. Rising numbers go as differences, and coordinates as float32 where that is exact."""
+        """Without loss. Copies go once, rising numbers as differences, coordinates as float32 where that is exact."""
+        kinds, firsts = _copies(self.fingerprints, self.coordinates.shape[1])
+        coordinates = self.coordinates[firsts]
         with np.errstate(over="ignore"):
-            narrow = self.coordinates.astype(np.float32, copy=False)
-        coordinates = narrow if np.array_equal(narrow, self.coordinates, equal_nan=True) else self.coordinates
+            narrow = coordinates.astype(np.float32, copy=False)
+        if narrow is not coordinates and np.array_equal(narrow, coordinates, equal_nan=True):
+            coordinates = narrow
         rising = (self.times, self.offsets, self.rows)
         steps = [None if part is None else np.diff(part, prepend=part.dtype.type(0)) for part in rising]
-        return pack([coordinates, self.fingerprints, steps, self.partition])
+        return pack([coordinates, self.fingerprints[firsts], kinds, steps, self.partition])
 
     @staticmethod
     def from_bytes(data: bytes) -> Points:
-        coordinates, fingerprints, (times, offsets, rows), partition = unpack(data)
+        coordinates, fingerprints, kinds, (times, offsets, rows), partition = unpack(data)
+        if kinds is not None:
+            coordinates, fingerprints = coordinates.take(kinds, axis=0), fingerprints.take(kinds)
         times = None if times is None else times.cumsum()
         return Points(coordinates, fingerprints, times, offsets.cumsum(), rows.cumsum(dtype=rows.dtype), partition)
 
@@ -94,7 +103,12 @@ def points_of(batch: Batch, settings: GridSettings) -> Points:
         if not column.numeric:
             hashes, kinds = hashing.hash_texts(column.name, batch.kept[column.name])
             fingerprints += hashes[kinds]
-    coordinates = coordinates_of(batch.values, batch.kept, layout)
+    kinds, firsts = _copies(fingerprints, layout.width if layout.sketched or layout.categories else 0)
+    if kinds is None:
+        coordinates = coordinates_of(batch.values, batch.kept, layout)
+    else:
+        kept = batch.kept.select([column.name for column in layout.categories]).take(firsts)
+        coordinates = coordinates_of(batch.values[firsts], kept, layout).take(kinds, axis=0)
     return Points(coordinates, fingerprints, batch.times, batch.offsets, batch.rows, batch.partition)
 
 
@@ -114,8 +128,16 @@ def coordinates_of(values: Matrix, kept: pa.Table, layout: Layout) -> np.ndarray
     for column in layout.categories:
         hashes, kinds = hashing.hash_texts(column.name, kept[column.name])
         coordinates[:, layout.category_span] += _directions(hashes, layout.fixed).take(kinds, axis=0)
-    # Wide tuples are most of what crosses Kafka, and are measured from their centre, where float32 is ample.
-    return coordinates if layout.fixed else coordinates.clip(-3e38, 3e38).astype(np.float32, copy=False)
+    return coordinates if layout.fixed else coordinates.clip(-3e38, 3e38).astype(layout.dtype, copy=False)
+
+
+def _copies(fingerprints: np.ndarray, width: int) -> tuple[np.ndarray | None, np.ndarray | slice]:
+    """Each tuple's kind, and the first tuple of each kind; or None and all, if that would save little."""
+    if width > _NARROW and len(fingerprints) > 100:
+        kinds, firsts = Table(1).add(fingerprints.reshape(-1, 1))
+        if len(firsts) < 0.8 * len(kinds):
+            return kinds, firsts
+    return None, slice(None)
 
 
 def _directions(hashes: np.ndarray, fixed: bool) -> np.ndarray:

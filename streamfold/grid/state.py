@@ -48,7 +48,8 @@ def unpack(data: bytes) -> Any:
 def _encode(value: np.ndarray | np.generic) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    return msgspec.msgpack.Ext(1, msgspec.msgpack.encode([value.dtype.str, value.shape, value.tobytes()]))
+    content = value.ravel().view(np.uint8).data
+    return msgspec.msgpack.Ext(1, msgspec.msgpack.encode([value.dtype.str, value.shape, content]))
 
 
 def _decode(_code: int, data: memoryview) -> np.ndarray:

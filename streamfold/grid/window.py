@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamfold.grid.layout import Layout
 from streamfold.grid.points import Points, widened
 from streamfold.grid.state import Stateful, grown
 from streamfold.grid.table import Table
@@ -31,14 +32,14 @@ class Arrivals(NamedTuple):
         sources = np.empty((len(points), 4), np.int64)
         sources[:, PARTITION], sources[:, OFFSET], sources[:, ROW] = points.partition, points.offsets, points.rows
         sources[:, TIME] = NEVER if points.times is None else points.times
-        return Arrivals(points.coordinates.astype(np.float64, order="C"), points.fingerprints.copy(), sources)
+        return Arrivals(points.coordinates.copy(), points.fingerprints.copy(), sources)
 
     @staticmethod
     def joined(parts: Sequence[Sequence[np.ndarray]], width: int) -> Arrivals:
         """All of `parts`, with at least `width` coordinates."""
         if len(parts) == 1 and parts[0][0].shape[1] >= width:
             return Arrivals(*parts[0])
-        empty = np.zeros((0, width)), np.zeros(0, np.uint64), np.zeros((0, 4), np.int64)
+        empty = np.zeros((0, width), np.float32), np.zeros(0, np.uint64), np.zeros((0, 4), np.int64)
         coordinates, fingerprints, sources = zip(empty, *parts, strict=True)
         width = max(part.shape[1] for part in coordinates)
         coordinates = [widened(part, width) for part in coordinates]
@@ -59,11 +60,11 @@ class Departures(NamedTuple):
 class Window(Stateful):
     """A tuple stays while any copy of it does, so a slot counts its copies, and copies leave oldest first."""
 
-    def __init__(self, width: int, suppress_duplicates: bool, timed: bool, limit: float) -> None:
-        self._limit = limit
+    def __init__(self, layout: Layout, suppress_duplicates: bool, timed: bool) -> None:
+        self._limit = layout.limit
         self._suppress_duplicates, self._timed = suppress_duplicates, timed
         self.table = Table(1)
-        self.coordinates = np.zeros((0, width))
+        self.coordinates = np.zeros((0, layout.width), layout.dtype)
         self.cells = np.zeros(0, np.int32)
         self.placed = np.zeros(0, bool)
         #: Where each tuple's latest copy came from, and the slide in which its first one came. In a count window the
@@ -80,6 +81,9 @@ class Window(Stateful):
     @property
     def copies(self) -> np.ndarray:
         return self.table.counts
+
+    def at(self, slots: np.ndarray) -> np.ndarray:
+        return self.coordinates.take(slots, axis=0).astype(np.float64, copy=False)
 
     def enter(self, arrivals: Arrivals, seq: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the slot of each arrival, and the slots of the tuples that are new."""

@@ -109,7 +109,9 @@ def slide(mode, window, slots, X):
 
 
 def empty_window(size, width):
-    return SimpleNamespace(coordinates=np.zeros((size, width)), cells=np.full(size, -1), placed=np.zeros(size, bool))
+    window = SimpleNamespace(coordinates=np.zeros((size, width)), cells=np.full(size, -1), placed=np.zeros(size, bool))
+    window.at = lambda slots: window.coordinates[slots]
+    return window
 
 
 @pytest.mark.parametrize(("width", "most_bytes"), [(2, 25_000), (6, 30_000), (64, 80_000)])
