@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -66,7 +67,7 @@ class Archiver:
             self._load(partition)
 
     def __enter__(self) -> Archiver:
-        blas = ThreadpoolController().select(user_api="blas")
+        blas = _blas()
         self._threads = min([_MOST_THREADS, *(library["num_threads"] for library in blas.info())])
         self._limit = blas.limit(limits=1)
         self._pool = ThreadPoolExecutor(self._threads, "seal")
@@ -121,3 +122,9 @@ class Archiver:
             upkeep.expire(self.store, writer, self._kept_for)
             if self._compacts:
                 upkeep.compact(self.store, writer, self._kept_for)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    """Finding the libraries takes as long as factoring a small section. This module's imports have loaded ours."""
+    return ThreadpoolController().select(user_api="blas")

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamfold.factors.factored import Factored
 from streamfold.factors.matrices import as_type, blocks, csr, scaled_columns, with_entries
 from streamfold.factors.packing import Packed, Quanta, narrow, shared
+from streamfold.kernels import kernel
 from streamfold.tuples.batch import Matrix, stack
 
 
@@ -50,8 +51,8 @@ class Approximation(Packed, frozen=True):
         if only_used and Z.nnz < Z.shape[1]:
             used, picks = np.unique(picks, return_inverse=True)
         centroids = scaled_columns(self.centroids.matrix(sparse, used), self.scales)
-        firsts = Z.indptr[:-1]
-        loadings = np.insert(Z.data, firsts, 1.0), np.insert(picks + 1, firsts, 0), np.diff(Z.indptr) + 1
+        loadings = np.empty(Z.nnz + len(rows)), np.empty(Z.nnz + len(rows), np.int32), np.diff(Z.indptr) + 1
+        _after_centre(Z.indptr.astype(np.int64), Z.data, picks.astype(np.int32, copy=False), *loadings[:2])
         residuals = scaled_columns(self.residuals.sparse_part(rows), self.scales)
         if missing and self.missing.size:
             gaps = self.missing.matrix(True, rows)
@@ -92,3 +93,14 @@ class Approximation(Packed, frozen=True):
             self.unit,
         )
         return Approximation(*parts, centroids, self.loadings, residuals, missing)
+
+
+@kernel
+def _after_centre(
+    starts: np.ndarray, weights: np.ndarray, picks: np.ndarray, all_weights: np.ndarray, all_picks: np.ndarray
+) -> None:
+    """Copy each row's loadings, behind a loading of 1 on a new centroid 0."""
+    for row in range(len(starts) - 1):
+        all_weights[starts[row] + row], all_picks[starts[row] + row] = 1.0, 0
+        for entry in range(starts[row], starts[row + 1]):
+            all_weights[entry + row + 1], all_picks[entry + row + 1] = weights[entry], picks[entry] + 1

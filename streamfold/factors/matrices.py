@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.kernels import summing_kernel
+from streamfold.kernels import kernel, summing_kernel
 from streamfold.tuples.batch import Matrix
 
 
@@ -48,9 +48,17 @@ def zeros(shape: tuple[int, int], dtype: Any, sparse: bool) -> Matrix:
     return sp.csr_array(shape, dtype=dtype) if sparse else np.zeros(shape, dtype)
 
 
+def for_entries(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Each row's value, once for each of its entries. `np.repeat` is slower, and stops all other threads."""
+    values = np.ascontiguousarray(values)
+    out, words = np.empty(starts[-1], values.dtype), f"u{values.itemsize}"
+    _repeat(values.view(words), starts.astype(np.int64), out.view(words))
+    return out
+
+
 def scaled_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
     if sp.issparse(matrix):
-        return with_entries(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
+        return with_entries(matrix, matrix.data * for_entries(factors, matrix.indptr))
     return matrix * factors[:, None]
 
 
@@ -66,11 +74,9 @@ def squared_norms(matrix: Matrix) -> np.ndarray:
 
 def greatest_in_rows(matrix: Matrix) -> np.ndarray:
     """The greatest magnitude in each row, missing values aside."""
-    starts = row_starts(matrix)
-    filled = np.diff(starts) > 0
-    greatest = np.zeros(matrix.shape[0])
-    greatest[filled] = np.fmax.reduceat(np.abs(entries(matrix)), starts[:-1][filled])
-    return np.nan_to_num(greatest)
+    greatest = np.empty(matrix.shape[0])
+    _greatest(np.abs(entries(matrix), dtype=np.float64), row_starts(matrix), greatest)
+    return greatest.clip(max=np.finfo(np.float64).max)
 
 
 def take_columns(matrix: Matrix, columns: np.ndarray) -> Matrix:
@@ -142,6 +148,22 @@ def differences(matrix: Matrix, other: Matrix, scales: np.ndarray) -> tuple[Matr
     result, norms = np.empty(matrix.shape, np.float32), np.empty(len(matrix))
     _subtract(np.ascontiguousarray(matrix), np.ascontiguousarray(other), 1 / scales, result, norms)
     return result, norms
+
+
+@kernel
+def _repeat(values: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(values)):
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            out[entry] = values[row]
+
+
+@kernel
+def _greatest(values: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        greatest = 0.0
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            greatest = values[entry] if values[entry] > greatest else greatest
+        out[row] = greatest
 
 
 @summing_kernel

@@ -9,7 +9,16 @@ import msgspec
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.factors.matrices import csr, entries, find, greatest_in_rows, place_rows, scaled_rows, with_entries
+from streamfold.factors.matrices import (
+    csr,
+    entries,
+    find,
+    for_entries,
+    greatest_in_rows,
+    place_rows,
+    scaled_rows,
+    with_entries,
+)
 from streamfold.tuples.batch import Matrix
 
 #: Sixteen rungs to each of sixteen halvings, from 1 down; the last is 0. All are exact in binary on any machine.
@@ -158,13 +167,16 @@ class Quanta(Packed, frozen=True):
     def sparse_part(self, rows: np.ndarray) -> Matrix:
         if not len(self.multiples):
             return csr(np.zeros(0), self.columns, np.zeros(len(rows), np.int32), self.shape[1])
-        counts = self.counts[rows].astype(np.int64)
-        first = rows.min(initial=self.shape[0])
-        ends = np.cumsum(self.counts[first : rows.max(initial=0) + 1], dtype=np.int64)[rows - first]
-        shifts = ends + int(self.counts[:first].sum()) - np.cumsum(counts)
-        places = np.arange(counts.sum()) + np.repeat(shifts, counts)
-        data = self.multiples[places] * np.repeat(self.steps.take(rows), counts)
-        return csr(data, self.columns[places], counts, self.shape[1])
+        counts, first = self.counts.take(rows), rows.min(initial=self.shape[0])
+        starts, before = np.append(0, np.cumsum(counts, dtype=np.int64)), int(self.counts[:first].sum())
+        if (np.diff(rows) == 1).all():
+            places = slice(before, before + starts[-1])
+        else:
+            ends = before + np.cumsum(self.counts[first : rows.max() + 1], dtype=np.int64).take(rows - first)
+            places = np.arange(starts[-1]) + for_entries(ends - starts[1:], starts)
+        data = for_entries(self.steps.take(rows), starts)
+        data *= self.multiples[places]
+        return csr(data, self.columns[places].astype(np.int32), counts, self.shape[1])
 
     def dense_part(self, rows: np.ndarray, dtype: Any = np.float64) -> tuple[np.ndarray, np.ndarray]:
         """Which of `rows` are in the block, and their values there."""

@@ -34,12 +34,14 @@ class _Rows:
         return self._read(count).reshape(count, *self.shape[1:]) if self.whole is None else self.whole[start:][:count]
 
     def _read(self, count: int) -> np.ndarray:
-        data = bytearray()
-        while (lacking := count * self.row_bytes - len(data)) > 0:
+        """In pieces, so that a header which overstates the shape takes no memory."""
+        pieces, lacking = [np.zeros(0, np.uint8)], count * self.row_bytes
+        while lacking > 0:
             if not (more := self.stream.read(min(lacking, 4 * CHUNK_BYTES))):
                 raise InputError("it ends before its array does. The file may have been cut short.")
-            data += more
-        return np.frombuffer(data, self.dtype)
+            pieces.append(np.frombuffer(more, np.uint8))
+            lacking -= len(more)
+        return np.concatenate(pieces).view(self.dtype)
 
 
 def from_npy(stream: Stream) -> Iterator[Records]:
