@@ -9,6 +9,7 @@ from typing import Any
 from streamfold.archive.archiver import Archived
 from streamfold.archive.folder import Existing, Folder
 from streamfold.archive.ledger import Ledger, Mark, mark
+from streamfold.archive.retention import require_times
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import WritableStore
 from streamfold.errors import InputError, StreamfoldError
@@ -99,12 +100,17 @@ def ingest(
 def _tried(source: Source, given: dict[str, Any]) -> Feed:
     """Input that cannot be read, or does not suit the settings, must fail before an archive is replaced."""
     feed, grid = Feed(source.data, build(InputSettings, given)), build(GridSettings, given)
-    first, kept_for = feed.first(), build(ArchiveSettings, given)
-    Grid(grid, first.profile, stream=source.name, run="")
-    if first.times is None and (grid.timed or (kept_for.retention and kept_for.limit[0] == "age")):
-        need = "A time window" if grid.timed else "Retention by age"
-        raise InputError(f"{need} needs each tuple's time, and no column looks like it. Name one with --time-column.")
+    _require_fit(feed.first(), grid, build(ArchiveSettings, given))
     return feed
+
+
+def _require_fit(first: Batch, grid: GridSettings, kept_for: ArchiveSettings) -> None:
+    Grid(grid, first.profile, stream="", run="")
+    if first.times is None and grid.timed:
+        raise InputError(
+            "A time window needs each tuple's time, and no column looks like it. Name one with --time-column."
+        )
+    require_times(first, kept_for)
 
 
 def _pump(feed: Feed, size: int, ledger: Ledger, folder: Folder, store: WritableStore, job: Job) -> Outcome:

@@ -9,12 +9,14 @@ from streamfold.archive.archiver import Archived, Archiver
 from streamfold.archive.folder import Folder, existing_policy
 from streamfold.archive.ledger import Ledger
 from streamfold.archive.reader import Archive
+from streamfold.archive.retention import require_times
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import MemoryStore, WritableStore
 from streamfold.errors import InputError, SettingError
 from streamfold.factors.settings import FactorSettings
 from streamfold.settings import build, refuse_unknown
 from streamfold.tuples.batch import Batch
+from streamfold.tuples.profile import Profile
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import read
 
@@ -42,18 +44,17 @@ def fold(
     refuse_unknown(settings, *_GROUPS)
     for group in _GROUPS:
         build(group, settings)
-    reading = build(InputSettings, settings)
     existing = existing_policy(append, overwrite)
     if out is None:
         if append:
             raise SettingError("append=True needs out, the folder of the archive to add to.")
         store = MemoryStore()
-        _archive(store, begun(read(data, reading)), settings)
+        _archive(store, _begun(_read(data, settings)), settings)
         return Archive(store)
-    # Data that cannot be read must not cost the archive that it was to replace.
-    batches = None if append else begun(read(data, reading))
+    # Data that cannot be read, or does not suit the settings, must not cost the archive that it was to replace.
+    batches = None if append else _begun(_read(data, settings))
     with Folder.at(out).write(existing) as store:
-        _archive(store, batches or read(data, reading, Archived(store).profile), settings)
+        _archive(store, batches or _read(data, settings, Archived(store).profile), settings)
     return open(out)
 
 
@@ -63,7 +64,14 @@ def open(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> Archive
     return Archive(folder.read(), folder, skip_damaged=skip_damaged)
 
 
-def begun(batches: Iterator[Batch]) -> Iterator[Batch]:
+def _read(data: Any, settings: dict[str, Any], profile: Profile | None = None) -> Iterator[Batch]:
+    kept_for = build(ArchiveSettings, settings)
+    for batch in read(data, build(InputSettings, settings), profile):
+        require_times(batch, kept_for)
+        yield batch
+
+
+def _begun(batches: Iterator[Batch]) -> Iterator[Batch]:
     """`batches`, after reading far enough to know that they hold a tuple."""
     first = next((batch for batch in batches if len(batch)), None)
     if first is None:

@@ -5,6 +5,17 @@ from collections.abc import Sequence
 from streamfold.archive.manifest import Entry
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.errors import SettingError
+from streamfold.tuples.batch import Batch
+
+_UNTIMED = (
+    "Retention by age needs each tuple's time, and no column looks like it. Name one with --time-column (time_column)."
+)
+
+
+def require_times(batch: Batch, settings: ArchiveSettings) -> None:
+    """Ask before an archive is changed: `expired` finds out only once a section is stored."""
+    if batch.times is None and settings.limit[0] == "age":
+        raise SettingError(_UNTIMED)
 
 
 def expired(entries: Sequence[Entry], settings: ArchiveSettings, now: int | None) -> list[Entry]:
@@ -20,7 +31,7 @@ def expired(entries: Sequence[Entry], settings: ArchiveSettings, now: int | None
         if now is None:
             newest = entries[-1].extent.times
             if newest is None:
-                raise SettingError("Retention by age needs the tuples' times. Name their column with time_column.")
+                raise SettingError(_UNTIMED)
             now = newest.median
         return [entry for entry in entries if entry.extent.times and entry.extent.times.last < now - limit]
     held, start = 0, len(entries)

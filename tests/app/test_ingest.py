@@ -8,7 +8,7 @@ import streamfold as sf
 from streamfold.app import feed
 from streamfold.app.ingest import Source, ingest
 from streamfold.archive.folder import Folder
-from streamfold.errors import InputError
+from streamfold.errors import InputError, SettingError
 from tests.app.test_run import ids, rows, write
 
 
@@ -40,11 +40,11 @@ def test_repairing_a_later_file_does_not_double_the_earlier_one(tmp_path):
     assert ids(out) == list(range(21_500))
 
 
-@pytest.mark.parametrize("given", [{"window": "10m"}, {"retention": "1d"}])
-def test_a_setting_that_needs_times_fails_before_the_archive_is_replaced(tmp_path, given):
+@pytest.mark.parametrize(("given", "error"), [({"window": "10m"}, InputError), ({"retention": "1d"}, SettingError)])
+def test_a_setting_that_needs_times_fails_before_the_archive_is_replaced(tmp_path, given, error):
     out, file = tmp_path / "out", write(tmp_path / "a.csv", 0, 50)
     run(out, file)
-    with pytest.raises(InputError, match="--time-column"):
+    with pytest.raises(error, match="--time-column"):
         run(out, file, existing="overwrite", **given)
     assert ids(out) == list(range(50))
 

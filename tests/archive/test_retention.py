@@ -48,3 +48,11 @@ def test_compaction_does_not_merge_what_retention_must_drop_apart():
 def test_a_retention_that_cannot_work_is_refused(retention, cause):
     with pytest.raises(SettingError, match=cause):
         sf.fold(groups(10), retention=retention)
+
+
+@pytest.mark.parametrize("how", ["overwrite", "append"])
+def test_an_age_for_tuples_with_no_time_leaves_the_archive_as_it_was(tmp_path, how):
+    sf.fold(groups(50), tmp_path)
+    with pytest.raises(SettingError, match="time_column"):
+        sf.fold(groups(10), tmp_path, retention="1h", **{how: True})
+    assert len(sf.open(tmp_path)) == 50
