@@ -83,7 +83,6 @@ def ingest(
             else:
                 ledger.begin(source.paths, source.marks)
         values = ledger.notes.get("settings", {}) | archived.settings | given
-        ledger.notes["settings"] = _worth_remembering(values)
         job = Job(
             key=f"{ledger.start} {list(map(tuple, source.marks))}" if source.paths else secrets.token_hex(8),
             stream=ledger.notes.setdefault("stream", source.name),
@@ -94,7 +93,7 @@ def ingest(
             on_slide=on_slide,
         )
         feed = feed or Feed(source.data, build(InputSettings, values), archived.profile)
-        return _pump(feed, sum(file.size for file in source.marks), ledger, folder, store, job)
+        return _pump(feed, sum(file.size for file in source.marks), ledger, folder, store, job, values)
 
 
 def _tried(source: Source, given: dict[str, Any]) -> Feed:
@@ -113,7 +112,9 @@ def _require_fit(first: Batch, grid: GridSettings, kept_for: ArchiveSettings) ->
     require_times(first, kept_for)
 
 
-def _pump(feed: Feed, size: int, ledger: Ledger, folder: Folder, store: WritableStore, job: Job) -> Outcome:
+def _pump(
+    feed: Feed, size: int, ledger: Ledger, folder: Folder, store: WritableStore, job: Job, values: dict[str, Any]
+) -> Outcome:
     outcome, roles = Outcome(), []
     with stop_requests() as stop, Runner(folder, store, ledger.notes, job) as runner:
         with progress("Archiving", size or None) as bar:
@@ -122,6 +123,10 @@ def _pump(feed: Feed, size: int, ledger: Ledger, folder: Folder, store: Writable
                     if isinstance(item, FileStart):
                         ledger.enter(*item)
                     elif isinstance(item, Batch) and len(item):
+                        if not roles:
+                            # Settings carry over to later runs, so they are kept only once tuples have borne them out.
+                            _require_fit(item, job.grid, job.kept_for)
+                            ledger.notes["settings"] = _worth_remembering(values)
                         roles = _say_roles(item, roles)
                         runner.add(ledger.numbered(item))
                     elif isinstance(item, Reject) and item.offset >= ledger.first:

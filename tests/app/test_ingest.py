@@ -8,7 +8,7 @@ import streamfold as sf
 from streamfold.app import feed
 from streamfold.app.ingest import Source, ingest
 from streamfold.archive.folder import Folder
-from streamfold.errors import InputError, SettingError
+from streamfold.errors import InputError, SettingError, StreamfoldError
 from tests.app.test_run import ids, rows, write
 
 
@@ -47,6 +47,20 @@ def test_a_setting_that_needs_times_fails_before_the_archive_is_replaced(tmp_pat
     with pytest.raises(error, match="--time-column"):
         run(out, file, existing="overwrite", **given)
     assert ids(out) == list(range(50))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"keep": "nosuch"}, {"distinct_by": "nosuch"}, {"window": "10m"}, {"retention": "1d"}, {"encoding": "utf-32"}],
+)
+def test_a_wrong_setting_of_an_append_does_not_carry_over_to_the_next(tmp_path, wrong):
+    out, second = tmp_path / "out", write(tmp_path / "b.csv", 50, 70)
+    run(out, write(tmp_path / "a.csv", 0, 50))
+    with pytest.raises(StreamfoldError):
+        run(out, second, **wrong)
+    assert ids(out) == list(range(50))
+    assert run(out, second).added == 20
+    assert ids(out) == list(range(70))
 
 
 def test_input_with_only_bad_records_is_not_held_without_end(tmp_path, monkeypatch):
