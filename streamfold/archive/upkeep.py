@@ -19,7 +19,6 @@ def compact_store(store: WritableStore, method: Method = "hybrid", **settings: A
     if method not in get_args(Method):
         raise SettingError(f"There is no compaction method {method!r}: use hybrid, rebuild or factor.")
     refuse_unknown(settings, FactorSettings, ArchiveSettings)
-    kept_for = build(ArchiveSettings, settings)
     for partition in list(partitions(store)):
         writer = Writer(store, partition)
         written_with = msgspec.structs.asdict(writer.settings)
@@ -27,6 +26,7 @@ def compact_store(store: WritableStore, method: Method = "hybrid", **settings: A
             raise SettingError("Compaction cannot change max_error: a tuple's tolerance is fixed when it is stored.")
         # Here `centroids` is the size of a merged section's dictionary, which that of one section says nothing about.
         chosen = build(FactorSettings, written_with | {"centroids": None} | settings)
+        kept_for = build(ArchiveSettings, writer.notes.get("settings", {}) | settings)
         expire(store, writer, kept_for)
         compact(store, writer, kept_for, method, chosen, on_request=True)
 

@@ -91,3 +91,11 @@ def test_an_append_of_grown_files_that_is_interrupted_goes_on_without_a_gap(tmp_
     for some in [paths] if same_command else [paths[:3], paths]:
         run(out, *some)
     assert ids(out) == sf.open(out).table()["offset"].to_pylist() == list(range(900))
+
+
+def test_compaction_merges_no_more_than_the_retention_of_the_run_allows(tmp_path):
+    run(tmp_path / "out", write(tmp_path / "a.csv", 0, 4000), section_size=100, retention=4000)
+    with sf.open(tmp_path / "out") as archive:
+        archive.compact()
+        assert len(archive) == 4000
+        assert max(len(section.rows) for section in archive.sections) <= 1000
