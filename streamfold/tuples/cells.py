@@ -22,7 +22,14 @@ pc: Any = pyarrow.compute
 #: float64 holds every whole number below this.
 WHOLE_LIMIT = 2**53
 
-_ARROW_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int64(), bool: pa.bool_()}
+#: The type for a column whose values are of just these kinds.
+_ARROW_TYPES = {
+    frozenset([str]): pa.string(),
+    frozenset([float]): pa.float64(),
+    frozenset([int, float]): pa.float64(),
+    frozenset([int]): pa.int64(),
+    frozenset([bool]): pa.bool_(),
+}
 
 
 def is_objects(cells: Cells) -> bool:
@@ -75,8 +82,7 @@ def to_scalars(cells: Cells) -> pa.Array:
         return cells
     values = cells if is_objects(cells) else to_objects(cells)
     kinds = set(map(type, values)) - {type(None)}
-    kind = _ARROW_TYPES.get(float if kinds == {int, float} else kinds.pop()) if kinds else pa.string()
-    if kind is not None and kinds in (set(), {int, float}):
+    if (kind := _ARROW_TYPES.get(frozenset(kinds))) is not None:
         try:
             return pa.array(values, kind)
         except (OverflowError, ValueError):

@@ -1,6 +1,6 @@
 import json
 import tracemalloc
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import msgpack
 import numpy as np
@@ -279,3 +279,10 @@ def test_a_message_does_not_depend_on_its_neighbours(values, cuts):
     assert together.profile == apart.profile == profile
     assert (columns(together), together.times.tolist()) == (columns(apart), apart.times.tolist())
     assert [reject.offset for reject in rejects] == [reject.offset for _, some in parts for reject in some]
+
+
+@pytest.mark.parametrize(("other", "text"), [("a7", "a7"), (True, "true")])
+def test_a_kept_field_of_whole_numbers_fractions_and_a_third_kind_becomes_text(other, text):
+    for pairs in permutations([(1, "1"), (2.5, "2.5"), (other, text)]):
+        batch, rejects = decoded([{"x": 0.5, "tag": value} for value, _ in pairs], keep="tag")
+        assert (columns(batch)["tag"], rejects) == ([spelled for _, spelled in pairs], [])
