@@ -10,9 +10,12 @@ from streamfold.connection import Connection
 from streamfold.deliveries import Deliveries
 from streamfold.errors import BrokerError
 from streamfold.feed import Feed, newest_offset
-from streamfold.logs import open_log
+from streamfold.logs import Log, open_log
 
 from ..tables.fencing import counts, landing_at
+
+#: A replay's records in NAME-profile begin so. The first claims the name, and the one with this header ends the job.
+_CLAIM, _COMPLETE = b'{"replay":', ("complete", b"")
 
 
 async def refuse_taken(connection: Connection, name: str, run: str) -> bool:
@@ -48,10 +51,21 @@ async def publish(connection: Connection, source: str, name: str, run: str, fold
                     await deliveries.send(topic, 0, key, value, headers)
                 await deliveries.finish()
         await _publish_archive(connection, names.sections_changelog, folder, deliveries)
+        await deliveries.send(names.profile, 0, None, _claim(run), [_COMPLETE])
+        await deliveries.finish()
+
+
+async def is_complete(profile: Log) -> bool | None:
+    """Whether all of a replay is published; None if no replay has the name."""
+    first = await profile.record_at(0, 0)
+    if first is None or not (first.value or b"").startswith(_CLAIM):
+        return None
+    records = [record async for fetched in profile.read(await profile.extents()) for record in fetched]
+    return any(_COMPLETE in record.headers for record in records)
 
 
 def _claim(run: str) -> bytes:
-    return msgspec.json.encode({"replay": run})
+    return _CLAIM + msgspec.json.encode(run) + b"}"
 
 
 async def _last_seq(connection: Connection, topic: str) -> int:

@@ -19,6 +19,7 @@ from streamfold.logs import Log, open_log
 from streamfold.topics import Topics
 
 from .copying import PartitionCopy, Selection
+from .publishing import is_complete
 
 #: Each reading after the first fetches what the one before showed to be missing: a head, its pages, the sections.
 _MOST_READINGS = 12
@@ -57,9 +58,14 @@ class Logs:
     cells: Log
 
     async def source_ends(self, connection: Connection) -> dict[int, int] | None:
-        """The end of each source partition that holds anything; None until a worker has named the source."""
+        """The end of each source partition that holds anything; None until a worker has named the source.
+
+        A replay does not follow its source: this is None until it is published, and then empty.
+        """
         if (topic := await source_of(self.profile)) is None:
             return None
+        if (complete := await is_complete(self.profile)) is not None:
+            return {} if complete else None
         async with open_log(connection, topic) as source:
             return {partition: extent.stop for partition, extent in (await source.extents()).items() if extent}
 

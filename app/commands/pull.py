@@ -95,17 +95,20 @@ def pull(
 async def _catch_up(puller: "Puller", logs: "Logs", connection: Connection, wait: float) -> None:
     import asyncio
 
-    deadline, ends = time.monotonic() + wait, await logs.source_ends(connection)
-    while ends is None or puller.behind(ends):
-        if time.monotonic() >= deadline:
-            left = f"{puller.behind(ends):,} messages" if ends else "anything"
-            raise BrokerError(
-                f"After {wait:g} s the workers have yet to store {left}. Are they running? "
-                "The copy holds all that they have stored."
-            )
-        await asyncio.sleep(_PAUSE_SECONDS / 2)
+    deadline, ends = time.monotonic() + wait, None
+    while True:
         ends = await logs.source_ends(connection) if ends is None else ends
         await puller.pull(logs)
+        if ends is not None and not puller.behind(ends):
+            return
+        if time.monotonic() >= deadline:
+            cause = (
+                f"the workers have yet to store {puller.behind(ends):,} messages. Are they running?"
+                if ends
+                else "no worker has started under this name, and no replay has finished."
+            )
+            raise BrokerError(f"After {wait:g} s {cause} The copy holds all that is stored so far.")
+        await asyncio.sleep(_PAUSE_SECONDS / 2)
 
 
 async def _follow(puller: "Puller", connection: Connection, name: str, out: str, as_json: bool) -> None:

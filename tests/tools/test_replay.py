@@ -146,6 +146,23 @@ def test_a_published_replay_is_watched_and_pulled_once_though_publishing_was_cut
     assert ids(tmp_path / "copy") == list(range(3000))
 
 
+def test_pull_waits_for_a_replay_to_be_published_and_not_for_its_source(broker, name, tmp_path, monkeypatch):
+    fill(broker, name, 300)
+    flags = ["--name", name, "--to-offset", 50, "--out", tmp_path / "replay"]
+    pull = ["pull", "--name", name, "--out", tmp_path / "copy", "--wait", 0]
+
+    async def fail(*_):
+        raise BrokerError("cut")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(publishing, "_publish_archive", fail)
+        replay(broker, name, *flags, status=1)
+    assert "no replay has finished" in command(broker, *pull, status=1).stderr
+    replay(broker, name, *flags)
+    command(broker, *pull)
+    assert ids(tmp_path / "copy") == list(range(150))
+
+
 def test_a_live_applications_name_is_refused_and_never_taken_from_the_environment(broker, name, tmp_path):
     names = application(broker, name)
     fill(broker, name + "-source", 90)
