@@ -6,6 +6,7 @@ import os
 import sys
 
 import msgspec
+from aiokafka.errors import GroupCoordinatorNotAvailableError
 
 from streamfold.errors import StreamfoldError
 
@@ -49,6 +50,9 @@ class Repeats(logging.Filter):
             record.exc_info = None
             return self._log_failure
         origin = record.pathname, record.lineno
+        if any(isinstance(argument, GroupCoordinatorNotAvailableError) for argument in record.args or ()):
+            # A new broker sets up its groups only when the first is asked for. That is news only if it lasts.
+            self._said.setdefault(origin, record.created)
         if record.created - self._said.get(origin, 0) < _REPEAT_SECONDS:
             return False
         self._said[origin] = record.created

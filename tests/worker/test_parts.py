@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import msgspec
 import numpy as np
 import pytest
+from aiokafka.errors import GroupCoordinatorNotAvailableError
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -121,6 +122,17 @@ def test_text_from_a_message_cannot_forge_a_log_line(as_json):
     line = logs.Lines(as_json).format(record)
     assert line.isprintable()
     assert json.loads(line)["partition"] == 2 if as_json else line.endswith("partition=2")
+
+
+def test_missing_group_coordinator_is_logged_only_if_it_lasts():
+    repeats, error = logs.Repeats(log_failure=False), GroupCoordinatorNotAvailableError()
+
+    def logged(second):
+        record = logging.LogRecord("aiokafka", logging.ERROR, "", 0, "Request failed: %s", (error,), None)
+        record.created = 1_700_000_000 + second
+        return repeats.filter(record)
+
+    assert list(filter(logged, range(25))) == [10, 20]
 
 
 @pytest.mark.parametrize("wrong", [{"flush_after": "soon"}, {"quiet_after": "0s"}, {"web_port": 70000}, {"threads": 0}])
