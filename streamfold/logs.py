@@ -63,6 +63,8 @@ class Log:
     async def poll(self, only: list[int] | None = None) -> dict[int, list[Record]]:
         """Waits a moment at most. Partitions that are not among `only` are left for later."""
         wanted = {self._keys[partition] for partition in (self.unfinished if only is None else only)}
+        if not wanted:
+            return {}  # a consumer with no partitions would wait for some for ever
         self._consumer.pause(*(self._consumer.assignment() - wanted))
         self._consumer.resume(*(self._consumer.paused() & wanted))
         asked = time.monotonic()

@@ -11,6 +11,7 @@ from streamfold.app.watching import event_lines, update_lines
 from streamfold.client import AsyncSubscriber, Producer, Subscriber
 from streamfold.errors import BrokerError
 from streamfold.grid.updates import Cluster, Event, Example
+from streamfold.logs import open_log
 from tests.tools.support import (
     GRID,
     administer,
@@ -74,6 +75,16 @@ def test_an_aborted_transaction_is_never_read_and_its_marker_does_not_hang_the_e
 
     asyncio.run(write())
     assert seqs(broker, name, "earliest") == [("r1", 0)]
+
+
+def test_a_log_with_nothing_to_read_does_not_wait(broker, name):
+    async def poll():
+        async with open_log(connect(broker), topic) as log, asyncio.timeout(20):
+            log.seek({0: 0}, {0: 0})
+            return await log.poll()
+
+    topic = application(broker, name).clusters
+    assert asyncio.run(poll()) == {}
 
 
 def test_a_follower_goes_on_after_a_reset(broker, name):
