@@ -56,6 +56,7 @@ class AsyncProducer:
         self._connection = connection_of(broker, connection)
         self._compression = None if compression == "none" else compression
         self._opened: Deliveries | None = None
+        self._inside = False
         self._held: deque[tuple[int, bytes]] = deque()
         self._in_order = asyncio.Lock()
 
@@ -77,7 +78,8 @@ class AsyncProducer:
         self._stack = AsyncExitStack()
         self._opened = Deliveries(await self._stack.enter_async_context(kafka.producer(self._connection, **options)))
         self._lingering = asyncio.create_task(self._linger())
-        self._stack.callback(self._lingering.cancel)
+        self._stack.callback(self._leave)
+        self._inside = True
         return self
 
     async def __aexit__(self, _: object, failure: BaseException | None, __: object) -> None:
@@ -123,7 +125,7 @@ class AsyncProducer:
         if len(message) > self.block_bytes:
             raise InputError(f"Cannot send this tuple: it does not fit a message of {self.block_bytes:,} bytes.")
         self._held.append((time.time_ns() // 1_000_000, message))
-        return self._opened is None or self._lingering.done() or len(self._held) >= _MOST_HELD
+        return not self._inside or self._lingering.done() or len(self._held) >= _MOST_HELD
 
     async def send_held(self) -> None:
         deliveries = self._deliveries
@@ -140,14 +142,18 @@ class AsyncProducer:
             await asyncio.sleep(_LINGER_SECONDS)
             await self.send_held()
 
+    def _leave(self) -> None:
+        self._inside = False
+        self._lingering.cancel()
+
     def _next_partition(self) -> int:
         self._turn = (self._turn + 1) % self.partitions
         return self._turn
 
     @property
     def _deliveries(self) -> Deliveries:
-        if self._opened is None:
-            raise SettingError("A producer connects when its `with` block is entered. Use it in one.")
+        if self._opened is None or not self._inside:
+            raise SettingError("An AsyncProducer is connected only inside its `async with` block.")
         return self._opened
 
 

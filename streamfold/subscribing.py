@@ -72,6 +72,7 @@ class AsyncSubscriber:
         return self
 
     async def __aexit__(self, *failure: Any) -> None:
+        self._logs.clear()
         await self._stack.__aexit__(*failure)
 
     def __aiter__(self) -> AsyncSubscriber:
@@ -84,6 +85,8 @@ class AsyncSubscriber:
 
     async def poll(self, timeout: float = 0) -> Update | None:
         """The next update, or None if there is none within `timeout` seconds."""
+        if not self._logs:
+            raise SettingError("An AsyncSubscriber is connected only inside its `async with` block.")
         deadline = time.monotonic() + timeout
         while not self._waiting and self._updates.unfinished:
             await self._fetch()

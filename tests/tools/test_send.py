@@ -118,3 +118,15 @@ def test_a_record_that_kafka_refuses_is_an_error_not_a_loss(broker, name, data):
 def test_a_producer_outside_its_block_says_so_instead_of_losing_tuples(broker):
     with pytest.raises(SettingError, match="with Producer"):
         Producer("t", broker.address).send(np.eye(3))
+
+
+@pytest.mark.parametrize("data", [np.eye(2), [1.0, 2.0]])
+def test_sending_after_the_async_block_is_an_error_and_does_not_cancel_the_caller(broker, name, data):
+    async def run():
+        async with AsyncProducer(name, broker.address) as producer:
+            await producer.send([0.0, 0.0])
+        with pytest.raises(SettingError, match="async with"):
+            await producer.send(data)
+        return producer.sent
+
+    assert asyncio.run(run()) == 1

@@ -9,7 +9,7 @@ import pytest
 from streamfold import kafka, topics
 from streamfold.app.watching import event_lines, update_lines
 from streamfold.client import AsyncSubscriber, Producer, Subscriber
-from streamfold.errors import BrokerError
+from streamfold.errors import BrokerError, SettingError
 from streamfold.grid.updates import Cluster, Event, Example
 from streamfold.logs import open_log
 from tests.tools.support import (
@@ -85,6 +85,19 @@ def test_a_log_with_nothing_to_read_does_not_wait(broker, name):
 
     topic = application(broker, name).clusters
     assert asyncio.run(poll()) == {}
+
+
+def test_an_async_subscriber_outside_its_block_says_so(broker, name):
+    async def run():
+        subscriber = AsyncSubscriber(name, broker.address)
+        for _ in ("before", "after"):
+            with pytest.raises(SettingError, match="async with"):
+                await subscriber.poll()
+            async with subscriber:
+                assert await subscriber.poll() is None
+
+    application(broker, name)
+    asyncio.run(run())
 
 
 def test_a_follower_goes_on_after_a_reset(broker, name):
