@@ -12,7 +12,7 @@ import click
 import msgspec
 
 from streamfold.errors import SettingError
-from streamfold.settings import Setting, Settings, build, declared, refuse_unknown
+from streamfold.settings import Setting, Settings, build, declared, in_environment, refuse_unknown, variable
 
 #: Every group of settings, by the title under which the manual lists it.
 GROUPS = {
@@ -40,15 +40,11 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def variable(name: str) -> str:
-    return "STREAMFOLD_" + name.upper()
-
-
 def given(flags: Mapping[str, Any], config: str | None = None) -> dict[str, Any]:
     """The settings that the user gave. Flags win over the environment, which wins over the TOML file."""
     values = _read_config(config or os.environ.get(variable("config")))
     for group in groups().values():
-        values |= {name: os.environ[variable(name)] for name in group.__struct_fields__ if variable(name) in os.environ}
+        values |= in_environment(group)
     return values | {name: value for name, value in flags.items() if value is not None}
 
 
@@ -116,7 +112,7 @@ def _joined(value: Any) -> Any:
 
 
 def _read_config(path: str | None) -> dict[str, Any]:
-    if path is None:
+    if not path:
         return {}
     try:
         values = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))

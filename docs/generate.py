@@ -28,6 +28,7 @@ A setting has one name everywhere. Where it is given twice, the first of these w
 
 The Python functions take keywords only. In flags, the environment and TOML, `none` stands for Python's `None`. In flags
 and the environment a list has commas (`--keep id,label`). A secret has no flag, since `ps` would show it.
+An empty variable counts as not set.
 """
 
 

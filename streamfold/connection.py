@@ -1,6 +1,5 @@
 """Settings for Kafka: how to reach the cluster, which topic holds the tuples, and what the application is called."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 
 from streamfold.errors import SettingError
-from streamfold.settings import Settings, about, build, declared, refuse_unknown
+from streamfold.settings import Settings, about, build, declared, in_environment, refuse_unknown
 
 if TYPE_CHECKING:
     import ssl
@@ -118,9 +117,7 @@ def connection_of(broker: str | Connection | None, keywords: Mapping[str, Any]) 
     refuse_unknown(keywords, Connection)
     if isinstance(broker, Connection):
         return build(Connection, {**msgspec.structs.asdict(broker), **keywords})
-    found = {name: os.environ.get(f"STREAMFOLD_{name.upper()}") for name in Connection.__struct_fields__}
-    found["broker"] = broker or found["broker"]
-    return build(Connection, {**{name: value for name, value in found.items() if value is not None}, **keywords})
+    return build(Connection, {**in_environment(Connection), **({"broker": broker} if broker else {}), **keywords})
 
 
 class TopicSettings(Settings, frozen=True, kw_only=True):

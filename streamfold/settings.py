@@ -54,6 +54,15 @@ def declared(group: type[Settings]) -> list[Setting]:
     return found
 
 
+def variable(name: str) -> str:
+    return "STREAMFOLD_" + name.upper()
+
+
+def in_environment(group: type[Settings]) -> dict[str, str]:
+    """The group's settings that variables give. An empty one, as Compose leaves for `${UNSET}`, gives none."""
+    return {name: value for name in group.__struct_fields__ if (value := os.environ.get(variable(name)))}
+
+
 def refuse_unknown(names: Iterable[str], *groups: type[Settings]) -> None:
     known = [name for group in groups for name in group.__struct_fields__]
     for name in names:

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import streamfold as sf
+from streamfold.app import options
+from streamfold.connection import Connection, connection_of
 from streamfold.errors import SettingError
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.settings import GridSettings
@@ -40,3 +42,11 @@ def test_cell_size_is_one_number_or_one_a_column(given, meant):
 def test_a_misspelt_setting_gets_the_right_name():
     with pytest.raises(SettingError, match="Did you mean 'max_error'"):
         sf.fold(np.ones((3, 3)), max_eror=0.1)
+
+
+def test_an_empty_variable_is_no_setting_for_the_commands_or_the_clients(monkeypatch):
+    for name in ("CONFIG", "SECURITY_PROTOCOL", "SASL_PASSWORD_FILE"):
+        monkeypatch.setenv(f"STREAMFOLD_{name}", "")
+    monkeypatch.setenv("STREAMFOLD_BROKER", "127.0.0.1:9093")
+    assert options.given({}) == {"broker": "127.0.0.1:9093"}
+    assert connection_of(None, {}) == Connection(broker="127.0.0.1:9093")

@@ -9,7 +9,8 @@ import tomllib
 import yaml
 
 from streamfold.app.demo_stream import SETTINGS
-from streamfold.app.options import groups, variable
+from streamfold.app.options import groups
+from streamfold.settings import variable
 from tests.broker import POM, free_ports
 from tests.support import ROOT
 from tests.tools.support import command, lines, running, until
