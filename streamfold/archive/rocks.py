@@ -112,6 +112,6 @@ class RocksStore:
         except Exception as error:
             if type(error) is not Exception:
                 raise
-            if "LOCK" in str(error):
+            if "While lock file" in str(error) or "lock hold by current process" in str(error):
                 raise ArchiveError(f"Another process is writing to {self.path}. Wait for it to end.") from None
             raise ArchiveError(f"Cannot {action} {self.path}: {error}") from None

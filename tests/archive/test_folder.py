@@ -121,6 +121,13 @@ def test_a_flipped_bit_on_disk_spoils_one_section(tmp_path):
     assert len(sf.open(tmp_path, skip_damaged=True)) == 2000
 
 
+def test_damage_is_not_taken_for_a_second_writer_because_of_the_folders_name(tmp_path):
+    sf.fold(groups(9), tmp_path / "BLOCKS").close()
+    next(Folder.at(tmp_path / "BLOCKS").store.glob("MANIFEST-*")).unlink()
+    with pytest.raises(ArchiveError, match="Cannot open"):
+        sf.open(tmp_path / "BLOCKS")
+
+
 def test_a_folder_with_no_archive_says_so(tmp_path):
     with pytest.raises(ArchiveError, match="no archive in"):
         sf.open(tmp_path / "absent")
