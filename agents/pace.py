@@ -10,6 +10,8 @@ from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
+from streamfold.topics import Topics
+
 from .context import Config
 
 ALLOWANCE = 250_000
@@ -17,7 +19,7 @@ ALLOWANCE = 250_000
 
 @asynccontextmanager
 async def pace_group(config: Config) -> AsyncIterator[AIOKafkaConsumer]:
-    options = {"group_id": f"{config.name}-pace", "enable_auto_commit": False, "auto_offset_reset": "none"}
+    options = {"group_id": Topics(config.name).pace_group, "enable_auto_commit": False, "auto_offset_reset": "none"}
     client = AIOKafkaConsumer(**config.connection.options(), **options)
     try:
         await client.start()

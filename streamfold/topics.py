@@ -73,8 +73,9 @@ class Topics:
         self.rejected = f"{name}-rejected"
         self.sections_changelog = f"{name}-sections-changelog"
         self.cells_changelog = f"{name}-cells-changelog"
-        #: The workers' consumer group, and the one in which the grid tells them how far to read ahead.
-        self.groups = [name, f"{name}-pace"]
+        #: The group in which the grid tells the workers, whose own group is `name`, how far to read ahead.
+        self.pace_group = f"{name}-pace"
+        self.groups = [name, self.pace_group]
 
     @property
     def names(self) -> list[str]:

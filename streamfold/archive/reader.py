@@ -13,11 +13,11 @@ from streamfold.archive import arrow, describe, factors, selection
 from streamfold.archive.folder import Folder
 from streamfold.archive.manifest import Position
 from streamfold.archive.parts import Part, Parts, Source
-from streamfold.archive.sealing import Method
 from streamfold.archive.sections import SectionInfo
 from streamfold.archive.store import Store
 from streamfold.archive.upkeep import compact_store
 from streamfold.errors import SettingError
+from streamfold.factors.compaction import Method
 from streamfold.factors.matrices import dense
 from streamfold.mining import clustering, neighbors, outliers
 from streamfold.tuples.batch import Matrix

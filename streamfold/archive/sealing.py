@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import xxhash
@@ -13,13 +12,11 @@ from streamfold.archive.manifest import Extent, Position, Times
 from streamfold.archive.stored import StoredSection
 from streamfold.archive.summary import Summary
 from streamfold.factors.codec import encode
-from streamfold.factors.compaction import compact
+from streamfold.factors.compaction import Method, compact
 from streamfold.factors.folding import fold_section
 from streamfold.factors.section import Section
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.batch import Batch
-
-Method = Literal["hybrid", "rebuild", "factor"]
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ def _sealed(section: Section, summary: Summary, kept: Kept) -> Sealed:
     if kept.times is not None:
         middle = len(kept.times) // 2
         times = Times(int(kept.times.min()), int(np.partition(kept.times, middle)[middle]), int(kept.times.max()))
-    # Tuples with times and without, as when a file is appended to an archive from Kafka, do not share a section.
+    # Tuples with times and without do not share a section.
     kind = xxhash.xxh3_64_intdigest(pack((summary.profile, times is None)))
     extent = Extent(section.outline, first, last, times, kind)
     return Sealed(extent, pack(summary.bounded_as(section)), encode(section), kept.to_bytes(summary.profile))

@@ -5,11 +5,12 @@ from typing import Any, get_args
 import msgspec
 
 from streamfold.archive.journal import partitions
-from streamfold.archive.sealing import Method, merge
+from streamfold.archive.sealing import merge
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import WritableStore
 from streamfold.archive.writer import Writer
 from streamfold.errors import SettingError
+from streamfold.factors.compaction import Method
 from streamfold.factors.settings import FactorSettings
 from streamfold.settings import build, refuse_unknown
 
