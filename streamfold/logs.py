@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
@@ -23,25 +23,25 @@ class OffsetsGoneError(BrokerError):
 class Log:
     """A topic. `seek` chooses what to read, and `poll` returns the next of it until `unfinished` is empty."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, topic: str, partitions: int) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, topic: str, partitions: Iterable[int]) -> None:
         self.topic = topic
         #: The next offset of each partition that is being read.
         self.positions: dict[int, int] = {}
         self._consumer = consumer
-        self._keys = [TopicPartition(topic, partition) for partition in range(partitions)]
+        self._keys = {partition: TopicPartition(topic, partition) for partition in partitions}
         self._stops: dict[int, float] = {}
         #: Seconds spent waiting since anything last came.
         self._waited = 0.0
 
     async def extents(self) -> dict[int, range]:
         """The offsets that each partition holds, up to its first open transaction."""
-        starts = await self._consumer.beginning_offsets(self._keys)
-        ends = await self._consumer.end_offsets(self._keys)
-        return {key.partition: range(starts[key], max(starts[key], ends[key])) for key in self._keys}
+        keys = list(self._keys.values())
+        starts, ends = await self._consumer.beginning_offsets(keys), await self._consumer.end_offsets(keys)
+        return {key.partition: range(starts[key], max(starts[key], ends[key])) for key in keys}
 
     async def offsets_at(self, milliseconds: int) -> dict[int, int]:
         """The first offset with this timestamp or a later one, in each partition that has such a record."""
-        found = await self._consumer.offsets_for_times(dict.fromkeys(self._keys, max(milliseconds, 0)))
+        found = await self._consumer.offsets_for_times(dict.fromkeys(self._keys.values(), max(milliseconds, 0)))
         return {key.partition: at.offset for key, at in found.items() if at}
 
     def seek(self, starts: Mapping[int, int], stops: Mapping[int, int] | None = None) -> None:
@@ -122,4 +122,4 @@ async def open_log(
                 )
             await asyncio.sleep(0.2)
     async with kafka.consumer(connection, max_partition_fetch_bytes=fetch_bytes) as consumer:
-        yield Log(consumer, topic, counts[topic])
+        yield Log(consumer, topic, range(counts[topic]))

@@ -1,49 +1,46 @@
 """Reading and writing one partition of a topic whose order matters."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.structs import RecordMetadata
 
 from streamfold import kafka
 from streamfold.connection import Connection
-
-Headers = Sequence[tuple[str, bytes]]
+from streamfold.logs import Log, Record
+from streamfold.wire import Headers
 
 
 class Reader:
-    def __init__(self, consumer: AIOKafkaConsumer, where: TopicPartition) -> None:
-        self._consumer = consumer
-        self._where = where
+    """A `Log` of one partition, whose end may move on while it is read."""
+
+    def __init__(self, log: Log, partition: int) -> None:
+        self._log = log
+        self._partition = partition
 
     async def beginning(self) -> int:
-        return (await self._consumer.beginning_offsets([self._where]))[self._where]
+        return (await self._log.extents())[self._partition].start
 
     async def end(self) -> int:
-        return (await self._consumer.end_offsets([self._where]))[self._where]
+        return (await self._log.extents())[self._partition].stop
 
-    async def to_end(self, position: int) -> AsyncIterator[tuple[list[ConsumerRecord], int]]:
-        """The records from `position` on, each lot with the position after it, until a fresh look finds no more.
-
-        It goes by positions, since the last offset of a compacted topic need not hold a record.
-        """
-        self._consumer.seek(self._where, position)
-        self._consumer.resume(self._where)
+    async def to_end(self, position: int) -> AsyncIterator[tuple[list[Record], int]]:
+        """The records from `position` on, each lot with the position after it, until a fresh look finds no more."""
+        log, partition = self._log, self._partition
         while position < (end := await self.end()):
-            while position < end:
-                fetched = await self._consumer.getmany(timeout_ms=1000)
-                position = await self._consumer.position(self._where)
-                yield fetched.get(self._where, []), position
+            log.seek({partition: position}, {partition: end})
+            while log.unfinished:
+                records = (await log.poll()).get(partition, [])
+                position = log.positions[partition]
+                yield records, position
 
 
 @asynccontextmanager
 async def opened(connection: Connection, where: TopicPartition) -> AsyncIterator[Reader]:
     async with kafka.consumer(connection) as consumer:
-        consumer.assign([where])
-        consumer.pause(where)  # until `to_end` says where to start
-        yield Reader(consumer, where)
+        yield Reader(Log(consumer, where.topic, [where.partition]), where.partition)
 
 
 class Writes:
