@@ -13,8 +13,8 @@ from streamfold.archive.reader import Archive
 from streamfold.grid.cells import Cells
 
 from .browsing import events, watched
-from .page_document import document
-from .page_frames import MOST_FRAMES, Reel, picture_of
+from .page.document import document
+from .page.frames import MOST_FRAMES, Reel, picture_of
 from .summary import figures_of
 
 _ERROR_SECTIONS = 32

@@ -9,8 +9,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from ..agents.context import Context
 from ..agents.figures import Figures
 from . import health, metrics
-from .page_server import listening, page_routes
-from .page_worker import WorkerShow
+from .page.server import listening, page_routes
+from .page.worker import WorkerShow
 from .settings import seconds
 
 

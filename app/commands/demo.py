@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 import click
 
 from ..options import Command, json_option
-from ..page_options import port_option, serve_option
+from ..page.options import port_option, serve_option
 from ..progress import say
 
 #: No file gives its stream this name, so an archive that has it is a demo.
@@ -51,7 +51,7 @@ def demo(out: str, tuples: int, serve: bool, web_port: int | None, rate: int, as
     with ExitStack() as stack:
         tables, show = demo_stream(tuples), None
         if serve:
-            from ..page_demo import DemoShow
+            from ..page.demo import DemoShow
 
             show = DemoShow(_STREAM, folder)
             tables = show.paced(tables, rate)

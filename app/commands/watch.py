@@ -11,7 +11,7 @@ from streamfold.connection import Connection, NameSettings
 from streamfold.errors import SettingError
 
 from ..options import Command, given_now, json_option, with_settings
-from ..page_options import port_option, serve_option
+from ..page.options import port_option, serve_option
 from ..progress import say
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def watch(
         subscriber = AsyncSubscriber(application.name, connection, start=start, follow=follow)
         async with subscriber, AsyncExitStack() as stack:
             if serve:
-                from ..page_kafka import serving
+                from ..page.kafka import serving
 
                 address = await stack.enter_async_context(serving(connection, application.name, web_port))
                 say(f"The live page is at {address}")

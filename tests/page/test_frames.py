@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamfold as sf
-from streamfold.app.page_frames import MOST_FRAMES, Reel, picture_of
-from streamfold.app.page_kafka import KafkaShow
+from streamfold.app.page.frames import MOST_FRAMES, Reel, picture_of
+from streamfold.app.page.kafka import KafkaShow
 from streamfold.connection import Connection
 from streamfold.grid.updates import Event
 from tests.page.support import blobs, update

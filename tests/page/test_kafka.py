@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from streamfold import kafka, wire
-from streamfold.app import page_kafka
-from streamfold.app.page_frames import MOST_FRAMES
+from streamfold.app.page import kafka as page_kafka
+from streamfold.app.page.frames import MOST_FRAMES
 from streamfold.connection import Connection
 from streamfold.topics import Topics, ensure
 from tests.page.support import update

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from streamfold.app.page_kafka import serving
+from streamfold.app.page.kafka import serving
 from streamfold.blocking import Background
 from tests.page.support import HOSTILE, blobs, painted, served, swatches, tile
 from tests.worker.support import Application, block, until

@@ -4,8 +4,8 @@ import socket
 import aiohttp
 import pytest
 
-from streamfold.app.page_server import listening, page_routes
-from streamfold.app.page_show import Gauges, Show
+from streamfold.app.page.server import listening, page_routes
+from streamfold.app.page.show import Gauges, Show
 from streamfold.errors import SettingError
 from tests.page.support import update
 

@@ -8,7 +8,7 @@ import msgspec
 
 from streamfold.grid.updates import Update
 
-from .page_frames import Frame, Reel
+from .frames import Frame, Reel
 
 #: A live frame stands for at most so many slides.
 _LONGEST_STRIDE = 32

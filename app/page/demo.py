@@ -12,10 +12,10 @@ from streamfold.blocking import Background
 from streamfold.errors import ArchiveError
 from streamfold.grid.engine import Slide
 
-from .page_frames import picture_of
-from .page_server import listening, page_routes
-from .page_show import Gauges, Show
-from .summary import figures_of
+from ..summary import figures_of
+from .frames import picture_of
+from .server import listening, page_routes
+from .show import Gauges, Show
 
 
 class DemoShow(Show):

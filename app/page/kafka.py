@@ -20,9 +20,9 @@ from streamfold.grid.updates import Range, Update
 from streamfold.logs import Log, open_log
 from streamfold.topics import Topics
 
-from .page_frames import MOST_FRAMES, picture_of
-from .page_server import listening, page_routes
-from .page_show import Gauges, Show
+from .frames import MOST_FRAMES, picture_of
+from .server import listening, page_routes
+from .show import Gauges, Show
 
 logger = logging.getLogger("streamfold.page")
 

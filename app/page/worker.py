@@ -1,10 +1,10 @@
 """A worker's live page: the whole application's clusters, and the figures of its own partitions."""
 
-from ..agents.context import Context
-from . import health
-from .page_kafka import KafkaShow
-from .page_show import Gauges
-from .settings import seconds
+from ...agents.context import Context
+from .. import health
+from ..settings import seconds
+from .kafka import KafkaShow
+from .show import Gauges
 
 
 class WorkerShow(KafkaShow):

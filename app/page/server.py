@@ -13,8 +13,8 @@ from aiohttp import web
 
 from streamfold.errors import SettingError
 
-from .page_document import document
-from .page_show import Show
+from .document import document
+from .show import Show
 
 _DEFAULT_PORTS = range(6066, 6166)
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
