@@ -14,6 +14,7 @@ from streamfold.errors import InputError
 from streamfold.tuples.batch import Batch, concatenate
 from streamfold.tuples.block_format import decode_block, is_block
 from streamfold.tuples.convert import convert
+from streamfold.tuples.expected import as_expected
 from streamfold.tuples.infer import infer, is_sample
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_BLOCK_CELLS
 from streamfold.tuples.objects import STEP, Unreadable, decode_json, decode_msgpack, from_objects, uniform
@@ -78,7 +79,7 @@ def decode(
     """
     batches, rejects = [], []
     width = sum(1 if column.sparse else column.width for column in profile.columns)
-    for part in _parts(messages, settings, min(STEP, 4 * CHUNK_CELLS // width + 1)):
+    for part in _parts(messages, settings, min(STEP, 4 * CHUNK_CELLS // width + 1), profile):
         records = _bounded(part, width)
         batch, faults = convert(records, profile, settings)
         rejects += _rejects(part._replace(records=records), faults)
@@ -100,7 +101,9 @@ def original(value: bytes, row: int, settings: InputSettings | None = None) -> A
     return None if isinstance(found, Unreadable) else found
 
 
-def _parts(messages: Sequence[Message], settings: InputSettings, step: int = STEP) -> Iterator[_Part]:
+def _parts(
+    messages: Sequence[Message], settings: InputSettings, step: int = STEP, profile: Profile | None = None
+) -> Iterator[_Part]:
     """Each block, and the single messages between blocks, `step` at a time."""
     values = [message.value or b"" for message in messages]
     kinds = list(map(_kind, values))
@@ -110,7 +113,8 @@ def _parts(messages: Sequence[Message], settings: InputSettings, step: int = STE
         end = done + len(list(run))
         for start in range(done, end, 1 if block else step):
             some = slice(start, min(start + (1 if block else step), end))
-            for records in [_block(values[start])] if block else _singles(values[some], kinds[some], settings):
+            found = [_block(values[start])] if block else _singles(values[some], kinds[some], settings, profile)
+            for records in found:
                 count = 1 if block else records.length
                 yield _Part(records, messages[done : done + count], block)
                 done += count
@@ -127,10 +131,14 @@ def _block(value: bytes) -> Records:
         return Records(1, {}, {0: str(error)})
 
 
-def _singles(values: list[bytes], kinds: list[str], settings: InputSettings) -> Iterator[Records]:
+def _singles(
+    values: list[bytes], kinds: list[str], settings: InputSettings, profile: Profile | None
+) -> Iterator[Records]:
     codec = {"json": msgspec.json, "map": msgspec.msgpack, "array": msgspec.msgpack}.get(kinds[0])
-    if codec and len(set(kinds)) == 1 and (records := uniform(values, codec)):
-        return iter([records])
+    if codec and len(set(kinds)) == 1:
+        records = as_expected(values, codec, profile) if profile else None
+        if records := records or uniform(values, codec):
+            return iter([records])
     return from_objects([_object(value, kind, settings) for value, kind in zip(values, kinds, strict=True)])
 
 

@@ -73,11 +73,11 @@ def uniform(texts: Sequence[bytes], codec: Any) -> Records | None:
     try:
         first = codec.decode(texts[0])
         if type(first) is list:
-            return _records([list(map(_decoder(codec, None), texts))], [VECTOR], {})
+            return flattened([list(map(decoder(codec, None), texts))], [VECTOR], {})
         if type(first) is not dict or not 0 < len(first) <= MAX_FIELDS or "indices" in first:
             return None
-        rows = map(msgspec.structs.astuple, map(_decoder(codec, tuple(first)), texts))
-        return _records(list(zip(*rows, strict=True)), list(first), {})
+        rows = map(msgspec.structs.astuple, map(decoder(codec, tuple(first)), texts))
+        return flattened(list(zip(*rows, strict=True)), list(first), {})
     except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
         return None
 
@@ -98,14 +98,14 @@ def from_objects(objects: Sequence[Any]) -> Iterator[Records]:
             faults[len(rows)], row = row.cause, {}
         rows.append(row)
         if len(rows) * len(names) >= CHUNK_CELLS:
-            yield _records(_transposed(rows, list(names)), list(names), faults, len(rows))
+            yield flattened(_transposed(rows, list(names)), list(names), faults, len(rows))
             rows, faults, names = [], {}, {}
     if rows:
-        yield _records(_transposed(rows, list(names)), list(names), faults, len(rows))
+        yield flattened(_transposed(rows, list(names)), list(names), faults, len(rows))
 
 
 @lru_cache(64)
-def _decoder(codec: Any, keys: tuple[str, ...] | None) -> Any:
+def decoder(codec: Any, keys: tuple[str, ...] | None) -> Any:
     """A struct is filled much faster than a dict."""
     if keys is None:
         return codec.Decoder(list).decode
@@ -131,7 +131,7 @@ def _transposed(rows: list[dict[Any, Any]], names: list[Any]) -> list[Sequence[A
     return [[row.get(name) for row in rows] for name in names]
 
 
-def _records(columns: list[Sequence[Any]], names: list[Any], faults: Faults, length: int | None = None) -> Records:
+def flattened(columns: list[Sequence[Any]], names: list[Any], faults: Faults, length: int | None = None) -> Records:
     flat: dict[str, Sequence[Any]] = {}
     for name, cells in zip(names, columns, strict=True):
         _flatten(str(name).strip(), cells, 1, flat, faults)
