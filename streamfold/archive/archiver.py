@@ -102,7 +102,7 @@ class Archiver:
             self.store.apply(writer.commit())
 
     def _load(self, partition: int) -> None:
-        writer = self._writers[partition] = Writer(self.store, partition, self._settings)
+        writer = self._writers[partition] = Writer(self.store, partition)
         writer.notes = self.notes
         self._sectioners[partition] = Sectioner(self._settings.section_size, writer.position)
 
@@ -118,6 +118,8 @@ class Archiver:
         while self._sealing and (len(self._sealing) > leave or self._sealing[0][1].done()):
             partition, sealing = self._sealing.popleft()
             writer = self._writers[partition]
+            # Settings carry over to later runs, so they are stored with a section, and not by a run that added none.
+            writer.settings = self._settings
             self.store.apply(writer.append(sealing.result()))
             upkeep.expire(self.store, writer, self._kept_for)
             if self._compacts:

@@ -7,6 +7,7 @@ import pytest
 import streamfold as sf
 from streamfold.app import feed
 from streamfold.app.ingest import Source, ingest
+from streamfold.archive.archiver import Archived
 from streamfold.archive.folder import Folder
 from streamfold.errors import InputError, SettingError, StreamfoldError
 from tests.app.test_run import ids, rows, write
@@ -99,3 +100,12 @@ def test_compaction_merges_no_more_than_the_retention_of_the_run_allows(tmp_path
         archive.compact()
         assert len(archive) == 4000
         assert max(len(section.rows) for section in archive.sections) <= 1000
+
+
+def test_an_append_that_failed_does_not_loosen_the_bound_of_the_next(tmp_path):
+    out, second = tmp_path / "out", write(tmp_path / "b.csv", 50, 70)
+    run(out, write(tmp_path / "a.csv", 0, 50), max_error=0.01)
+    with pytest.raises(StreamfoldError):
+        run(out, second, max_error=0.5, keep="nosuch")
+    with Folder.at(out).read() as store:
+        assert Archived(store).settings["max_error"] == 0.01
