@@ -31,7 +31,8 @@ def as_matrix(data: Any, width: int | None) -> Matrix | None:
     elif sp.issparse(data):
         data = sp.csr_array(data, copy=True)
         data.sum_duplicates()
-        data = data.toarray() if data.shape[1] <= SKETCH_WIDTH else data
+        data = data.reshape(1, -1).tocsr() if data.ndim == 1 and data.shape[0] > SKETCH_WIDTH else data
+        data = data.toarray() if data.shape[-1] <= SKETCH_WIDTH else data
     else:
         return None
     if data.ndim == 1:

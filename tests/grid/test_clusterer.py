@@ -147,3 +147,13 @@ def test_a_copy_goes_on_as_the_original_does():
 def test_a_misspelt_setting_is_refused():
     with pytest.raises(SettingError, match="distinct_by"):
         GridClusterer(distinct="car")
+
+
+@pytest.mark.parametrize("width", [3, 300])
+def test_a_row_of_a_sparse_array_is_one_tuple(width):
+    X = sp.csr_array(np.random.default_rng(0).poisson(0.7, (40, width)).astype(float))
+    together, singly = GridClusterer(), GridClusterer()
+    together.update(X)
+    for row in range(40):
+        singly.update(X[row])
+    assert singly.flush()[0].window == together.flush()[0].window
