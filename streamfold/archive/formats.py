@@ -14,12 +14,11 @@ import pyarrow.parquet as pq
 import scipy.sparse as sp
 
 from streamfold.archive import arrow
-from streamfold.archive.layout import element_names
 from streamfold.archive.parts import Parts
 from streamfold.archive.selection import exact_column
 from streamfold.errors import SettingError
 from streamfold.tuples.cells import is_number, pc
-from streamfold.tuples.profile import Profile
+from streamfold.tuples.profile import Profile, element_names
 
 #: What a spreadsheet would run: text that starts as a formula does, and is not simply a number.
 _FORMULA = r"^\s*[-=+@＝＋－＠]|^[\t\r]"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from streamfold.archive.summary import Summary
 from streamfold.factors.matrices import csr, dense
 from streamfold.tuples.batch import Matrix, kept_table
 from streamfold.tuples.features import to_features
-from streamfold.tuples.profile import VECTOR, Column, Profile
+from streamfold.tuples.profile import Column, Profile, element_names
 
 #: A category has at most this many features. Past that, its rarest values share the last one.
 MOST_VALUES = 256
@@ -143,15 +143,6 @@ class Layout:
             rows, categories = np.nonzero(codes >= 0)
             features[rows, codes[rows, categories]] = 1
         return features.astype(self.dtype, copy=False)
-
-
-def element_names(column: Column, profile: Profile, elements: Iterable[int] | None = None) -> list[str]:
-    """A number's name, or those of a vector's `elements`, or of all. Those of a plain array are 0, 1 and so on."""
-    if column.role == "number":
-        return [column.name]
-    plain = column.name == VECTOR and not any(name.isdigit() for name in profile.by_name)
-    indices = (element + (column.first_index or 0) for element in elements or range(column.width))
-    return [str(index) if plain else f"{column.name}[{index}]" for index in indices]
 
 
 def _counted(column: Column, summaries: Sequence[Summary]) -> pa.Table:

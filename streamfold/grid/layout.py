@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from streamfold.errors import InputError, SettingError
-from streamfold.tuples.profile import VECTOR, Column, Profile
+from streamfold.tuples.profile import Column, Profile, element_names
 from streamfold.tuples.roles import positions
 
 SKETCH_WIDTH = 64
@@ -84,7 +84,7 @@ class Layout:
     def names(self, width: int) -> list[str] | None:
         if not self.readable(width):
             return None
-        names = [name for column in self.direct for name in _element_names(column)]
+        names = [name for column in self.direct for name in element_names(column, self.profile)]
         return names[: np.searchsorted(self.places, width)]
 
     def to_values(self, coordinates: np.ndarray) -> np.ndarray:
@@ -120,9 +120,3 @@ def _named(profile: Profile, names: tuple[str, ...], setting: str) -> list[Colum
             known = ", ".join(list(profile.by_name)[:20])
             raise SettingError(f"{setting} names {name!r}, but the tuples have no such column. They have: {known}.")
     return [profile.by_name[name] for name in dict.fromkeys(names)]
-
-
-def _element_names(column: Column) -> list[str]:
-    if column.role == "number":
-        return [column.name]
-    return [str(i) if column.name == VECTOR else f"{column.name}[{i}]" for i in range(column.width)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -139,3 +140,12 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, forbid_unkno
         known = (column.merged(later.by_name.get(column.name, column)) for column in self.columns)
         columns = (*known, *(column for column in later.columns if column.name not in self.by_name))
         return self if columns == self.columns else replace(self, columns=columns)
+
+
+def element_names(column: Column, profile: Profile, elements: Iterable[int] | None = None) -> list[str]:
+    """A number's name, or those of a vector's `elements`, or of all. Those of a plain array are 0, 1 and so on."""
+    if column.role == "number":
+        return [column.name]
+    plain = column.name == VECTOR and not any(name.isdigit() for name in profile.by_name)
+    indices = (element + (column.first_index or 0) for element in elements or range(column.width))
+    return [str(index) if plain else f"{column.name}[{index}]" for index in indices]
