@@ -96,7 +96,8 @@ def _interrupted(asked: Replay, folder: Folder) -> _Plan | None:
 
 
 def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existing: Existing) -> None:
-    job = Job(plan.key, asked.name or asked.topic, asked.factoring, asked.kept_for, asked.grid, run=plan.run)
+    settings, partitions = (asked.factoring, asked.kept_for, asked.grid), len(plan.span.starts)
+    job = Job(plan.key, asked.name or asked.topic, *settings, run=plan.run, partitions=partitions)
     outcome = Outcome()
 
     with stop_requests() as stop, progress("Replaying", plan.span.offsets) as bar:

@@ -18,7 +18,7 @@ from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import WritableStore
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.engine import Grid, Slide
-from streamfold.grid.ordering import Spool
+from streamfold.grid.ordering import Spool, in_turns
 from streamfold.grid.points import points_of
 from streamfold.grid.settings import GridSettings
 from streamfold.tuples.batch import Batch
@@ -44,6 +44,7 @@ class Job:
     run: str | None = None
     #: Told of each slide once it is written.
     on_slide: Callable[[Slide], None] | None = None
+    partitions: int = 1
 
 
 class _Unfinished(msgspec.Struct):
@@ -101,7 +102,10 @@ class Runner:
         if not len(batch):
             return
         if self._grid is None:
-            self._grid = Grid(self.job.grid, batch.profile, stream=self.job.stream, run=self._state.run)
+            job = self.job
+            self._grid = Grid(
+                job.grid, batch.profile, stream=job.stream, run=self._state.run, partitions=job.partitions
+            )
         self._grid.learn(batch.profile)
         points = points_of(batch, self.job.grid)
         self._archiver.add(batch)
@@ -139,8 +143,8 @@ class Runner:
     def finish(self) -> None:
         self.store_all()
         if self._grid:
-            for points in self._spool.drain() if self._spool is not None else ():
-                self._publish(self._grid.adding(points))
+            if self._spool is not None:
+                self._publish(in_turns(self._grid, list(map(self._spool.drain, range(self.job.partitions)))))
             self._publish(self._grid.flush(final=True))
             self.unclustered = self._grid.late + self._grid.ahead
         self._history.sync()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import heapq
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from streamfold.errors import ArchiveError, SettingError
 from streamfold.grid.cells import Cells
 from streamfold.grid.engine import Grid
 from streamfold.grid.layout import layout_of
-from streamfold.grid.ordering import Spool
+from streamfold.grid.ordering import Spool, in_turns
 from streamfold.grid.points import Points, points_of
 from streamfold.grid.settings import GridSettings
 from streamfold.grid.updates import Update
@@ -77,34 +77,27 @@ def regrid(parts: Parts, given: Mapping[str, Any]) -> Iterator[Update]:
 
 
 def _updates(parts: Parts, grid: Grid, settings: GridSettings, partitions: int) -> Iterator[Update]:
-    own = [Parts(parts.source, [part for part in parts if part.stored.partition == p]) for p in range(partitions)]
-    left = [each.tuples for each in own]
-    for partition in np.flatnonzero(np.equal(left, 0)).tolist():
-        grid.idle(partition)
-    streams = (_turns(each, settings) for each in own)
-    for points in heapq.merge(*streams, key=lambda points: 0 if points.times is None else points.times[0]):
-        left[points.partition] -= len(points)
-        slides = grid.add(points)
-        if not left[points.partition] and any(left):
-            slides += grid.idle(points.partition)
-        yield from (slide.update for slide in slides)
-        parts.report(parts.tuples - sum(left))
+    done, profile = 0, parts.layout.profile
+
+    def turns(stream: Iterable[Points]) -> Iterator[Points]:
+        nonlocal done
+        for points in stream:
+            yield from (points[start : start + _TURN] for start in range(0, len(points), _TURN))
+            parts.report(done := done + len(points))
+
+    own = (Parts(parts.source, [part for part in parts if part.stored.partition == p]) for p in range(partitions))
+    streams: list[Iterator[Points]] = [
+        (points_of(part.batch().conformed(profile), settings) for batch in each.batches() for part in batch)
+        for each in own
+    ]
+    with Spool() as spool:
+        if settings.timed:
+            for points in chain(*streams):
+                if points.times is not None:
+                    spool.add(points)
+            streams = list(map(spool.drain, range(partitions)))
+        yield from (slide.update for slide in in_turns(grid, list(map(turns, streams))))
     yield from (slide.update for slide in grid.flush(final=True))
-
-
-def _turns(parts: Parts, settings: GridSettings) -> Iterator[Points]:
-    """One partition's points, a few at a time. A time window gets them sorted by time, so that none is late."""
-    profile = parts.layout.profile
-    batches = (part.batch().conformed(profile) for batch in parts.batches() for part in batch)
-    all_points = (points_of(batch, settings) for batch in batches)
-    if settings.timed:
-        spool = Spool()
-        for points in all_points:
-            if points.times is not None:
-                spool.add(points)
-        all_points = spool.drain()
-    for points in all_points:
-        yield from (points[start : start + _TURN] for start in range(0, len(points), _TURN))
 
 
 def _refuse_small_cells(parts: Parts, settings: GridSettings) -> None:

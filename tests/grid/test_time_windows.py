@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from streamfold.errors import InputError
 from streamfold.grid import eventtime
-from streamfold.grid.ordering import Spool
+from streamfold.grid.engine import Grid
+from streamfold.grid.ordering import Spool, in_turns
 from streamfold.grid.points import concatenate
 from tests.grid.support import SECOND, blobs, check_slide, feed, start
 
@@ -161,3 +162,20 @@ def test_a_file_out_of_order_gives_the_windows_of_the_sorted_file(run, order, tm
     grid = start(stream(1), [0], **FIXED)[0]
     assert outcome([slide for part in drained for slide in grid.add(part)] + grid.flush()) == outcome(expected)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("run", [600, 10**6])
+def test_shuffled_partitions_give_the_windows_of_one_sorted_stream_and_keep_their_numbers(run):
+    grid, points = start(stream(1500), np.arange(1500) // 30, **FIXED)
+    expected = grid.add(points) + grid.flush()
+    # Partition 1 is empty, and partition 3 ends early.
+    owners = np.where(np.arange(1500) < 200, 3, np.arange(1500) % 2 * 2)
+    grid = Grid(grid.settings, grid.profile, stream=grid.stream, run=grid.run, partitions=4)
+    with Spool(run=run) as spool:
+        for part in np.array_split(np.arange(1500) * 7919 % 1500, 20):
+            for partition in range(4):
+                spool.add(replace(points[part[owners[part] == partition]], partition=partition))
+        slides = [*in_turns(grid, list(map(spool.drain, range(4)))), *grid.flush()]
+    assert outcome(slides) == outcome(expected)
+    examples = [example for slide in slides for found in slide.update.clusters for example in found.examples]
+    assert examples and all(example.partition == owners[example.offset] for example in examples)

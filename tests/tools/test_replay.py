@@ -65,6 +65,21 @@ def test_the_windows_do_not_depend_on_the_number_of_partitions(broker, name, tmp
     assert len(seen[0]) == 6 and seen[0] == seen[1]
 
 
+def test_a_time_window_over_several_partitions_leads_to_the_right_records(broker, name, tmp_path):
+    seen = []
+    for partitions in (1, 3):
+        topic, out = f"{name}{partitions}", tmp_path / str(partitions)
+        fill(broker, topic, partitions=partitions)
+        replay(broker, topic, "--out", out, "--window", "10m", "--slide", "5m")
+        updates = list(map(json.loads, (out / "clusters.jsonl").read_text().splitlines()))
+        examples = [example for update in updates for found in update["clusters"] for example in found["examples"]]
+        seen.append([each["offset"] * partitions + each["partition"] for each in examples])
+        with sf.open(out) as archive:
+            for found in updates[5]["clusters"]:
+                assert len(archive.members(found["id"], seq=5)) == found["tuples"] > 0
+    assert seen[0] and seen[0] == seen[1]
+
+
 def test_a_range_holds_exactly_its_tuples_late_ones_too(broker, name, tmp_path):
     fill(broker, name, 300)
     late = {"value": b'{"id": 300, "x": 0.5, "y": 0.5}', "timestamp_ms": (START + 150) * 1000}
