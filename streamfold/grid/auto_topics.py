@@ -12,6 +12,7 @@ import numpy as np
 from streamfold.grid.auto_cells import NARROW, Cells, sample
 from streamfold.grid.auto_density import CLOSE, WIDE, Density
 from streamfold.grid.auto_lists import Lists
+from streamfold.kernels import kernel, summing_kernel
 
 #: The fewest tuples whose lumpiness can be told from chance, and the most that are looked at.
 _FEWEST, _MOST = 200, 1024
@@ -88,33 +89,85 @@ def _contact(cells: Cells, points: np.ndarray, homes: np.ndarray) -> np.ndarray:
 def _link(cells: Cells, contact: np.ndarray, before: np.ndarray, least_affinity: float) -> np.ndarray:
     """Average linkage of cells, helped by their contact."""
     means, shares = cells.means - cells.means.mean(axis=0), cells.masses / cells.masses.sum()
-    lengths, rows = (means**2).sum(axis=1) + cells.variances, np.arange(len(means))
-    squares = np.maximum(np.add.outer(lengths, lengths) - 2 * np.einsum("ik,jk->ij", means, means), 1e-200)
+    squares, topics = np.empty_like(contact), np.arange(len(means))
+    _squares_between(means, cells.variances, squares)
     # Both are means over pairs of tuples, and are 1 for a pair drawn at random.
-    squares, touches = squares / np.einsum("i,ij,j->", shares, squares, shares), contact / np.outer(shares, shares)
+    squares /= np.einsum("i,i", shares, np.einsum("ij,j->i", squares, shares))
+    touches = contact / shares / shares[:, None]
     squares[(before[:, None] == before) & (before >= 0)] *= 1 - _LOYALTY
-    squares[rows, rows] = np.inf
-
-    def affinity(row: int | slice) -> np.ndarray:
-        return _CONTACT * np.log(touches[row] + 0.02) - np.log(squares[row])
-
-    # No affinity of a joined pair is above both of its halves', or only by a little, so old bests are upper bounds.
-    topics, bests = rows.copy(), affinity(slice(None)).max(axis=1)
-    while bests[a := int(bests.argmax())] >= least_affinity:
-        row = affinity(a)
-        if row[b := int(row.argmax())] >= bests[a]:
-            for matrix in (squares, touches):
-                matrix[a] = matrix[:, a] = (shares[a] * matrix[a] + shares[b] * matrix[b]) / (shares[a] + shares[b])
-            squares[:, b], bests[b], topics[topics == b] = np.inf, -np.inf, a
-            shares[a] += shares[b]
-            row = affinity(a)
-        bests[a] = row.max()
+    _join(squares, touches, shares, least_affinity, np.empty_like(squares), np.empty(len(means)), topics)
     return topics
+
+
+@summing_kernel
+def _squares_between(means: np.ndarray, variances: np.ndarray, squares: np.ndarray) -> None:
+    """The mean squared distance between a tuple of one cell and a tuple of another."""
+    for a in range(np.uint64(len(means))):
+        for b in range(a + np.uint64(1)):
+            square = variances[a] + variances[b]
+            for j in range(np.uint64(means.shape[1])):
+                square += (means[a, j] - means[b, j]) ** 2
+            squares[a, b] = squares[b, a] = max(square, 1e-200)
+
+
+@kernel
+def _affinity(square: float, touch: float) -> float:
+    return _CONTACT * (math.log(touch + 0.02) if touch else math.log(0.02)) - math.log(square)
+
+
+@kernel
+def _join(
+    squares: np.ndarray,
+    touches: np.ndarray,
+    shares: np.ndarray,
+    least: float,
+    affinities: np.ndarray,
+    bests: np.ndarray,
+    topics: np.ndarray,
+) -> None:
+    """Join the pair with most affinity, again and again. A topic goes by the one cell that is its own `topics`.
+
+    No affinity of a joined pair is above both of its halves', or only by a little, so old `bests` are upper bounds.
+    """
+    count = len(topics)
+    for a in range(count):
+        for b in range(a):
+            affinities[a, b] = affinities[b, a] = _affinity(squares[a, b], touches[a, b])
+        affinities[a, a] = -np.inf
+    for a in range(count):
+        bests[a] = affinities[a, _greatest(affinities[a], topics)]
+    while True:
+        a = _greatest(bests, topics)
+        if not bests[a] >= least:
+            return
+        b = _greatest(affinities[a], topics)
+        if affinities[a, b] >= bests[a]:
+            own, other = shares[a] / (shares[a] + shares[b]), shares[b] / (shares[a] + shares[b])
+            shares[a] += shares[b]
+            for c in range(count):
+                if topics[c] == b:
+                    topics[c] = a
+                elif topics[c] == c and c != a:
+                    squares[a, c] = squares[c, a] = own * squares[a, c] + other * squares[b, c]
+                    touches[a, c] = touches[c, a] = own * touches[a, c] + other * touches[b, c]
+                    affinities[a, c] = affinities[c, a] = _affinity(squares[a, c], touches[a, c])
+        bests[a] = affinities[a, _greatest(affinities[a], topics)]
+
+
+@kernel
+def _greatest(values: np.ndarray, topics: np.ndarray) -> int:
+    """The topic that has the greatest of `values`."""
+    best = topics[0]
+    for cell in range(len(topics)):
+        if topics[cell] == cell and values[cell] > values[best]:
+            best = cell
+    return best
 
 
 def _voted(topics: np.ndarray, contact: np.ndarray) -> np.ndarray:
     """Each cell moves to the topic with which it has most contact, which mends the linkage's early choices."""
     topics = np.unique(topics, return_inverse=True)[1]
     votes = np.zeros((topics.max() + 1, len(topics)))
-    np.add.at(votes, topics, contact)
+    for topic, row in zip(topics.tolist(), contact, strict=True):
+        votes[topic] += row
     return np.where(votes.any(axis=0), votes.argmax(axis=0), topics)
