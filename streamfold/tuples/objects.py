@@ -131,7 +131,7 @@ def _transposed(rows: list[dict[Any, Any]], names: list[Any]) -> list[Sequence[A
     return [[row.get(name) for row in rows] for name in names]
 
 
-def flattened(columns: list[Sequence[Any]], names: list[Any], faults: Faults, length: int | None = None) -> Records:
+def flattened(columns: Sequence[Sequence[Any]], names: list[Any], faults: Faults, length: int | None = None) -> Records:
     flat: dict[str, Sequence[Any]] = {}
     for name, cells in zip(names, columns, strict=True):
         _flatten(str(name).strip(), cells, 1, flat, faults)
