@@ -10,9 +10,12 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse as sp
 
+from streamfold.factors.matrices import dense, take_columns
+from streamfold.factors.products import contiguous
+from streamfold.factors.ranges import number_columns
 from streamfold.factors.section import Section
+from streamfold.kernels import kernel
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Profile
@@ -26,13 +29,6 @@ class Statistics(msgspec.Struct, frozen=True, array_like=True):
     deviation: float
     least: float
     greatest: float
-
-    @staticmethod
-    def of(values: np.ndarray) -> Statistics:
-        least, greatest = float(values.min()), float(values.max())
-        unit = max(-least, greatest) or 1.0  # keeps squares finite for any finite value
-        scaled = values / unit
-        return Statistics(len(values), float(scaled.mean()) * unit, float(scaled.std()) * unit, least, greatest)
 
     @staticmethod
     def pooled(parts: Sequence[Statistics]) -> Statistics:
@@ -115,10 +111,45 @@ def _numbers(batch: Batch) -> dict[str, Statistics]:
     names = [column.name for column in batch.profile.numeric if column.role == "number"]
     if not names:
         return {}
-    block = to_features(batch.values, batch.profile)[:, [batch.profile.spans[name].start for name in names]]
-    columns = np.ascontiguousarray((block.toarray() if sp.issparse(block) else block).T, dtype=np.float64)
-    present = {name: column[~np.isnan(column)] for name, column in zip(names, columns, strict=True)}
-    return {name: Statistics.of(values) for name, values in present.items() if len(values)}
+    profile = batch.profile
+    block = dense(take_columns(to_features(batch.values, profile), number_columns(profile)))
+    found = np.zeros((6, len(names)))
+    _measure(contiguous(block, np.float64), *found)
+    rows = zip(names, found[:5].T.tolist(), strict=True)
+    return {name: Statistics(int(count), *rest) for name, (count, *rest) in rows if count}
+
+
+@kernel
+def _measure(
+    block: np.ndarray,
+    counts: np.ndarray,
+    means: np.ndarray,
+    deviations: np.ndarray,
+    least: np.ndarray,
+    greatest: np.ndarray,
+    inverses: np.ndarray,
+) -> None:
+    """Each column's `Statistics`. Sums are in units of its greatest magnitude, so that squares stay finite."""
+    least.fill(np.inf)
+    greatest.fill(-np.inf)
+    for row in block:
+        for j in range(len(row)):
+            counts[j] += row[j] == row[j]
+            least[j] = row[j] if row[j] < least[j] else least[j]
+            greatest[j] = row[j] if row[j] > greatest[j] else greatest[j]
+    for j in range(len(counts)):
+        inverses[j] = 1 / min(max(-least[j], greatest[j], 1e-300), 1e300)
+    for row in block:
+        for j in range(len(row)):
+            means[j] += row[j] * inverses[j] - least[j] * inverses[j] if row[j] == row[j] else 0.0
+    for j in range(len(counts)):
+        means[j] = means[j] / counts[j] + least[j] * inverses[j]
+    for row in block:
+        for j in range(len(row)):
+            deviations[j] += (row[j] * inverses[j] - means[j]) ** 2 if row[j] == row[j] else 0.0
+    for j in range(len(counts)):
+        means[j] = min(max(means[j] / inverses[j], least[j]), greatest[j])
+        deviations[j] = (deviations[j] / counts[j]) ** 0.5 / inverses[j]
 
 
 def _counts(column: pa.ChunkedArray) -> list[tuple[Any, int]]:
