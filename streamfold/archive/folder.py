@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from streamfold.archive.journal import partitions
+from streamfold.archive.journal import is_foreign, partitions
 from streamfold.archive.rocks import RocksStore
 from streamfold.errors import ArchiveError, SettingError
 
@@ -56,13 +56,20 @@ class Folder:
     def read(self) -> RocksStore:
         if not self.exists:
             raise ArchiveError(f"There is no archive in {self.path}. `streamfold run` or `streamfold pull` makes one.")
-        return RocksStore(self.store)
+        store = RocksStore(self.store)
+        if store.has_families or is_foreign(store):
+            store.close()
+            raise ArchiveError(f"{self.store} is another program's database, not an archive. Choose another folder.")
+        return store
 
     def write(self, existing: Existing = "refuse") -> RocksStore:
         """Take the folder's one write lock. Nothing is deleted before that, and never a file that is not ours."""
         beside = (self.clusters, self.cells, self.rejected, self.report)
         taken = next((path for path in (self.store, *beside) if path.exists() and not _empty(path)), None)
-        if taken and not self.exists:
+        if self.exists:
+            # Merely opening another program's database for writing would change its files.
+            self.read().close()
+        elif taken:
             raise ArchiveError(f"{taken} is there already, and is not part of an archive. Choose another folder.")
         try:
             self.store.mkdir(parents=True, exist_ok=True)

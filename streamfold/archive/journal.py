@@ -7,6 +7,7 @@ No key is ever written twice, and the highest checkpoint counts. A stale writer 
 roll the state back. The archive and the grid both keep their state this way.
 """
 
+import re
 import secrets
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -64,6 +65,12 @@ def is_checkpoint(key: bytes) -> bool:
 
 def partition_of(key: bytes) -> int:
     return int(key.partition(b"/")[0])
+
+
+def is_foreign(store: Store) -> bool:
+    """Whether another program wrote the store, as its first key shows, or one beyond those of any partition."""
+    keys = (next(store.keys(start, b"\xff" * 256), None) for start in (b"", b":"))
+    return any(key is not None and not re.match(rb"\d{5,}/[bc]/", key) for key in keys)
 
 
 def partitions(store: Store) -> Iterator[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import rocksdict
 
@@ -37,6 +38,12 @@ class RocksStore:
         self.writable = writable
         with self._failures("open"):
             self._db = self._open_to_write() if writable else self._open_to_read()
+
+    @property
+    def has_families(self) -> bool:
+        """Whether there are column families beside the default one, which is all that this class reads."""
+        with self._failures("read"):
+            return len(rocksdict.Rdict.list_cf(str(self.path), options())) > 1
 
     def get(self, key: bytes) -> bytes | None:
         with self._failures("read"):
@@ -92,7 +99,7 @@ class RocksStore:
         for last in [False] * _OPEN_TRIES + [True]:
             before = self._files()
             try:
-                db = rocksdict.Rdict(str(self.path), options(), access_type=rocksdict.AccessType.read_only())
+                db = self._open_links(before)
             except Exception:
                 if last or self._files() == before:
                     raise
@@ -100,6 +107,16 @@ class RocksStore:
                 if self._files() == before:
                     return db
         raise ArchiveError(f"{self.path} changes too quickly to be opened. Try again.")
+
+    def _open_links(self, names: set[str]) -> rocksdict.Rdict:
+        """rocksdict writes a file of its own even to read, so it gets a folder of links. It keeps the files open."""
+        with TemporaryDirectory(prefix="streamfold-") as links:
+            for name in names - {"rocksdict-config.json"}:
+                Path(links, name).symlink_to(self.path.absolute() / name)
+            try:
+                return rocksdict.Rdict(links, options(), access_type=rocksdict.AccessType.read_only())
+            except Exception as error:
+                raise type(error)(str(error).replace(links, str(self.path))) from None
 
     def _files(self) -> set[str]:
         return {file.name for file in self.path.iterdir()}

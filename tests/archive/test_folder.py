@@ -2,6 +2,7 @@ import threading
 
 import numpy as np
 import pytest
+import rocksdict
 
 import streamfold as sf
 from streamfold.archive.folder import Folder
@@ -14,6 +15,20 @@ from .support import groups
 
 def within_bound(archive, X):
     return archive.shape == X.shape and np.all(np.linalg.norm(archive.reconstruct() - X, axis=1) <= archive.errors)
+
+
+def files(folder):
+    return {file.name: (file.stat().st_mtime_ns, file.read_bytes()) for file in (folder / "store").iterdir()}
+
+
+def test_reading_writes_nothing_so_the_folder_may_be_read_only(tmp_path, monkeypatch):
+    X = groups(2500)
+    sf.fold(X, tmp_path / "out", section_size=1000).close()
+    before = files(tmp_path / "out")
+    monkeypatch.chdir(tmp_path)
+    with sf.open("out") as archive:
+        assert within_bound(archive, X)
+    assert files(tmp_path / "out") == before
 
 
 def test_an_archive_on_disk_equals_the_one_in_memory(tmp_path):
@@ -40,6 +55,22 @@ def test_a_file_of_the_users_is_not_taken_for_ours(tmp_path):
     with pytest.raises(ArchiveError, match="not part of an archive"):
         sf.fold(groups(9), tmp_path, overwrite=True)
     assert (tmp_path / "clusters.jsonl").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("key", "family"), [(b"user:1", None), (b"2024-01-31", None), (b"\0\1", None), (b"\xff\1", None), (b"a", "users")]
+)
+def test_another_programs_database_is_refused_and_left_as_it_was(tmp_path, key, family):
+    options = rocksdict.Options(raw_mode=True)
+    with rocksdict.Rdict(str(tmp_path / "store"), options) as database:
+        (database.create_column_family(family, options) if family else database).put(key, b"theirs")
+    before = files(tmp_path)
+    for asked in ({}, {"append": True}, {"overwrite": True}):
+        with pytest.raises(ArchiveError, match="another program's database"):
+            sf.fold(groups(9), tmp_path, **asked)
+    with pytest.raises(ArchiveError, match="another program's database"):
+        sf.open(tmp_path)
+    assert files(tmp_path) == before
 
 
 def test_appending_keeps_the_order_and_the_archives_bound(tmp_path):
