@@ -11,8 +11,8 @@ import pyarrow as pa
 from streamfold.errors import InputError
 from streamfold.tuples.block_format import encode_block
 from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_matrix, is_objects, to_scalars
-from streamfold.tuples.exact import narrowest
-from streamfold.tuples.infer import joined
+from streamfold.tuples.exact import are_quantities, exactly
+from streamfold.tuples.infer import SAMPLE, joined
 from streamfold.tuples.limits import MAX_BLOCK_BYTES, MAX_BLOCK_TUPLES
 from streamfold.tuples.origins import records_of
 from streamfold.tuples.overrides import respelled
@@ -48,7 +48,7 @@ def pack(
     parts = records_of(data, settings, on_progress=on_progress)
     first = first_records(parts)
     hints = _hints(joined(first), settings) | {"untimed": ticks is None}
-    offset, textual = 0, set()
+    offset, textual, quantities = 0, set(), {}
     for part in chain(first, parts):
         if ticks is not None:
             if len(ticks) < offset + part.length:
@@ -61,7 +61,7 @@ def pack(
         elif good.length:
             columns = {name: _compact(cells) for name, cells in good.columns.items()}
             if part.source:
-                columns |= _typed(good, textual)
+                columns |= _typed(good, textual, quantities)
             for start, message, count in _cut(replace(good, columns=columns), min(max_bytes, MAX_BLOCK_BYTES)):
                 if len(message) <= max_bytes:
                     yield message, count
@@ -98,10 +98,19 @@ def _hints(sample: Records, settings: InputSettings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in spelling if getattr(settings, name)}
 
 
-def _typed(records: Records, textual: set[str]) -> dict[str, Cells]:
-    """In a text file only the values show a column's type. One that has held text joins `textual`, and stays text."""
+def _typed(records: Records, textual: set[str], quantities: dict[str, bool]) -> dict[str, Cells]:
+    """In a text file only the values show a column's type. One that has held text joins `textual`, and stays text.
+
+    `quantities` remembers, from a column's first values, whether 1.10 may be sent as 1.1.
+    """
+    decimal = records.hints.decimal
     arrays = {name: cells for name, cells in records.columns.items() if isinstance(cells, pa.Array)}
-    typed = {name: narrowest(cells, records.hints.decimal) for name, cells in arrays.items() if name not in textual}
+    typed = {}
+    for name, cells in arrays.items():
+        if name not in textual:
+            if name not in quantities and cells.null_count < len(cells):
+                quantities[name] = are_quantities(cells[:SAMPLE], decimal)
+            typed[name] = exactly(name, cells, decimal, by_value=quantities.get(name, False))
     textual |= {name for name, cells in typed.items() if cells.type == pa.string()}
     return typed
 

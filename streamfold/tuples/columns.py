@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from streamfold.errors import InputError
 from streamfold.tuples import roles
 from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_matrix, is_number, is_whole, pc, to_text
-from streamfold.tuples.exact import narrowest
+from streamfold.tuples.exact import are_quantities, exactly, narrowest
 from streamfold.tuples.features import asinh
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_CATEGORIES
 from streamfold.tuples.numbers import UNCLEAR_MARK, common_unit, to_floats, written_units
@@ -28,8 +28,10 @@ class Numbers(NamedTuple):
     unit: str
 
 
-def infer_column(name: str, cells: Cells, settings: InputSettings, *, code: bool = False) -> Column:
-    """A `code` is known to be no quantity, whatever its values look like."""
+def infer_column(
+    name: str, cells: Cells, settings: InputSettings, *, code: bool = False, written: Cells | None = None
+) -> Column:
+    """A `code` is known to be no quantity, whatever its values look like. `cells` may be `written`, narrowed."""
     role = _asked_role(name, settings)
     precision = (settings.precision or {}).get(name, 0.0 if name in settings.grid_columns else None)
     if role is None and (vector := _vector(name, cells)):
@@ -53,8 +55,14 @@ def infer_column(name: str, cells: Cells, settings: InputSettings, *, code: bool
             f"The column {name!r} has {count:,} distinct values, and a category may have {MAX_CATEGORIES:,}. "
             "Name it in --keep instead."
         )
+    by_value = False
+    if is_number(array.type):
+        written = cells if written is None else written
+        by_value = (settings.precision or {}).get(name) == 0 or are_quantities(written, settings.decimal)
+        array = exactly(name, written, settings.decimal, by_value=by_value)
     large = array.type == pa.int64() and np.abs(array.drop_null().to_numpy() / WHOLE_LIMIT).max(initial=0) > 0.01
-    return Column(name=name, role=role, type=type_name(array.type), large=bool(large))
+    precision = 0.0 if by_value and is_number(array.type) else None
+    return Column(name=name, role=role, type=type_name(array.type), precision=precision, large=bool(large))
 
 
 def as_numbers(array: pa.Array, settings: InputSettings) -> Numbers | None:

@@ -79,7 +79,7 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
             if column.role == "time":
                 cells, own_times, wrong = _times(records, column, settings)
                 times = own_times if times is None else np.where(own_times == ABSENT, times, own_times)
-            array = kept[column.name] = fitted(cells, column.arrow_type, settings.decimal, large=column.large)
+            array = kept[column.name] = fitted(cells, column, settings.decimal)
             columns[at] = column if array.type == column.arrow_type else replace(column, type=type_name(array.type))
         faults = _explained(wrong, column.name, records.columns[column.name]) | faults
     if tuple(columns) != profile.columns:

@@ -80,7 +80,7 @@ def _judged(sample: Records, settings: InputSettings) -> Profile | None:
         raise InputError(f"There are {len(sample.columns):,} columns, and {MAX_COLUMNS:,} may have names of their own.")
     # Text is parsed here once, not by each rule.
     arrays = {n: narrowest(c, settings.decimal) for n, c in sample.columns.items() if isinstance(c, pa.Array)}
-    sample = dataclasses.replace(sample, columns=sample.columns | arrays)
+    written, sample = sample.columns, dataclasses.replace(sample, columns=sample.columns | arrays)
     settings = respelled(settings, sample.columns)
     time = find_time(sample, settings)
     pairs = _positions(sample, settings)
@@ -90,10 +90,11 @@ def _judged(sample: Records, settings: InputSettings) -> Profile | None:
     if time and time.time_of_day:
         settled[time.time_of_day] = Column(name=time.time_of_day, role="kept", type="string")
     columns = {
-        name: settled.get(name) or infer_column(name, cells, settings, code=name in sample.hints.codes)
+        name: settled.get(name)
+        or infer_column(name, cells, settings, code=name in sample.hints.codes, written=written[name])
         for name, cells in sample.columns.items()
     }
-    _keep_non_measurements(columns, sample, settings)
+    _keep_non_measurements(columns, sample, written, settings)
     grid_columns = settings.grid_columns or (pairs[0] if pairs else ())
     return Profile(columns=tuple(columns.values()), grid_columns=grid_columns, missing=settings.missing)
 
@@ -131,7 +132,9 @@ def _positions(sample: Records, settings: InputSettings) -> list[tuple[str, str]
     return [pair for pair in roles.positions(list(sample.columns)) if all(map(is_number, pair))]
 
 
-def _keep_non_measurements(columns: dict[str, Column], sample: Records, settings: InputSettings) -> None:
+def _keep_non_measurements(
+    columns: dict[str, Column], sample: Records, written: dict[str, Cells], settings: InputSettings
+) -> None:
     """Numbers that only the other columns give away: counters, ports beside addresses, times beside the time."""
     features, named = sum(column.width for column in columns.values() if column.numeric), settings.named
     kept = (sample.columns[name] for name, column in columns.items() if column.role == "kept")
@@ -147,5 +150,5 @@ def _keep_non_measurements(columns: dict[str, Column], sample: Records, settings
             or (flows and roles.are_client_ports(name, numbers.values))
             or roles.are_times_near(numbers.values, times)
         ):
-            columns[name] = infer_column(name, cells, replace(settings, keep=(name,)))
+            columns[name] = infer_column(name, cells, replace(settings, keep=(name,)), written=written[name])
             features -= 1

@@ -73,7 +73,8 @@ def _column(column: Column, settings: InputSettings) -> Column:
     left_out = settings.columns and name not in (*settings.columns, *settings.grid_columns) and column.role != "time"
     role = "category" if name in settings.categories else "kept" if name in settings.keep or left_out else column.role
     if role != column.role:
-        return Column(name=name, role=role, type="string" if column.role == "vector" else column.type)
+        kind = "string" if column.role == "vector" else column.type
+        return Column(name=name, role=role, type=kind, precision=0.0 if column.role == "number" else None)
     if not column.numeric:
         return column
     precision = 0.0 if name in settings.grid_columns and column.precision is None else column.precision

@@ -38,6 +38,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     transform: Literal["none", "asinh"] = "none"
     knee: float = 1.0
     #: The column's own tolerance in its own units; 0 stores it exactly. None leaves it to `max_error`.
+    #: In a kept column or a category, 0 means that numbers count by value, so that 1.50 does not make it text.
     precision: float | None = None
     #: Where the feature lay in the first tuples, and how widely. The grid uses these to see all partitions alike.
     center: float = 0.0

@@ -75,6 +75,8 @@ def _checked(column: Column, profile: Profile) -> Column:
         return replace(column, type=kind, precision=0.0 if exact else column.precision)
     if column.role == "time" and column.type not in ("int64", "float64") and not column.type.startswith(_FINE_TIMES):
         return replace(column, type="timestamp[us]")
+    if (column.center, column.scale) != (0, 1):
+        column = replace(column, precision=0.0)  # It was a number, and stays a quantity.
     return column if timestamp or column.type in _EXACT_TYPES else replace(column, type="int64")
 
 

@@ -26,6 +26,7 @@ _LABELS = {"label", "labels", "class", "target", "index", "key"}
 _CODES = {"port", "sport", "dport", "srcport", "dstport", "dsport", "proto", "protocol", "code", "status", "type"}
 _CODES |= {"kind", "category", "flags", "zip", "zipcode", "postcode", "asn", "vlan", "tos", "mode", "state"}
 _CODES |= {"plz", "postal", "fips"}
+_VERSIONS = {"version", "ver", "firmware", "revision"}
 _COUNTERS = {"counter", "total", "uptime", "cumulative", "odometer", "time", "step", "row", "offset", "no", "number"}
 _SIZES = {"bytes", "octets", "packets", "pkts"}
 _TIMES = {"time", "timestamp", "ts", "date", "datetime", "epoch", "at", "t", "when", "created", "unixtime"}
@@ -54,7 +55,11 @@ def is_named_as_time(name: str) -> bool:
 
 
 def is_named_as_code(name: str) -> bool:
-    return is_named_as_id(name) or words(name)[-1] in _CODES
+    return is_named_as_id(name) or words(name)[-1] in _CODES | _VERSIONS
+
+
+def is_named_as_version(name: str) -> bool:
+    return words(name)[-1] in _VERSIONS
 
 
 def is_named_as_calendar(name: str) -> bool:
@@ -108,7 +113,7 @@ def number_role(name: str, values: np.ndarray) -> Role:
         return "kept"
     if is_named_as_time(name) and are_recent_times(values):
         return "kept"
-    if whole and len(values) and (last in _CODES or _are_known_codes(values)):
+    if len(values) and (last in {"code", *_VERSIONS} or (whole and (last in _CODES or _are_known_codes(values)))):
         return "category" if _has_few_values(pa.array(values)) else "kept"
     return "number"
 
