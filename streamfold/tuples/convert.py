@@ -11,11 +11,11 @@ from streamfold.errors import InputError
 from streamfold.tuples.batch import Batch, Matrix, kept_table, side_by_side
 from streamfold.tuples.cells import Cells, is_matrix, present, to_json, to_objects
 from streamfold.tuples.columns import infer_column
-from streamfold.tuples.exact import fitted
+from streamfold.tuples.exact import fitted, widened
 from streamfold.tuples.limits import MAX_FIELDS
 from streamfold.tuples.numbers import to_floats
 from streamfold.tuples.positions import arranged
-from streamfold.tuples.profile import VECTOR, Column, Profile, type_name
+from streamfold.tuples.profile import VECTOR, Column, Profile
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.time_column import read_times
@@ -80,7 +80,7 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
                 cells, own_times, wrong = _times(records, column, settings)
                 times = own_times if times is None else np.where(own_times == ABSENT, times, own_times)
             array = kept[column.name] = fitted(cells, column, settings.decimal)
-            columns[at] = column if array.type == column.arrow_type else replace(column, type=type_name(array.type))
+            columns[at] = widened(column, array)
         faults = _explained(wrong, column.name, records.columns[column.name]) | faults
     if tuple(columns) != profile.columns:
         profile = replace(profile, columns=tuple(columns))

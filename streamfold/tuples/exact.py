@@ -2,10 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_number, is_whole, pc, to_scalars, to_text
 from streamfold.tuples.numbers import cast, plainly, without_missing
-from streamfold.tuples.profile import Column
+from streamfold.tuples.profile import Column, type_name
 from streamfold.tuples.roles import FEW, is_named_as_version, words
 from streamfold.tuples.settings import Decimal
 
@@ -57,6 +58,16 @@ def fitted(cells: Cells, column: Column, decimal: Decimal | None) -> pa.Array:
     kind = column.arrow_type
     wider = (pa.float64(),) if kind == pa.int64() and not column.large else ()
     return _first(to_scalars(cells), (kind, *wider), decimal, column.role == "time" or column.precision == 0)
+
+
+def widened(column: Column, array: pa.Array) -> Column:
+    """The column once it holds `array`, which was fitted to it."""
+    if array.type != column.arrow_type:
+        return replace(column, type=type_name(array.type))
+    if array.type == pa.int64() and not column.large and column.role != "time":
+        ends = pc.min_max(array).as_py().values()
+        return replace(column, large=True) if any(abs(end or 0) > WHOLE_LIMIT for end in ends) else column
+    return column
 
 
 def _floats(array: pa.Array) -> np.ndarray:

@@ -71,10 +71,10 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
         if later.role != self.role or self.role == "number":
             return self
         width = max(self.width, later.width) if self.sparse and later.sparse else self.width
-        types = {self.type, later.type}
+        types, large = {self.type, later.type}, self.large or later.large
         if len(types) > 1:
-            types = {"float64" if self.numeric or types == {"int64", "float64"} else "string"}
-        return replace(self, width=width, type=types.pop())
+            types = {"float64" if self.numeric or (types == {"int64", "float64"} and not large) else "string"}
+        return replace(self, width=width, type=types.pop(), large=large)
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=True):

@@ -75,3 +75,16 @@ def test_a_column_is_read_by_value_on_request_or_if_it_was_a_number(tmp_path):
     for profile, given in ((text, {"keep": "v"}), (text.replace('"number"', '"kept"', 1), {})):
         batch = whole(path, profile=str(written(tmp_path, profile, "profile.toml")), **given)
         assert (roles(batch.profile)["v"], columns(batch)["v"]) == ("kept", [1.1, 1.2])
+
+
+def test_a_large_id_that_came_late_is_not_rounded_by_a_later_fraction(small_chunks):
+    parts = [pa.table({"id": ids, "x": [1.5] * len(ids)}) for ids in ([7] * 40, [2**53 + 1], [0.5])]
+    assert sf.fold(parts).table()["id"].to_pylist()[-3:] == ["7", str(2**53 + 1), "0.5"]
+    first = whole(parts[0]).profile
+    large, fractional = (whole(part, first).profile for part in parts[1:])
+    assert large.merged(fractional).by_name["id"].type == fractional.merged(large).by_name["id"].type == "string"
+
+
+def test_large_whole_numbers_with_a_precision_of_zero_are_exact():
+    values = [2**60 + 1, 2**60 + 2]
+    assert sf.fold({"v": values, "x": [1, 2]}, precision={"v": 0}).table()["v"].to_pylist() == values
