@@ -149,7 +149,7 @@ def _pump(
 
 def _say_roles(batch: Batch, said: list[str]) -> list[str]:
     """Print the roles at the start, and again when a column joins."""
-    names = [column.name for column in batch.profile.columns]
+    names = [column.name for column in batch.profile.columns if not column.blank]
     if names != said:
         say("\n".join(["Columns", *(f"  {line}" for line in describe(batch.profile))]))
     return names

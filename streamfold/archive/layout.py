@@ -98,7 +98,7 @@ class Layout:
         """A section's `matrix` at full width, dense or CSR as it was. Dense columns that came later are `absent`."""
         if matrix.shape[1] == self.width and profile.numeric == self.profile.numeric:
             return matrix
-        later = [c for c in self.profile.numeric if absent and c.name not in profile.by_name and not c.sparse]
+        later = [c for c in self.profile.numeric if absent and c.name not in profile.spans and not c.sparse]
         lacking = self.places(Profile(columns=tuple(later)))
         if sp.issparse(matrix):
             height = matrix.shape[0]

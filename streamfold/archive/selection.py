@@ -80,6 +80,8 @@ def where(parts: Parts, name: str, wanted: Any) -> Parts:
         numbers = _typed(values, Column(name=name, role="kept", type="int64")).to_pylist()
         return chosen(parts, lambda part: part.stored.partition in numbers)
     column = exact_column(profile, name)
+    if column.blank:
+        return chosen(parts, lambda part: any(value is None for value in values))
     typed = _typed(values, column)
 
     def test(part: Part) -> Any:

@@ -38,12 +38,13 @@ def infer_column(
         return replace(vector, precision=precision, first_index=settings.first_index)
     array = narrowest(cells, settings.decimal)
     wanted = name in settings.columns or precision is not None
+    if role is None and not wanted and array.null_count == len(array):
+        return Column(name=name, role="kept", type="null")
     if role is None and (wanted or not code) and (numbers := as_numbers(array, settings)):
         ids = pa.types.is_integer(array.type) and np.abs(numbers.values).max(initial=0) >= WHOLE_LIMIT
-        empty = array.null_count == len(array)
         # Features are float64, so these can be exact only beside them.
         wanted = wanted and not (ids and precision == 0 and name not in (*settings.columns, *settings.grid_columns))
-        role = "number" if wanted else "kept" if ids or empty else roles.number_role(name, numbers.values)
+        role = "number" if wanted else "kept" if ids else roles.number_role(name, numbers.values)
         if role == "number":
             dated = precision is None and roles.is_named_as_calendar(name) and is_whole(numbers.values)
             return _number(name, numbers, 0.0 if dated else precision)

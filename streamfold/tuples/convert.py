@@ -11,7 +11,7 @@ from streamfold.errors import InputError
 from streamfold.tuples.batch import Batch, Matrix, kept_table, side_by_side
 from streamfold.tuples.cells import Cells, is_matrix, present, to_json, to_objects
 from streamfold.tuples.columns import infer_column
-from streamfold.tuples.exact import fitted, widened
+from streamfold.tuples.exact import count_values, fitted, widened
 from streamfold.tuples.limits import MAX_FIELDS
 from streamfold.tuples.numbers import to_floats
 from streamfold.tuples.positions import arranged
@@ -21,6 +21,9 @@ from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.time_column import read_times
 from streamfold.tuples.times import ABSENT, UNREADABLE
 from streamfold.tuples.vectors import Faults, stored_values, to_matrix
+
+#: A blank column that gets fewer values at once is kept. A stray one shows little, and a number would reject words.
+_TELLING = 20
 
 
 def convert(records: Records, profile: Profile, settings: InputSettings) -> tuple[Batch, Faults]:
@@ -60,13 +63,11 @@ def _foreign(records: Records, profile: Profile) -> Faults:
 
 
 def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tuple[Batch, Faults]:
+    profile = _grown(profile, records, settings)
     columns = list(profile.columns)
-    for name, cells in records.columns.items():
-        if name not in profile.by_name and present(cells).any():
-            columns.append(_new_column(name, records, settings))
     numeric, kept, faults, times = {}, {}, {}, records.times
     for at, column in enumerate(columns):
-        if (cells := records.columns.get(column.name)) is None or not records.length:
+        if (cells := records.columns.get(column.name)) is None or not records.length or column.blank:
             continue
         wrong: Faults = {}
         if column.role == "number":
@@ -89,6 +90,17 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
     values, table = side_by_side(numeric, profile, records.length), kept_table(kept, profile, records.length)
     nothing = np.zeros(records.length, np.int32)
     return Batch(profile, values, table, times, nothing, nothing), faults
+
+
+def _grown(profile: Profile, records: Records, settings: InputSettings) -> Profile:
+    """The profile with the fields that are new, and with the blank columns that now have values."""
+    new = []
+    for name, cells in records.columns.items():
+        if (known := profile.by_name.get(name)) is None:
+            new += [_new_column(name, records, settings)] if present(cells).any() else []
+        elif known.blank and (count := count_values(cells)):
+            new.append(_new_column(name, records, settings if count >= _TELLING else replace(settings, keep=(name,))))
+    return profile.merged(Profile(columns=tuple(new))) if new else profile
 
 
 def _new_column(name: str, records: Records, settings: InputSettings) -> Column:

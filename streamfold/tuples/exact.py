@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_number, is_whole, pc, to_scalars, to_text
+from streamfold.tuples.cells import WHOLE_LIMIT, Cells, is_matrix, is_number, is_whole, pc, to_scalars, to_text
 from streamfold.tuples.numbers import cast, plainly, without_missing
 from streamfold.tuples.profile import Column, type_name
 from streamfold.tuples.roles import FEW, is_named_as_version, words
@@ -27,6 +27,14 @@ def narrowest(cells: Cells, decimal: Decimal | None = None, *, by_value: bool = 
     if pa.types.is_timestamp(array.type):
         return array
     return _first(array, (pa.int64(), pa.uint64(), pa.float64(), pa.bool_()), decimal, by_value)
+
+
+def count_values(cells: Cells) -> int:
+    """How many records have a value. NaN is none, and nor is NA unless other words stand beside it."""
+    if is_matrix(cells):
+        return cells.shape[0]
+    array = narrowest(cells)
+    return len(array) - array.null_count
 
 
 def exactly(name: str, cells: Cells, decimal: Decimal | None, *, by_value: bool) -> pa.Array:

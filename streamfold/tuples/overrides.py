@@ -19,7 +19,7 @@ def given_profile(settings: InputSettings) -> Profile | None:
 def check_settings(profile: Profile, settings: InputSettings) -> None:
     """Refuse settings that would change the profile of tuples that are already stored."""
     wanted = given_profile(settings) or _overridden(profile, settings)
-    for column in wanted.columns:
+    for column in (column for column in wanted.columns if not column.blank):
         stored = profile.by_name.get(column.name, column)
         for aspect in ("role", "transform", "precision"):
             if getattr(stored, aspect) != getattr(column, aspect):
@@ -72,6 +72,8 @@ def _column(column: Column, settings: InputSettings) -> Column:
     name = column.name
     left_out = settings.columns and name not in (*settings.columns, *settings.grid_columns) and column.role != "time"
     role = "category" if name in settings.categories else "kept" if name in settings.keep or left_out else column.role
+    if column.blank and (left_out or name in (*settings.keep, *settings.categories)):
+        return Column(name=name, role=role, type="int64")
     if role != column.role:
         kind = "string" if column.role == "vector" else column.type
         return Column(name=name, role=role, type=kind, precision=0.0 if column.role == "number" else None)

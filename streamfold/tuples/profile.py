@@ -60,15 +60,22 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
         return self.role in ("vector", "number")
 
     @property
+    def blank(self) -> bool:
+        """Whether it only holds the place of a column that has had no value yet."""
+        return self.type == "null"
+
+    @property
     def arrow_type(self) -> pa.DataType:
         import pyarrow as pa
 
         zoned = re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", self.type)
-        return pa.timestamp(zoned[1], zoned[2]) if zoned else pa.type_for_alias(self.type)
+        return pa.timestamp(zoned[1], zoned[2]) if zoned else pa.type_for_alias("int64" if self.blank else self.type)
 
     def merged(self, later: Column) -> Column:
         """This column, widened to hold what `later` holds too. Types only widen: whole, then float64, then string."""
-        if later.role != self.role or self.role == "number":
+        if self.blank:
+            return later
+        if later.role != self.role or self.role == "number" or later.blank:
             return self
         width = max(self.width, later.width) if self.sparse and later.sparse else self.width
         types, large = {self.type, later.type}, self.large or later.large
@@ -81,7 +88,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, forbid_unkno
     """A stream's columns in the user's order.
 
     A profile only grows: a later field is appended, a sparse vector gets wider, or a type widens (ids that were
-    whole numbers turn out to be text). No column is ever removed or given a new role.
+    whole numbers turn out to be text). No column is ever removed or given a new role, but a blank one gets its
+    role from its first values. If that makes it a feature, it moves to the end, so that no other feature shifts.
     """
 
     columns: tuple[Column, ...]
@@ -138,8 +146,9 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, forbid_unkno
         """This profile, grown as `later` has; the same object if nothing is new. The first role of a column wins."""
         if later is self:
             return self
-        known = (column.merged(later.by_name.get(column.name, column)) for column in self.columns)
-        columns = (*known, *(column for column in later.columns if column.name not in self.by_name))
+        pairs = ((column, column.merged(later.by_name.get(column.name, column))) for column in self.columns)
+        known = {old.name: new for old, new in pairs if new.role == old.role}
+        columns = (*known.values(), *(column for column in later.columns if column.name not in known))
         return self if columns == self.columns else replace(self, columns=columns)
 
 

@@ -57,7 +57,10 @@ def describe(profile: Profile) -> list[str]:
     if profile.grid_columns:
         groups["clustered on"] = list(profile.grid_columns)
     # Every column that is left out of the features is named, however many there are.
-    return [f"{title}: {', '.join(names) if title == 'kept' else _some(names)}" for title, names in groups.items()]
+    return [
+        f"{title}: {', '.join(names) if title in ('kept', 'empty so far') else _some(names)}"
+        for title, names in groups.items()
+    ]
 
 
 def _checked(column: Column, profile: Profile) -> Column:
@@ -77,12 +80,13 @@ def _checked(column: Column, profile: Profile) -> Column:
         return replace(column, type="timestamp[us]")
     if (column.center, column.scale) != (0, 1):
         column = replace(column, precision=0.0)  # It was a number, and stays a quantity.
-    return column if timestamp or column.type in _EXACT_TYPES else replace(column, type="int64")
+    blank = column.blank and column.role == "kept"
+    return column if timestamp or blank or column.type in _EXACT_TYPES else replace(column, type="int64")
 
 
 def _title(column: Column) -> str:
     if column.role != "number":
-        return {"category": "categories"}.get(column.role, column.role)
+        return "empty so far" if column.blank else {"category": "categories"}.get(column.role, column.role)
     return "exact numbers" if column.precision == 0 else "numbers" if column.transform == "none" else "heavy-tailed"
 
 

@@ -252,3 +252,49 @@ def test_a_time_column_is_found_and_comes_back(tmp_path, name, cell, stored, tim
 def test_nanoseconds_come_back():
     batch = whole([{"at": "2024-01-31T12:00:00.123456789Z", "x": 1}])
     assert (batch.kept["at"][0].value, batch.times[0]) == (1706702400123456789, 1706702400123456)
+
+
+def with_empty_column(folder, empty=""):
+    return written(folder, "v,x,y\n" + "".join(f"{empty},{at * 3 % 7},{at * 5 % 11}\n" for at in range(400)))
+
+
+@pytest.mark.parametrize("empty", ["", "NA"])
+@pytest.mark.parametrize(
+    ("cell", "start", "role", "order"),
+    [
+        (lambda at: at * 7 % 13 + 0.5, 400, "number", "xyv"),
+        (lambda at: "ab"[at % 2], 400, "category", "xyv"),
+        (lambda at: f"note {at}", 400, "kept", "vxy"),
+        (lambda at: 404, 799, "kept", "vxy"),
+    ],
+)
+def test_a_column_that_starts_empty_gets_its_role_from_its_first_values(
+    tmp_path, small_chunks, empty, cell, start, role, order
+):
+    rest = pa.table({"v": [cell(at) if at >= start else None for at in range(400, 800)], "x": [1] * 400})
+    archive = sf.fold([with_empty_column(tmp_path, empty), rest], section_size=150)
+    expected = [cell(at) if at >= start else None for at in range(800)]
+    for _ in range(2):
+        assert (roles(archive.profile)["v"], "".join(archive.profile.by_name)) == (role, order)
+        assert archive.table()["v"].to_pylist() == expected
+        assert len(archive.cluster(2).labels) == 800
+        archive.compact()
+    if role == "number":
+        np.testing.assert_array_equal(archive.reconstruct()[:, 2], np.array(expected, float))
+    else:
+        assert len(archive.where(v=None)) == start
+
+
+def test_a_column_that_stays_empty_comes_back_and_a_later_file_may_fill_it(tmp_path):
+    path, out = with_empty_column(tmp_path), tmp_path / "out"
+    profile = written(tmp_path, to_toml(whole(path).profile), "profile.toml")
+    assert "empty so far: v" in cli("run", path, "--out", out, "--profile", profile, "--distinct-by", "v").stderr
+    with sf.open(out) as archive:
+        assert (len(archive.where(v=None)), len(archive.where(v="a"))) == (400, 0)
+        archive.export(tmp_path / "back.csv")
+        assert columns(whole(tmp_path / "back.csv"))["v"] == [None] * 400
+    for size in (50, 60):
+        later = written(tmp_path, "v,x,y\n" + "".join(f"{at * 7 % size}.5,1,2\n" for at in range(size)))
+        cli("run", later, "--out", out, "--profile", profile, "--append")
+    assert sf.open(out).reconstruct([400, 401]).tolist() == [[1, 2, 0.5], [1, 2, 7.5]]
+    assert roles(whole(later, profile=str(profile), keep="V").profile)["v"] == "kept"
