@@ -14,7 +14,7 @@ from streamfold.factors.approximation import Approximation
 from streamfold.factors.copies import Copies
 from streamfold.factors.exact import Exact
 from streamfold.factors.factored import Factored
-from streamfold.factors.matrices import find, place_columns, place_rows, repeated_row, zeros
+from streamfold.factors.matrices import dense, find, place_columns, place_rows, repeated_row, zeros
 from streamfold.factors.outline import Outline
 from streamfold.factors.packing import Magnitudes, Packed
 from streamfold.factors.ranges import Ranges, number_columns
@@ -164,10 +164,12 @@ class Section:
         if self.contents.exact.width:
             exact = to_features(self.exact_values(distinct), self.profile)
             if sparse:
-                residuals = residuals + _filled(exact, missing)
+                if len(gaps := np.flatnonzero(np.isnan(exact.data))):
+                    columns, places = np.unique(exact.indices[gaps], return_inverse=True)
+                    exact.data[gaps] = self._middle(columns)[places] + missing
+                residuals = residuals + exact
             else:
-                sample = to_features(self.exact_values(np.arange(min(self.copies.rows, 63))), self.profile)
-                middle = np.nan_to_num(np.sort(sample, axis=0)[(~np.isnan(sample)).sum(axis=0) // 2, np.arange(width)])
+                middle = self._middle(np.arange(width))
                 centroids[0] += middle
                 exact = _filled(exact - middle, missing)
                 exact[block_rows] += block
@@ -218,6 +220,18 @@ class Section:
         """The columns that are stored exactly, with zeros in the others."""
         values, width = self.contents.exact.take(distinct), self.profile.width
         return values if values.shape[1] == width else place_columns(values, own_precision_columns(self.profile), width)
+
+    def _middle(self, columns: np.ndarray) -> np.ndarray:
+        """For each of `columns`, the median of its first exact features that are not missing; 0 if all are."""
+        middle, unknown = np.zeros(len(columns), self._feature_type), np.arange(len(columns))
+        start, size = 0, 63
+        while len(unknown) and start < self.copies.rows:
+            rows = np.arange(start, min(start + size, self.copies.rows))
+            sample = dense(to_features(self.exact_values(rows), self.profile)[:, columns[unknown]])
+            counts = (~np.isnan(sample)).sum(axis=0)
+            middle[unknown] = np.nan_to_num(np.sort(sample, axis=0)[counts // 2, np.arange(len(unknown))])
+            unknown, start, size = unknown[counts == 0], start + size, 4096
+        return middle
 
     def _verbatim(self, distinct: np.ndarray) -> tuple[np.ndarray, Matrix]:
         found, places = find(distinct, self.contents.verbatim_rows)

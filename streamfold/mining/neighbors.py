@@ -147,7 +147,7 @@ class _Search:
         scores, order, layout = np.empty(len(rows)), np.argsort(rows), self.space.layout
         for run in blocks(len(rows), 256 if layout.sparse else layout.width):
             pairs = order[run]
-            tuples, these = self.space.scaled(self.space.parts.features(rows[pairs])), self.queries[queries[pairs]]
+            tuples, these = self.space.tuples(rows[pairs]), self.queries[queries[pairs]]
             if self.cosine:
                 tuples = _unit(tuples)
                 blank = squared_norms(tuples) * squared_norms(these) == 0

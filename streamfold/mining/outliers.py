@@ -28,7 +28,7 @@ def outliers(parts: Parts, n: int) -> tuple[np.ndarray, np.ndarray]:
     n = min(n, parts.tuples)
     space.require(n, "n")
     drawn = np.random.default_rng(0).choice(parts.tuples, min(_SAMPLE, parts.tuples), replace=False)
-    sample = space.scaled(parts.features(drawn))
+    sample = space.tuples(drawn)
     for part, (start, piece) in zip(parts, space, strict=True):
         ranking = _Ranking(piece, sample, _unseen(space, part, piece))
         order = np.argsort(-ranking.scores(piece.rows))

@@ -12,7 +12,7 @@ from streamfold.errors import SettingError
 from streamfold.factors.matrices import csr, dense, with_entries
 from streamfold.mining.piece import Piece
 from streamfold.mining.unpacking import scaled, unpack
-from streamfold.tuples.batch import Matrix
+from streamfold.tuples.batch import Matrix, stack
 
 
 class Space:
@@ -57,11 +57,32 @@ class Space:
         """`features` in scaled units and float64, with typical values for missing ones."""
         if sp.issparse(features) and self.layout.sparse:
             features = sp.csr_array(features, dtype=np.float64)
-            features = with_entries(features, np.nan_to_num(features.data))
+            features = with_entries(
+                features, np.where(np.isnan(features.data), self.layout.typical[features.indices], features.data)
+            )
         else:
             features = dense(features)
             features = np.where(np.isnan(features), self.layout.typical, features)
         return scaled(features, self._factors)
+
+    def tuples(self, rows: np.ndarray) -> Matrix:
+        """The reconstructed tuples at `rows`, scaled. A missing value is just what their pieces have in its place."""
+        parts, order = self.parts.take(rows)
+        features = self._filled(parts[0]) if len(parts) == 1 else stack([self._filled(part) for part in parts])
+        return self.scaled(features if order is None else features[order])
+
+    def _filled(self, part: Part) -> Matrix:
+        features, sparse = part.features(), self.layout.sparse
+        values = features.data if sparse else features
+        if not (gaps := np.isnan(values)).any():
+            return features
+        section = part.section()
+        rows, columns = (where[gaps] for where in features.tocoo().coords) if sparse else np.nonzero(gaps)
+        formed = section.factored(section.copies.rows_of(part.tuples)).product()
+        guesses = self.layout.placed(sp.csr_array(formed) if sparse else formed, section.profile, absent=0.0)
+        absent = np.isin(columns, self.layout.absent(part.stored.summary))
+        values[gaps] = np.where(absent, self.layout.typical[columns], guesses[rows, columns])
+        return features
 
     def unscaled(self, vectors: np.ndarray, columns: np.ndarray) -> Matrix:
         """Vectors in scaled units and some `columns`, as features. They are dense unless that would be huge."""

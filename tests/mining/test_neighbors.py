@@ -109,6 +109,30 @@ def test_missing_values_poison_mining():
     assert np.isfinite(archive.as_operator() @ np.ones(archive.shape[1])).all()
 
 
+def with_gaps(sparse, **settings):
+    """Pressure is missing at the start of a section, here and there, and in all of the last section."""
+    random, frame = np.random.default_rng(0), flows().to_pandas()
+    gaps = (random.random(1200) < 0.2) | (np.arange(1200) < 100) | (np.arange(1200) >= 800)
+    frame.loc[gaps, "pressure"] = np.nan
+    frame.loc[random.random(1200) < 0.2, "m1"] = np.nan
+    if sparse:
+        frame["words"] = [{"indices": [at % 50], "values": [0.5], "dim": 50} for at in range(1200)]
+    return fold_flows(frame, **settings)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("settings", [{}, {"max_error": None}, {"max_error": 0}, {"precision": {"pressure": 0}}])
+def test_a_missing_number_is_not_one_typical_value_in_every_search(sparse, settings):
+    archive = with_gaps(sparse, **settings)
+    mined = archive.as_operator() @ np.eye(archive.shape[1])
+    assert np.abs(mined[:, archive.columns.index("pressure")] - 101_325).max() < 300
+    queries = mined[[0, 150, 500, 900]]
+    expected = cdist(queries / archive.scales, mined / archive.scales)
+    np.testing.assert_allclose(archive.neighbors(queries, 7)[0], np.sort(expected)[:, :7], atol=1e-4)
+    for own, rows in zip(expected, archive.neighbors(queries, radius=1.5)[1], strict=True):
+        assert set(rows) == set(np.flatnonzero(own <= 1.5))
+
+
 def test_a_vector_of_zeros_has_no_cosine_distance():
     X = np.array([[0.0, 0.0], [1.0, 0.0], [-2.0, 0.0]])
     assert sf.fold(X).neighbors([3, 0], 3, metric="cosine")[0].tolist() == [0, 1, 2]
