@@ -158,7 +158,9 @@ def knee(name: str, values: np.ndarray) -> float | None:
     logs = np.log(sizes)
     first, last = np.log(least), np.log(top)
     filled = np.mean(np.abs(logs - (first + last) / 2) < (last - first) / 6) > 0.02
-    return least if filled and (top > 20 * median or high > 1000 * low) else None
+    # Where most values are alike, a tail is thin, and shows by going on far past its quantile.
+    tail = top > 20 * median or (top > 10 * median and sizes[-2] > 40 * median)
+    return least if filled and (tail or high > 1000 * low) else None
 
 
 def center_and_scale(features: np.ndarray) -> tuple[float, float]:

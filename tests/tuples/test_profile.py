@@ -87,6 +87,14 @@ def test_roles_and_features_do_not_depend_on_units(factor):
     assert np.allclose(to_values(to_features(scaled.values, scaled.profile), scaled.profile), scaled.values)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_thin_tail_is_heavy_and_an_exponential_one_is_not(seed):
+    random = np.random.default_rng(seed)
+    size = random.lognormal(6, 0.4, 20_000) * np.where(random.random(20_000) < 0.03, 1 + random.pareto(1, 20_000), 1)
+    profile = whole(pa.table({"a": size, "b": random.exponential(300, 20_000)})).profile
+    assert [column.transform for column in profile.columns] == ["asinh", "none"]
+
+
 def test_distant_groups_one_wild_value_and_sorting_leave_a_number_plain():
     random = np.random.default_rng(1)
     normal = random.normal(size=N)
