@@ -15,7 +15,7 @@ from streamfold.errors import SettingError
 from streamfold.tuples.batch import kept_table
 from streamfold.tuples.cells import pc, to_mask, to_text
 from streamfold.tuples.profile import Column, Profile
-from streamfold.tuples.times import to_microseconds
+from streamfold.tuples.times import to_microseconds, to_tick
 
 
 def chosen(parts: Parts, test: Callable[[Part], Any]) -> Parts:
@@ -118,8 +118,9 @@ def _typed(values: list[Any], column: Column) -> pa.Array:
     """Values as Python or a flag gives them, in the column's type."""
     kind = column.arrow_type
     if pa.types.is_timestamp(kind):
-        times = [None if value is None else to_microseconds(value) for value in values]
-        return pa.array(times, pa.timestamp("us", kind.tz)).cast(kind, safe=False)
+        unit = "ns" if kind.unit == "ns" else "us"
+        times = [None if value is None else to_tick(value, unit) for value in values]
+        return pa.array(times, pa.timestamp(unit, kind.tz)).cast(kind, safe=False)
     try:
         return to_text(values).cast(kind)
     except pa.ArrowException:

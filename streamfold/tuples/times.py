@@ -38,10 +38,18 @@ _SPELLINGS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b
 
 
 def to_microseconds(value: Any) -> int:
+    return to_tick(value, "us")
+
+
+def to_tick(value: Any, unit: str) -> int:
     """One time as a user gives it: a date, a date and time, seconds or milliseconds since 1970, or a datetime."""
+    if isinstance(value, np.datetime64) and np.datetime_data(value.dtype)[0] in ("Y", "M"):
+        value = value.astype("M8[D]")
+    if isinstance(value, str) and re.fullmatch(r"(19|20)\d\d", value):
+        raise SettingError(f"The time {value} may be a year or seconds since 1970. Write {value}-01-01 or {value}.0.")
     text = to_text([value])
     compact = re.fullmatch(r"(19|20)\d{6}", str(value)) and isinstance(value, str)
-    time = int(to_ticks(text, time_format="%Y%m%d" if compact else None)[0])
+    time = int(to_ticks(text, unit, time_format="%Y%m%d" if compact else None)[0])
     if time <= UNREADABLE:
         raise SettingError(
             f"Cannot read {value!r} as a time. Write it as 2024-05-01, 2024-05-01T10:00 (UTC, unless it ends in an "

@@ -169,6 +169,15 @@ def test_between_gives_other_tuples_or_reads_other_sections(reads):
     assert len(chosen.whole.between(end="2024-05-01T02:00:10+02:00")) == 10
 
 
+def test_a_time_in_years_or_nanoseconds_chooses_other_tuples():
+    times = START + np.arange(50) * np.timedelta64(1_000_000_001, "ns")
+    archive = sf.fold({"when": times, "x": np.arange(50) % 7})
+    assert [len(archive.between(np.datetime64(start))) for start in ("2024", "2024-06", "2025")] == [50, 0, 0]
+    assert len(archive.between("2025.0")) == 50
+    for time in (times[7], str(times[7]), archive.table()["when"][7].as_py()):
+        assert archive.where(when=time).table()["offset"].to_pylist() == [7]
+
+
 def test_where_gives_other_tuples_or_reads_other_sections(reads):
     table = flows().append_column("job", pa.array(np.arange(1200) // 100))
     table = table.set_column(2, "protocol", pa.array(["tcp", "udp"] * 500 + ["gre", None] * 100))
@@ -189,6 +198,7 @@ def test_where_gives_other_tuples_or_reads_other_sections(reads):
         (lambda archive: archive.where(m1=4), "is a number"),
         (lambda archive: archive.where(partition="x"), "holds values of type"),
         (lambda archive: archive.between("yesterday"), "as a time"),
+        (lambda archive: archive.between("2025"), "a year or seconds"),
         (lambda archive: archive_of("blobs").between("2024-05-01"), "no time"),
         (lambda archive: archive.where(device="a7").compact(), "selection"),
     ],
