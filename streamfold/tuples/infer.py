@@ -135,7 +135,7 @@ def _positions(sample: Records, settings: InputSettings) -> list[tuple[str, str]
 def _keep_non_measurements(
     columns: dict[str, Column], sample: Records, written: dict[str, Cells], settings: InputSettings
 ) -> None:
-    """Numbers that only the other columns give away: counters, ports beside addresses, times beside the time."""
+    """Numbers that only the other columns give away: positions, counters, ports, times beside the time."""
     features, named = sum(column.width for column in columns.values() if column.numeric), settings.named
     kept = (sample.columns[name] for name, column in columns.items() if column.role == "kept")
     flows = any(roles.are_addresses(to_text(cells[:200])) for cells in kept)
@@ -146,7 +146,8 @@ def _keep_non_measurements(
             continue
         cells = sample.columns[name]
         if (numbers := as_numbers(narrowest(cells, settings.decimal), settings)) and (
-            roles.is_counter(name, numbers.values, features - 1)
+            roles.is_source_position(name, columns)
+            or roles.is_counter(name, numbers.values, features - 1)
             or (flows and roles.are_client_ports(name, numbers.values))
             or roles.are_times_near(numbers.values, times)
         ):

@@ -1,6 +1,7 @@
 """What a column is, judged from its name and its first values. No rule depends on a column's units."""
 
 import re
+from collections.abc import Container
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,7 @@ _CODES |= {"kind", "category", "flags", "zip", "zipcode", "postcode", "asn", "vl
 _CODES |= {"plz", "postal", "fips"}
 _VERSIONS = {"version", "ver", "firmware", "revision"}
 _COUNTERS = {"counter", "total", "uptime", "cumulative", "odometer", "time", "step", "row", "offset", "no", "number"}
+_POSITION = ("partition", "offset", "row")
 _SIZES = {"bytes", "octets", "packets", "pkts"}
 _TIMES = {"time", "timestamp", "ts", "date", "datetime", "epoch", "at", "t", "when", "created", "unixtime"}
 _LATITUDES, _LONGITUDES = {"lat", "latitude"}, {"lon", "lng", "long", "longitude"}
@@ -116,6 +118,11 @@ def number_role(name: str, values: np.ndarray) -> Role:
     if len(values) and (last in {"code", *_VERSIONS} or (whole and (last in _CODES or _are_known_codes(values)))):
         return "category" if _has_few_values(pa.array(values)) else "kept"
     return "number"
+
+
+def is_source_position(name: str, names: Container[str]) -> bool:
+    """Whether the column is one of the three that an archive's table adds, so that an export reads back the same."""
+    return name.lstrip("_") in _POSITION and all(part in names for part in _POSITION)
 
 
 def is_counter(name: str, values: np.ndarray, others: int) -> bool:

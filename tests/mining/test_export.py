@@ -104,3 +104,10 @@ def test_a_wrong_export_is_not_explained(tmp_path, name, options, message):
     with pytest.raises(SettingError, match=message):
         archive_of("flows").export(tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_an_export_that_is_archived_again_has_other_features(tmp_path, ending):
+    archive = archive_of("partitions")
+    archive.export(tmp_path / f"out.{ending}")
+    assert sf.fold(tmp_path / f"out.{ending}", keep=["device"]).columns == archive.columns
