@@ -13,7 +13,7 @@ from streamfold.archive.stored import StoredSection
 from streamfold.archive.summary import Summary
 from streamfold.factors.codec import encode
 from streamfold.factors.compaction import Method, compact
-from streamfold.factors.folding import fold_section
+from streamfold.factors.folding import final_section, fold_section
 from streamfold.factors.section import Section
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.batch import Batch
@@ -44,6 +44,12 @@ def merge(
         return None
     summary = Summary.merged([stored.summary for stored in run])
     return _sealed(section, summary, Kept.joined([stored.read_kept() for stored in run]))
+
+
+def finalized(stored: StoredSection, settings: FactorSettings) -> Sealed:
+    """A provisional section, factored whether or not that pays."""
+    section = stored.read_factors()
+    return _sealed(final_section(section.values(), section.profile, settings), stored.summary, stored.read_kept())
 
 
 def _sealed(section: Section, summary: Summary, kept: Kept) -> Sealed:

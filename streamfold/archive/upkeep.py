@@ -5,7 +5,7 @@ from typing import Any, get_args
 import msgspec
 
 from streamfold.archive.journal import partitions
-from streamfold.archive.sealing import merge
+from streamfold.archive.sealing import finalized, merge
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import WritableStore
 from streamfold.archive.writer import Writer
@@ -46,6 +46,17 @@ def compact(
     for run in writer.runs(kept_for, settings, on_request=on_request):
         if commit := writer.replace(run, merge(run, settings, method, on_request=on_request)):
             store.apply(commit)
+
+
+def keep_bounds(store: WritableStore, coming: FactorSettings) -> None:
+    """Before tuples come under a looser `max_error`, factor the provisional ones under the one that they were given."""
+    for partition in list(partitions(store)):
+        writer = Writer(store, partition)
+        promised = writer.settings.max_error
+        if promised is not None and (coming.max_error is None or coming.max_error > promised):
+            for stored in writer.stored([entry for entry in writer.entries if entry.extent.outline.provisional]):
+                if commit := writer.replace([stored], finalized(stored, writer.settings)):
+                    store.apply(commit)
 
 
 def expire(store: WritableStore, writer: Writer, kept_for: ArchiveSettings) -> None:

@@ -109,3 +109,14 @@ def test_an_append_that_failed_does_not_loosen_the_bound_of_the_next(tmp_path):
         run(out, second, max_error=0.5, keep="nosuch")
     with Folder.at(out).read() as store:
         assert Archived(store).settings["max_error"] == 0.01
+
+
+def test_an_append_under_a_looser_bound_leaves_earlier_tuples_exact(tmp_path):
+    out = tmp_path / "out"
+    run(out, write(tmp_path / "a", 0, 100), max_error=0)
+    before = sf.open(out).table()
+    run(out, write(tmp_path / "b", 100, 1000), max_error=0.5)
+    archive = sf.open(out)
+    archive.compact()
+    assert archive.table(slice(100)).equals(before)
+    assert ids(out) == list(range(1000))

@@ -82,6 +82,18 @@ def test_appending_keeps_the_order_and_the_archives_bound(tmp_path):
     assert archive.sections[1].tolerance == pytest.approx(tolerance, rel=0.3)
 
 
+@pytest.mark.parametrize("later", [0.5, None])
+@pytest.mark.parametrize("first", [0, 0.001])
+def test_a_looser_bound_for_later_tuples_does_not_reach_provisional_ones(tmp_path, first, later):
+    X = groups(300)
+    sf.fold(X[:100], tmp_path, max_error=first).close()
+    archive = sf.fold(X[100:], tmp_path, append=True, max_error=later)
+    archive.compact()
+    spread = np.sqrt(np.mean(np.sum((X[:100] - np.median(X[:100], axis=0)) ** 2, axis=1)))
+    assert within_bound(archive, X)
+    assert archive.errors[:100].max() <= first * spread
+
+
 def test_a_generator_may_reuse_its_buffer():
     X, buffer = groups(1000), np.empty((100, 12), np.float32)
 
