@@ -16,7 +16,8 @@ from streamfold.tuples.batch import Matrix, kept_table
 from streamfold.tuples.features import to_values
 from streamfold.tuples.profile import Column, Profile
 
-_ADDED = {"time": pa.timestamp("us", "UTC"), "partition": pa.int32(), "offset": pa.int64(), "row": pa.int32()}
+#: What a table has beside the user's columns.
+ADDED = {"time": pa.timestamp("us", "UTC"), "partition": pa.int32(), "offset": pa.int64(), "row": pa.int32()}
 
 
 def free_name(name: str, taken: Container[str]) -> str:
@@ -38,7 +39,7 @@ def schema(parts: Parts, *, numeric: bool = True) -> pa.Schema:
     fields = {column.name: _type(column, layout) for column in (profile.columns if numeric else profile.kept)}
     shown = profile.time is not None and pa.types.is_timestamp(profile.time.arrow_type)
     timed = parts.source.timed and not shown
-    fields |= {free_name(name, profile.by_name): kind for name, kind in _ADDED.items() if timed or name != "time"}
+    fields |= {free_name(name, profile.by_name): kind for name, kind in ADDED.items() if timed or name != "time"}
     return pa.schema(fields)
 
 
@@ -58,7 +59,7 @@ def _table(part: Part, wanted: pa.Schema) -> pa.Table:
     own = kept_table(dict(zip(kept.table.column_names, kept.table.columns, strict=True)), profile, length)
     arrays: dict[str, Any] = dict(zip(own.column_names, own.columns, strict=True))
     added = kept.times, np.full(length, part.stored.partition), kept.offsets, kept.rows
-    for (name, kind), values in zip(_ADDED.items(), added, strict=True):
+    for (name, kind), values in zip(ADDED.items(), added, strict=True):
         if values is not None:
             arrays[free_name(name, profile.by_name)] = pa.array(values, kind)
     if numeric := [column for column in part.stored.summary.profile.numeric if column.name in wanted.names]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from streamfold.archive.arrow import ADDED, free_name
 from streamfold.archive.layout import Layout
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import dense, entries
@@ -18,6 +20,9 @@ from streamfold.tuples.profile import Profile
 
 def as_features(given: Any, layout: Layout) -> tuple[Matrix, bool]:
     """A row of features for each vector or record, with NaN for what a record lacks; and whether just one was given."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(given, pandas.Series) and all(isinstance(name, str) for name in given.index):
+        given = given.dropna().to_dict()  # a row of a data frame
     listed = isinstance(given, list | tuple) and len(given) and isinstance(given[0], Mapping)
     if isinstance(given, Mapping):
         return _of_records([given], layout), True
@@ -47,11 +52,12 @@ def _of_records(records: Any, layout: Layout) -> Matrix:
 
     # A query needs no time or id, and one that it has is not looked at.
     wanted = tuple(column for column in layout.profile.columns if column.numeric or column.role == "category")
+    known = {*layout.profile.by_name, *(free_name(name, layout.profile.by_name) for name in ADDED)}
     profile, rows = Profile(columns=wanted, missing=layout.profile.missing), []
     for batch in read(records, InputSettings(), profile):
-        if strange := [name for name in batch.profile.by_name if name not in layout.profile.by_name]:
-            known = ", ".join(column.name for column in wanted[:20])
-            raise SettingError(f"The archive has no column {strange[0]!r}. Its features come from: {known}.")
+        if strange := [name for name in batch.profile.by_name if name not in known]:
+            names = ", ".join(column.name for column in wanted[:20])
+            raise SettingError(f"The archive has no column {strange[0]!r}. Its features come from: {names}.")
         blocks = [batch.values[:, batch.profile.spans[c.name]][:, : c.width] for c in profile.numeric]
         values = sp.hstack(blocks, format="csr") if layout.sparse else np.hstack([batch.values[:, :0], *blocks])
         named = {column.name: batch.kept[column.name] for column in profile.categories}

@@ -74,6 +74,15 @@ def test_a_raw_record_does_not_find_its_own_tuple():
     assert archive.neighbors(pd.DataFrame(records), 1)[1].tolist() == [[17], [640]]
 
 
+def test_a_row_of_a_frame_or_of_the_table_does_not_find_its_own_tuple():
+    archive = archive_of("flows")
+    row = archive.to_pandas([77]).iloc[0]
+    for query in (archive.table([77]), archive.to_pandas([77]), archive.table([77]).to_pylist()[0], row, row[::-1]):
+        assert archive.neighbors(query, 1)[1].item() == 77
+    plain = pd.DataFrame(blobs(200, 6)[0], columns=list("abcdef"))
+    assert sf.fold(plain, max_error=0).neighbors(plain.iloc[3][::-1], 1)[1].item() == 3
+
+
 def test_a_misspelled_field_is_ignored():
     with pytest.raises(SettingError, match="no column 'presure'"):
         archive_of("flows").neighbors({"presure": 101_400, "m0": 4}, 5)
