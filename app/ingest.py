@@ -82,7 +82,8 @@ def ingest(
             if resumed:
                 say(f"Going on from record {ledger.reached:,}, which the archive has reached.")
             else:
-                ledger.begin(source.paths, source.marks)
+                for path in ledger.begin(source.paths, source.marks):
+                    say(f"{path} was last read in the middle of a line. That record may be cut short or missing.")
         values = ledger.notes.get("settings", {}) | archived.settings | given
         job = Job(
             key=f"{ledger.start} {list(map(tuple, source.marks))}" if source.paths else secrets.token_hex(8),

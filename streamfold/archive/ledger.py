@@ -13,6 +13,7 @@ from streamfold.archive.manifest import Position
 from streamfold.archive.sectioning import after
 from streamfold.errors import ArchiveError
 from streamfold.tuples.batch import Batch
+from streamfold.tuples.streams import unpacked
 
 _READ_BYTES = 1 << 20
 _HEAD_BYTES = 4096
@@ -86,15 +87,21 @@ class Ledger:
         """Those of which the archive does not hold every record."""
         return _lacking(files, self._readings)
 
-    def begin(self, paths: Sequence[str], files: Sequence[Mark]) -> None:
-        """Of a file that was read in part, or has grown since, only the rest will be new."""
+    def begin(self, paths: Sequence[str], files: Sequence[Mark]) -> list[str]:
+        """Of a file that was read in part, or has grown since, only the rest will be new.
+
+        The result is the files whose last line was only half written when they were read.
+        """
         held = [(file, count) for reading in self._readings for file, count, _ in reading.holdings() if count]
-        known = [
-            max((count for start, count in held if _begins(path, file, start)), default=0)
-            for path, file in zip(paths, files, strict=True)
-        ]
+        known, torn = [], []
+        for path, file in zip(paths, files, strict=True):
+            earlier = [(count, start.size) for start, count in held if _begins(path, file, start)]
+            known.append(max(earlier, default=(0, 0))[0])
+            if earlier and _is_inside_line(path, max(size for _, size in earlier)):
+                torn.append(path)
         self._current = Reading(list(files), known, [self.start])
         self._readings.append(self._current)
+        return torn
 
     def enter(self, file: int, record: int) -> None:
         """The input's records from this one on are those of the file at this position."""
@@ -121,6 +128,15 @@ def _lacking(files: Sequence[Mark], readings: Iterable[Reading]) -> list[Mark]:
 def _begins(path: str, file: Mark, start: Mark) -> bool:
     alike = start.size < file.size and (start.head == file.head or start.size < _HEAD_BYTES)
     return file == start or (alike and _digest(path, start.size) == start.digest)
+
+
+def _is_inside_line(path: str, position: int) -> bool:
+    with open(path, "rb") as file:
+        if unpacked(file) is not file:
+            return False
+        file.seek(position - 1)
+        around = file.read(2)
+    return len(around) == 2 and set(around).isdisjoint(b"\r\n\0")
 
 
 def _digest(path: str, size: int) -> int:

@@ -120,3 +120,18 @@ def test_an_append_under_a_looser_bound_leaves_earlier_tuples_exact(tmp_path):
     archive.compact()
     assert archive.table(slice(100)).equals(before)
     assert ids(out) == list(range(1000))
+
+
+@pytest.mark.parametrize(("cut", "torn"), [(0, False), (1, False), (3, True)])
+def test_a_line_that_was_read_half_written_is_reported_once(tmp_path, capsys, cut, torn):
+    out, path = tmp_path / "out", write(tmp_path / "a", 0, 100)
+    text = path.read_text()
+    path.write_text(text[: len(text) - cut])
+    run(out, path)
+    for stop, expected in ((150, torn), (200, False)):
+        text += rows(stop - 50, stop)
+        path.write_text(text)
+        capsys.readouterr()
+        run(out, path)
+        assert ("in the middle of a line" in capsys.readouterr().err) == expected
+    assert ids(out) == list(range(200))
