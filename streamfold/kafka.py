@@ -97,6 +97,8 @@ async def _started(connection: Connection, start: Any, stop: Any) -> AsyncIterat
         try:
             await check(connection)
             await start()
+            # aiokafka's `stop` raises CancelledError if a task that `start` made has not had its first turn.
+            await asyncio.sleep(0)
             yield
         finally:
             # A producer would wait for ever to deliver what it holds to a broker that is gone.

@@ -274,3 +274,10 @@ def test_wait_fails_when_no_worker_stores_the_source(log, tmp_path):
 def test_an_unknown_name_makes_no_folder(broker, name, tmp_path):
     assert "has no topic" in command(broker, "pull", "--name", name, "--out", tmp_path / "copy", status=1).stderr
     assert not (tmp_path / "copy").exists()
+
+
+def test_a_folder_that_is_refused_as_soon_as_kafka_is_reached_is_one_message(log, tmp_path):
+    sf.fold(np.eye(3), tmp_path / "files").close()
+    (tmp_path / "file").touch()
+    for out, complaint in [("files", "not a copy of"), ("file", "Not a directory")]:
+        assert complaint in command(log.broker, "pull", "--name", log.name, "--out", tmp_path / out, status=1).stderr
