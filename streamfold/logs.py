@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
+from aiokafka.protocol.metadata import MetadataRequest
 
 from streamfold import kafka, topics
 from streamfold.connection import Connection
@@ -107,6 +109,19 @@ class Log:
         return None
 
 
+class _WholeTopic(Log):
+    """Its `extents` include the partitions that have been added since it was opened."""
+
+    async def extents(self) -> dict[int, range]:
+        client, request = self._consumer._client, MetadataRequest([self.topic], allow_auto_topic_creation=False)
+        # The requests for the offsets wait for a broker that is away, and raise if it stays away.
+        with suppress(errors.KafkaError):
+            metadata: Any = await client.send(client.get_random_node(), request)
+            for _, _, _, partitions, *_ in metadata.topics:
+                self._keys |= {number: TopicPartition(self.topic, number) for number in range(len(partitions))}
+        return await super().extents()
+
+
 @asynccontextmanager
 async def open_log(
     connection: Connection, topic: str, *, wait: float = 0, fetch_bytes: int = 1 << 20
@@ -122,4 +137,4 @@ async def open_log(
                 )
             await asyncio.sleep(0.2)
     async with kafka.consumer(connection, max_partition_fetch_bytes=fetch_bytes) as consumer:
-        yield Log(consumer, topic, range(counts[topic]))
+        yield _WholeTopic(consumer, topic, range(counts[topic]))

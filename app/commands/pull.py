@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from ..pulling import Logs, Puller
 
 _PAUSE_SECONDS = 1.0
-#: A follower connects anew this often, and so learns of partitions that were added.
-_RECONNECT_SECONDS = 60
 
 
 @click.command(cls=Command)
@@ -82,7 +80,10 @@ def pull(
                     store.reclaim()
                 _report(puller, out, as_json)
                 while follow:
-                    await _follow(puller, connection, name, out, as_json)
+                    await asyncio.sleep(_PAUSE_SECONDS)
+                    await puller.pull(logs)
+                    if puller.added:
+                        _report(puller, out, as_json)
 
     try:
         asyncio.run(run())
@@ -109,19 +110,6 @@ async def _catch_up(puller: "Puller", logs: "Logs", connection: Connection, wait
             )
             raise BrokerError(f"After {wait:g} s {cause} The copy holds all that is stored so far.")
         await asyncio.sleep(_PAUSE_SECONDS / 2)
-
-
-async def _follow(puller: "Puller", connection: Connection, name: str, out: str, as_json: bool) -> None:
-    import asyncio
-
-    from ..pulling import connected
-
-    async with connected(connection, name) as logs:
-        for _ in range(round(_RECONNECT_SECONDS / _PAUSE_SECONDS)):
-            await asyncio.sleep(_PAUSE_SECONDS)
-            await puller.pull(logs)
-            if puller.added:
-                _report(puller, out, as_json)
 
 
 def _report(puller: "Puller", out: str, as_json: bool) -> None:

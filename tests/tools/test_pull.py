@@ -265,6 +265,28 @@ def test_follow_keeps_a_readable_copy_up_to_date_until_ctrl_c(log, tmp_path):
         assert follower.wait(60) == 0
 
 
+def test_a_pull_that_goes_on_copies_a_partition_that_is_added_meanwhile(log, tmp_path):
+    async def run():
+        async with connected(connect(log.broker), log.name) as logs:
+            with Folder(tmp_path).write("append") as store:
+                puller = Puller(Folder(tmp_path), store, log.name, Selection())
+                await puller.pull(logs)
+                await asyncio.to_thread(add_partition)
+                await puller.pull(logs)
+
+    def add_partition():
+        changelog = log.topics.sections_changelog
+        administer(log.broker, lambda admin: topics.create(admin, [topics.Topic(changelog, 2, grows=True)]))
+        commit = Writer(MemoryStore(), 1, SETTINGS).append(log.section(5))
+        records = [{"key": key, "value": value, "partition": 1} for key, value in [*commit.chunks, commit.checkpoint]]
+        records[-1]["headers"] = landing_at(len(commit.chunks))
+        produce(log.broker, changelog, records)
+
+    log.append(10)
+    asyncio.run(run())
+    assert held(tmp_path) == list(range(15))
+
+
 def test_wait_fails_when_no_worker_stores_the_source(log, tmp_path):
     produce(log.broker, log.name, [b"[1]", b"[2]"])
     done = command(log.broker, "pull", "--name", log.name, "--out", tmp_path, "--wait", 0.1, status=1)

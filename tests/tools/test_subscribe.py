@@ -177,3 +177,13 @@ def test_names_and_values_from_the_stream_cannot_steer_the_terminal():
     text = click.unstyle(update_lines(shown) + event_lines(shown, event, [example]))
     assert "#2 9" in text and "y=0.123457 (seen before as #1)" in text
     assert all(char.isprintable() or char == "\n" for char in text)
+
+
+def test_an_example_is_found_in_a_partition_that_was_added_meanwhile(broker, name):
+    application(broker, name)
+    produce(broker, name, [b"[1]"])
+    with Subscriber(name, broker.address) as subscriber:
+        assert subscriber.record(Example(partition=0, offset=0, row=0)) == [1]
+        administer(broker, lambda admin: topics.create(admin, [topics.Topic(name, 2, grows=True)]))
+        produce(broker, name, [{"value": b"[2]", "partition": 1}])
+        assert subscriber.record(Example(partition=1, offset=0, row=0)) == [2]
