@@ -84,6 +84,9 @@ class Log:
             if position != self.positions[key.partition] or stop == float("inf"):
                 self._waited = 0.0
             self.positions[key.partition] = int(min(position, stop))
+            if position >= stop:
+                # A fetch past the stop may wait for records, and would hold up the requests behind it.
+                self._consumer.pause(key)
             if records := [record for record in fetched.get(key, ()) if record.offset < stop]:
                 found[key.partition] = records
         if self._waited > kafka.PATIENCE_SECONDS:

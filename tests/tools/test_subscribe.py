@@ -20,6 +20,7 @@ from tests.tools.support import (
     command,
     connect,
     consume,
+    create,
     lines,
     on_wire,
     produce,
@@ -85,6 +86,17 @@ def test_a_log_with_nothing_to_read_does_not_wait(broker, name):
 
     topic = application(broker, name).clusters
     assert asyncio.run(poll()) == {}
+
+
+def test_nothing_is_fetched_past_the_end_of_a_stretch(broker, name):
+    async def run():
+        async with open_log(connect(broker), name) as log:
+            values = [(await log.record_at(0, offset)).value for offset in (1, 0)]
+            return values, log._consumer.paused()
+
+    create(broker, name)
+    produce(broker, name, [b"a", b"b"])
+    assert asyncio.run(run()) == ([b"b", b"a"], {(name, 0)})
 
 
 def test_an_async_subscriber_outside_its_block_says_so(broker, name):
