@@ -34,6 +34,8 @@ class Log:
         self._stops: dict[int, float] = {}
         #: Seconds spent waiting since anything last came.
         self._waited = 0.0
+        # Asking about a topic by name would make most brokers create it again after `streamfold reset`.
+        consumer._client.add_topic = lambda topic: consumer._client.force_metadata_update()
 
     async def extents(self) -> dict[int, range]:
         """The offsets that each partition holds, up to its first open transaction."""
@@ -53,8 +55,7 @@ class Log:
         self._waited = 0.0
         if unfinished := self.unfinished:
             self._consumer.assign([self._keys[partition] for partition in unfinished])
-            # Asking about a topic by name would make some brokers create it again after `streamfold reset`.
-            self._consumer._client.set_topics([])
+            self._consumer._client.set_topics([])  # `assign` names the topic too
         for partition in unfinished:
             self._consumer.seek(self._keys[partition], starts[partition])
 
@@ -113,14 +114,16 @@ class Log:
 
 
 class _WholeTopic(Log):
-    """Its `extents` include the partitions that have been added since it was opened."""
+    """Its `extents` include the partitions that have been added since it was opened, and raise if it was deleted."""
 
     async def extents(self) -> dict[int, range]:
         client, request = self._consumer._client, MetadataRequest([self.topic], allow_auto_topic_creation=False)
         # The requests for the offsets wait for a broker that is away, and raise if it stays away.
         with suppress(errors.KafkaError):
             metadata: Any = await client.send(client.get_random_node(), request)
-            for _, _, _, partitions, *_ in metadata.topics:
+            for code, _, _, partitions, *_ in metadata.topics:
+                if errors.for_code(code) is errors.UnknownTopicOrPartitionError:
+                    raise BrokerError(f"The topic {self.topic} has been deleted, as by `streamfold reset`.")
                 self._keys |= {number: TopicPartition(self.topic, number) for number in range(len(partitions))}
         return await super().extents()
 

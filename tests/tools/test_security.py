@@ -11,10 +11,11 @@ from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography.hazmat.primitives import serialization
 
 import streamfold as sf
-from streamfold import kafka
+from streamfold import kafka, topics
 from streamfold.client import Subscriber
 from streamfold.connection import Connection
 from streamfold.errors import BrokerError, SettingError
+from streamfold.logs import open_log
 from streamfold.settings import build
 from tests.broker import Broker
 from tests.tools.support import EAGER, GRID, blobs, command, lines, running
@@ -160,6 +161,24 @@ def test_wrong_credentials_are_one_error_that_names_the_cause(
     with pytest.raises(BrokerError, match=complaint) as failure:
         asyncio.run(kafka.check(build(Connection, settings_for(kind, secured, keys) | changes)))
     assert PASSWORD not in str(failure.value) + caplog.text
+
+
+def test_a_reader_of_a_deleted_topic_says_so_and_never_creates_it_again(secured, name):
+    async def run():
+        connection = Connection(broker=secured.address)
+        async with kafka.admin(connection) as admin:
+            await topics.create(admin, [topics.Topic(name, 1)])
+            async with open_log(connection, name) as log:
+                await log.extents()
+                await topics.delete(admin, [name])
+                with pytest.raises(BrokerError, match="has been deleted"):
+                    await log.extents()
+                # As when the topic goes in the middle of a request, which aiokafka then repeats.
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(log.offsets_at(0), 2)
+            return await topics.partition_counts(admin, [name])
+
+    assert asyncio.run(run()) == {}
 
 
 def test_a_missing_acl_is_one_message_with_the_remedy(secured, keys, name):
