@@ -9,6 +9,7 @@ from streamfold.archive.sealing import seal
 from streamfold.archive.sectioning import Sectioner
 from streamfold.archive.store import Commit
 from streamfold.archive.writer import Writer
+from streamfold.factors.planning import ripe
 from streamfold.tuples.batch import Batch
 
 from .context import off_loop
@@ -45,7 +46,7 @@ class Shelf:
                 await self._queue(section, None)
 
     async def flush(self) -> None:
-        """Store the waiting tuples as a provisional section, and move the position past any rejects and gaps."""
+        """Store the waiting tuples, provisionally if they are few, and move the position past any rejects and gaps."""
         if self.waiting_since is not None:
             self.waiting_since = None
             await self._queue(next(iter(self._sectioner.drain()), None), self._read)
@@ -69,7 +70,8 @@ class Shelf:
 
     async def _store(self, section: Batch | None, then: Position | None, before: asyncio.Task[None] | None) -> None:
         pool, settings = self._task.context.sealing, self.writer.settings
-        sealed = await off_loop(pool, seal, section, settings, provisional=then is not None) if section else None
+        provisional = then is not None and len(section or ()) < ripe(settings)
+        sealed = await off_loop(pool, seal, section, settings, provisional=provisional) if section else None
         del section
         if before:
             await before

@@ -149,6 +149,15 @@ def test_small_sections_of_a_slow_stream_are_merged(application):
     stream.check()
 
 
+def test_tuples_that_have_waited_are_factored_at_once_if_there_are_enough(application):
+    app = application(2, QUICK | {"section_size": None, "compact_every": "1h"})
+    app.send([(0, block(tuples(20_000))), (1, block(tuples(19_999, 1)))])
+    app.start()
+    until(lambda: app.count() == 39_999, "the tuples")
+    outlines = [entry.extent.outline for number in (0, 1) for entry in app.writer(number).entries]
+    assert [(each.tuples, each.provisional) for each in outlines] == [(20_000, False), (19_999, True)]
+
+
 def test_retention_frees_the_changelog_and_the_grid_deletes_its_old_points(application):
     app = application()
     worker = app.start(["frequent snapshots"], retention=4000)
