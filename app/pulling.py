@@ -48,6 +48,9 @@ class Tally:
     size: int = 0
     #: All tuples before this offset of the source partition were in Kafka's archive at the last pull.
     stored: int = 0
+    #: The tuples and the bytes of the sections that are not factored yet.
+    provisional_tuples: int = 0
+    provisional_size: int = 0
 
 
 @dataclass(frozen=True)
@@ -181,12 +184,21 @@ class Puller:
             if commit := copy.commit(always=noted and partition == 0):
                 written += [*commit.chunks, commit.checkpoint]
                 deleted += commit.garbage
-            entries = copy.writer.entries
-            tuples, size = sum(entry.tuples for entry in entries), sum(entry.size for entry in entries)
-            self.tallies[partition] = Tally(tuples, len(entries), size, copy.mark.stored)
-            self.added += tuples - had
+            tally = self.tallies[partition] = _tally(copy)
+            self.added += tally.tuples - had
         if written:
             self._store.write(written, deleted)
 
     def _foreign(self, what: str) -> ArchiveError:
         return ArchiveError(f"{self._folder.path} holds {what}. Choose another folder, or replace it with --overwrite.")
+
+
+def _tally(copy: PartitionCopy) -> Tally:
+    tally = Tally(sections=len(copy.writer.entries), stored=copy.mark.stored)
+    for entry in copy.writer.entries:
+        tally.tuples += entry.tuples
+        tally.size += entry.size
+        if entry.extent.outline.provisional:
+            tally.provisional_tuples += entry.tuples
+            tally.provisional_size += entry.size
+    return tally

@@ -79,6 +79,8 @@ def pull(
                 if puller.wasted:
                     store.reclaim()
                 _report(puller, out, as_json)
+                if not as_json:
+                    _explain_size(puller, out)
                 while follow:
                     await asyncio.sleep(_PAUSE_SECONDS)
                     await puller.pull(logs)
@@ -118,7 +120,8 @@ def _report(puller: "Puller", out: str, as_json: bool) -> None:
     tuples, sections = sum(each.tuples for each in tallies), sum(each.sections for each in tallies)
     size = sum(each.size for each in tallies)
     if as_json:
-        counts = {"tuples": tuples, "sections": sections, "bytes": size}
+        provisional = sum(each.provisional_tuples for each in tallies)
+        counts = {"tuples": tuples, "provisional_tuples": provisional, "sections": sections, "bytes": size}
         click.echo(json.dumps({"out": out, **counts, "new_tuples": puller.added, "new_updates": puller.updates}))
     else:
         click.echo(
@@ -126,3 +129,13 @@ def _report(puller: "Puller", out: str, as_json: bool) -> None:
             f"{size / max(tuples, 1):.1f} bytes a tuple; {puller.updates:,} new updates."
         )
     puller.added = puller.updates = 0
+
+
+def _explain_size(puller: "Puller", out: str) -> None:
+    tallies = puller.tallies.values()
+    if 2 * sum(each.provisional_size for each in tallies) > sum(each.size for each in tallies):
+        tuples = sum(each.provisional_tuples for each in tallies)
+        say(
+            f"Most of these bytes are {tuples:,} tuples that are still stored exactly. Workers factor them when their "
+            f"partition has more; `streamfold compact {out}` does it here."
+        )
