@@ -57,6 +57,8 @@ class AsyncSubscriber:
         self._waiting: deque[tuple[bytes, int]] = deque()
         self._sent_at = 0
         self._cells: Cells | None = None
+        self._runs: set[str] = set()
+        #: The source topic of the run in hand.
         self._source: str | None = None
         self._logs: dict[str, Log] = {}
         self._stack = AsyncExitStack()
@@ -96,10 +98,13 @@ class AsyncSubscriber:
             return None
         value, self._sent_at = self._waiting.popleft()
         try:
-            self.update = msgspec.json.decode(value, type=Update)
+            update = msgspec.json.decode(value, type=Update)
         except msgspec.DecodeError as error:
             raise BrokerError(f"{self._topics.clusters} holds a message that is not an update: {error}.") from None
-        return self.update
+        if self.update is None or self.update.run != update.run:
+            self._source = None
+        self.update = update
+        return update
 
     async def cells(self) -> Cells:
         """The cells of the update that was yielded last. If there is none yet, this takes the first."""
@@ -138,10 +143,21 @@ class AsyncSubscriber:
                 records = (await log.poll()).get(0, [])
             except OffsetsGoneError:
                 # After a reset or a long pause. The `run` or the `seq` of the next update shows which.
-                extent = (await log.extents())[0]
-                log.seek({0: extent.start}, None if self._follow else {0: extent.stop})
-            else:
-                self._waiting += ((message.value, record.timestamp) for message, record in self._feed.add(records))
+                await self._rewind()
+                return
+            for message, record in self._feed.add(records):
+                # After a reset the topic may already be longer than it was, and then Kafka reports nothing.
+                skipped = bool(self._runs) and message.run not in self._runs and message.seq > 0
+                self._runs.add(message.run)
+                if skipped:
+                    self._feed = feed.Feed()
+                    await self._rewind()
+                    return
+                self._waiting.append((message.value, record.timestamp))
+
+    async def _rewind(self) -> None:
+        extent = (await self._updates.extents())[0]
+        self._updates.seek({0: extent.start}, None if self._follow else {0: extent.stop})
 
     async def _log(self, topic: str, wait: float = 0) -> Log:
         if topic not in self._logs:

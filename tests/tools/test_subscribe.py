@@ -123,6 +123,39 @@ def test_a_follower_goes_on_after_a_reset(broker, name):
         assert subscriber.poll(60).run == "r2"
 
 
+def test_a_follower_that_was_busy_during_a_reset_misses_nothing_of_the_new_run(broker, name):
+    def reset():
+        administer(broker, lambda admin: topics.delete(admin, names.names))
+        application(broker, name)
+        publish(broker, name, *(update(seq, "r2") for seq in range(8)))
+
+    async def run():
+        async with AsyncSubscriber(name, broker.address) as subscriber:
+            assert (await anext(subscriber)).seq == 4
+            subscriber._updates.pause()
+            await asyncio.to_thread(reset)
+            return [(await subscriber.poll(20)).seq for _ in range(3)]
+
+    names = application(broker, name)
+    publish(broker, name, *map(update, range(5)))
+    assert asyncio.run(run()) == [0, 1, 2]
+
+
+def test_records_come_from_the_source_of_the_run_in_hand(broker, name):
+    names, example = application(broker, name), Example(partition=0, offset=0, row=0)
+    create(broker, name + "-other")
+    produce(broker, name, [b"[1]"])
+    produce(broker, name + "-other", [b"[2]"])
+    publish(broker, name, update(0), update(1))
+    with Subscriber(name, broker.address) as subscriber:
+        assert (next(subscriber).run, subscriber.record(example)) == ("r1", [1])
+        administer(broker, lambda admin: topics.delete(admin, names.names))
+        asyncio.run(topics.ensure(connect(broker), name + "-other", name))
+        produce(broker, names.profile, [{"value": b"first", "headers": [("topic", f"{name}-other".encode())]}])
+        publish(broker, name, update(0, "r2"))
+        assert (subscriber.poll(60).run, subscriber.record(example)) == ("r2", [2])
+
+
 def test_tuples_are_labelled_by_the_cells_of_the_update_in_hand(broker, name, tmp_path):
     with Producer(name, broker.address) as producer:
         producer.send(np.r_[blobs(1000), blobs(1000) + 100])
