@@ -8,7 +8,10 @@ import xxhash
 
 from streamfold.archive.archiver import Archived
 from streamfold.archive.folder import Existing, Folder
+from streamfold.archive.journal import partitions
 from streamfold.archive.settings import ArchiveSettings
+from streamfold.archive.store import WritableStore
+from streamfold.archive.writer import Writer
 from streamfold.blocking import Background
 from streamfold.connection import Connection
 from streamfold.errors import ArchiveError, InputError, StreamfoldError
@@ -70,7 +73,7 @@ def replay(asked: Replay, folder: Folder, overwrite: bool) -> Outcome:
             Topics(asked.name).refuse_as_source(asked.topic)
             background.run(publishing.refuse_taken(asked.connection, asked.name, plan.run))
         if earlier:
-            say("Resuming the replay that was interrupted.")
+            say("Resuming the replay that was interrupted." if backfill else f"{folder.path} has this replay already.")
         if backfill:
             _fold(asked, plan, backfill, folder, "overwrite" if overwrite else "append")
         if asked.name:
@@ -96,8 +99,8 @@ def _interrupted(asked: Replay, folder: Folder) -> _Plan | None:
 
 
 def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existing: Existing) -> None:
-    settings, partitions = (asked.factoring, asked.kept_for, asked.grid), len(plan.span.starts)
-    job = Job(plan.key, asked.name or asked.topic, *settings, run=plan.run, partitions=partitions)
+    settings = asked.factoring, asked.kept_for, asked.grid
+    job = Job(plan.key, asked.name or asked.topic, *settings, run=plan.run, partitions=len(plan.span.starts))
     outcome = Outcome()
 
     with stop_requests() as stop, progress("Replaying", plan.span.offsets) as bar:
@@ -123,7 +126,16 @@ def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existi
                 outcome.added, outcome.rejected = runner.tuples, runner.rejected
             plan.outcome = outcome
             runner.finish()
-            outcome.unclustered = runner.unclustered
+            if runner.unclustered:
+                outcome.unclustered = runner.unclustered
+                _save(plan, store)
+
+
+def _save(plan: _Plan, store: WritableStore) -> None:
+    """The first partition's notes are the ones that are read."""
+    writer = Writer(store, next(partitions(store)))
+    writer.notes["replay"] = plan
+    store.apply(writer.commit())
 
 
 def _described(reject: Reject, partition: int) -> str:

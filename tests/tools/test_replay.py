@@ -161,6 +161,16 @@ def test_a_published_replay_is_watched_and_pulled_once_though_publishing_was_cut
     assert ids(tmp_path / "copy") == list(range(3000))
 
 
+def test_a_finished_replay_ends_the_same_way_when_it_is_repeated(broker, name, tmp_path):
+    fill(broker, name, 300)
+    stray = {"value": b'{"id": 300, "x": 0.5, "y": 0.5}', "timestamp_ms": (START + 50_000_000) * 1000}
+    produce(broker, name, [stray])
+    flags = ["--name", name, "--out", tmp_path, "--window", "1m", "--slide", "30s", "--json"]
+    first, again = (replay(broker, name, *flags, status=3) for _ in range(2))
+    assert lines(first)[0]["unclustered"] == 1 and lines(again) == lines(first)
+    assert "interrupted" not in again.stderr
+
+
 def test_pull_waits_for_a_replay_to_be_published_and_not_for_its_source(broker, name, tmp_path, monkeypatch):
     fill(broker, name, 300)
     flags = ["--name", name, "--to-offset", 50, "--out", tmp_path / "replay"]
