@@ -83,11 +83,16 @@ async def span_of(log: Log, bounds: Bounds, settings: InputSettings) -> Span:
     return Span(starts, stops, stamped=True)
 
 
+def nothing_in(topic: str, span: Span) -> str:
+    clock = " Times are the records' timestamps, unless --time-column names a field." * span.stamped
+    return f"{topic} has no tuples in that range.{clock}"
+
+
 def _have_own_times(messages: Sequence[Record], settings: InputSettings) -> bool:
     if (profile := infer_profile(messages, settings)) is None:
         return False
-    times = decode(messages[:8], 0, profile, settings)[0].times
-    stamps = [message.timestamp * 1000 for message in messages[:8]]
+    times = decode(messages, 0, profile, settings)[0].times
+    stamps = [message.timestamp * 1000 for message in messages]
     return profile.time is not None or (times is not None and not np.isin(times, stamps).all())
 
 
@@ -112,7 +117,7 @@ class Backfill:
         messages = await first_messages(self._log, self._span.stretches)
         if (profile := infer_profile(messages, self._settings)) is None:
             read = f" Its first {len(messages):,} messages cannot be read as tuples." * bool(messages)
-            raise InputError(f"{self._log.topic} has no tuples in that range.{read}")
+            raise InputError(nothing_in(self._log.topic, self._span) + read)
         self._log.seek(self._span.starts, self._span.stops)
         return profile
 

@@ -23,7 +23,7 @@ from streamfold.tuples.records import Reject
 from streamfold.tuples.settings import InputSettings
 
 from . import publishing
-from .backfill import Backfill, Bounds, Span, span_of
+from .backfill import Backfill, Bounds, Span, nothing_in, span_of
 from .ingest import Outcome
 from .progress import progress, say
 from .runner import Job, Runner, unfinished
@@ -112,7 +112,7 @@ def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existi
 
         batches = backfill.batches(None if asked.grid.timed else asked.grid.slide_length, advanced)
         if (first := next(batches, None)) is None:
-            raise InputError(f"{asked.topic} has no tuples in that range.")
+            raise InputError(nothing_in(asked.topic, plan.span))
         with (
             folder.write(existing) as store,
             Runner(folder, store, {**Archived(store).notes, "replay": plan}, job) as runner,

@@ -108,6 +108,24 @@ def test_a_range_goes_by_the_tuples_own_times_not_by_when_they_were_sent(broker,
     assert ids(tmp_path) == list(range(24, 72))
 
 
+def test_own_times_are_found_behind_other_first_messages(broker, name, tmp_path):
+    create(broker, name)
+    produce(broker, name, [b'{"id": -1, "x": 0.5, "y": 0.5}'] * 20)
+    with Producer(name, broker.address) as producer:
+        producer.send(pd.DataFrame(blobs(240), columns=["x", "y"]).assign(id=range(240)), times=START + np.arange(240))
+    replay(broker, name, "--out", tmp_path, "--from", START + 100, "--to", START + 200)
+    assert ids(tmp_path) == list(range(100, 200))
+
+
+def test_an_empty_range_says_which_times_it_went_by(broker, name, tmp_path):
+    create(broker, name)
+    produce(broker, name, [b'{"id": %d, "at": "2014-04-01T10:00:00Z", "x": 0.5, "y": 0.5}' % i for i in range(30)])
+    flags = ["--out", tmp_path, "--from", "2014-04-01", "--to", "2014-04-02"]
+    assert "unless --time-column" in replay(broker, name, *flags, status=1).stderr
+    replay(broker, name, *flags, "--time-column", "at")
+    assert ids(tmp_path) == list(range(30))
+
+
 def test_a_bad_message_is_saved_with_its_place_and_sets_the_status(broker, name, tmp_path):
     fill(broker, name, 90)
     produce(broker, name, [{"value": b"{", "partition": 1}])
