@@ -108,7 +108,8 @@ def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existi
         def advanced(offsets: int) -> None:
             bar.show(offsets, outcome.added)
             if stop.asked():
-                raise StreamfoldError("Interrupted. The same command resumes from here.")
+                but = ", without --overwrite," * (existing == "overwrite")
+                raise StreamfoldError(f"Interrupted. The same command{but} resumes from here.")
 
         batches = backfill.batches(None if asked.grid.timed else asked.grid.slide_length, advanced)
         if (first := next(batches, None)) is None:

@@ -152,7 +152,8 @@ def test_an_interrupted_replay_resumes_to_the_same_result_though_the_topic_has_g
             os.kill(os.getpid(), signal.SIGTERM)
 
     monkeypatch.setattr(Runner, "add", add_then_stop)
-    assert "resumes" in replay(broker, name, "--out", tmp_path / "cut", *flags, status=1).stderr
+    cut = replay(broker, name, "--out", tmp_path / "cut", *flags, "--overwrite", status=1)
+    assert "without --overwrite, resumes" in cut.stderr
     assert 0 < len(ids(tmp_path / "cut")) < 300_000
     produce(broker, name, [b'{"id": -1, "x": 0.5, "y": 0.5}'])
     assert "Resuming" in replay(broker, name, "--out", tmp_path / "cut", *flags).stderr
