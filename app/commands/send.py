@@ -75,8 +75,10 @@ def send(
     from streamfold.blocking import Background
     from streamfold.producing import AsyncProducer
     from streamfold.tuples.blocks import pack
+    from streamfold.tuples.files import Files
 
     paths, settings = list(files or ["-"]), InputSettings(**msgspec.structs.asdict(spelling))
+    Files(paths, settings, lambda: None)  # refuses a wrong name before a topic is created for it
     producer = AsyncProducer(source.topic, connection, partitions=partitions, compression=compression)
     size = sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
     counts = dict.fromkeys(["tuples", "blocks", "rejected"], 0)

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from streamfold import kafka
+from streamfold import kafka, topics
 from streamfold.client import AsyncProducer, Producer
 from streamfold.errors import BrokerError, InputError, SettingError
 from streamfold.tuples.messages import decode, infer_profile, original
 from streamfold.tuples.settings import InputSettings
 from tests.support import cli
-from tests.tools.support import command, consume, create, lines, until
+from tests.tools.support import administer, command, consume, create, lines, until
 
 
 def received(broker, topic):
@@ -46,8 +46,9 @@ def test_a_bad_row_is_named_and_its_neighbours_are_sent_to_a_new_topic(broker, n
     assert received(broker, name).values[:, -1].tolist() == [i / 2 for i in range(50)]
 
 
-def test_an_unreadable_file_is_one_message(broker, name, tmp_path):
+def test_an_unreadable_file_is_one_message_and_makes_no_topic(broker, name, tmp_path):
     assert "absent.csv" in command(broker, "send", tmp_path / "absent.csv", "--topic", name, status=1).stderr
+    assert administer(broker, lambda admin: topics.partition_counts(admin, [name])) == {}
 
 
 @pytest.mark.parametrize("arguments", [["send", __file__, "--topic", "t"], ["watch", "--name", "n"]])
