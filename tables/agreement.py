@@ -16,7 +16,7 @@ from streamfold.archive.journal import pack, unpack
 from streamfold.connection import Connection
 from streamfold.errors import BrokerError, SettingError
 from streamfold.topics import Topics
-from streamfold.tuples.overrides import check_settings
+from streamfold.tuples.overrides import check_settings, given_profile
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.settings import InputSettings
 
@@ -50,6 +50,7 @@ class Agreement:
 
     async def join(self, producer: AIOKafkaProducer) -> None:
         """Learn the run, or begin one. Raises if this worker's settings are not the application's."""
+        given_profile(self._reading)  # otherwise it is first read when a message comes
         await self.refresh()
         if not self.run:
             await self._append(Proposal(secrets.token_hex(4), self._settings), producer)

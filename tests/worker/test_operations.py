@@ -104,6 +104,10 @@ def test_settings_that_cannot_change_are_refused_but_a_mistake_in_the_first_star
     app.start(max_error=0.5, section_size=100).ready()
 
 
+def test_unusable_profile_stops_a_worker_before_any_message_comes(application, tmp_path):
+    assert "absent.toml" in last_words(application().start(profile=tmp_path / "absent.toml"))
+
+
 def test_port_in_use_is_one_message(application):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "web_port" in last_words(application().start(web_port=taken.getsockname()[1]))
