@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from aiokafka import TopicPartition
+from msgspec.structs import replace
 
 from streamfold.archive.manifest import Position
 from streamfold.archive.writer import Writer
 from streamfold.errors import StreamfoldError
-from streamfold.grid.points import points_of
+from streamfold.grid.points import Points, points_of
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.messages import decode, first_problem
 from streamfold.tuples.profile import Profile
@@ -34,6 +36,8 @@ log = logging.getLogger("streamfold.worker")
 
 #: Messages are decoded so many values at a time, since a short message of a wide stream takes a whole row.
 _MOST_VALUES = 1 << 22
+#: The most seconds that a partition, as it wakes, gives the others to wake too.
+_WAKING_SECONDS = 2.0
 
 
 class FactorTask(Task[PartitionFigures]):
@@ -48,6 +52,10 @@ class FactorTask(Task[PartitionFigures]):
         self._last_tuple = time.monotonic()
         self._told_idle: Position | None = None
         self._pace = None
+        #: The grid may hold this partition, and the others, to be idle. It would then close slides by whichever is read
+        #: first, so a partition wakes with one point, and holds back the rest until the others have sent theirs.
+        self._asleep = self.config.grid.timed
+        self._held_until = 0.0
         if self.config.grid.timed:
             self._pace = Pace(await self.resources.enter_async_context(pace_group(self.config)), self.where)
         if writer.journal.state is None:
@@ -77,7 +85,7 @@ class FactorTask(Task[PartitionFigures]):
         if self._pace and quiet > 1 and self._told_idle != self._sent:
             await self.writes.send(self._points, None, points_log.encode(Idle(self.where.partition, self._sent)))
             await self.writes.landed()
-            self._told_idle = self._sent
+            self._told_idle, self._asleep = self._sent, True
 
     async def finish(self) -> None:
         await self.shelf.flush()
@@ -91,9 +99,9 @@ class FactorTask(Task[PartitionFigures]):
         profile, records = self.context.agreement.profile, fetch.records
         width = sum(1 if column.sparse else column.width for column in profile.columns) if profile else 1
         step = max(1, _MOST_VALUES // width)
-        for first in range(0, max(1, len(records)), step):
-            end = records[first + step].offset if first + step < len(records) else fetch.end
-            await self._pass_on(records[first : first + step], end)
+        cuts = range(1 if self._asleep else step, len(records), step)
+        for first, after in pairwise([0, *cuts, len(records)]):
+            await self._pass_on(records[first:after], records[after].offset if after < len(records) else fetch.end)
 
     async def _pass_on(self, messages: Sequence[Any], end: int) -> None:
         """Even with no tuples there is a block, so that the grid sees no hole."""
@@ -108,6 +116,10 @@ class FactorTask(Task[PartitionFigures]):
             assert batch is not None
             await agreement.propose(batch.profile, self.producer)
         tuples = len(batch) if batch else 0
+        if self._asleep and tuples:
+            await self._wake(blocks.pop(0), partitions)
+        if blocks and (held := self._held_until - time.monotonic()) > 0:
+            await asyncio.sleep(held)
         for block in blocks:
             await self.writes.send(self._points, None, block)
         await self._rejects.send(rejects, tuples)
@@ -121,6 +133,13 @@ class FactorTask(Task[PartitionFigures]):
             self._pace.sent(end, tuples)
         await self.shelf.add(batch, end)
 
+    async def _wake(self, block: bytes, partitions: int) -> None:
+        await self.writes.send(self._points, None, block)
+        await self.writes.landed()
+        self._asleep = False
+        if partitions > 1:
+            self._held_until = time.monotonic() + min(_WAKING_SECONDS, seconds(self.config.worker.quiet_after) / 2)
+
     def _decode(
         self, messages: Sequence[Any], profile: Profile | None, whole: Block
     ) -> tuple[Batch | None, list[Reject], list[bytes]]:
@@ -132,7 +151,8 @@ class FactorTask(Task[PartitionFigures]):
         if profile.merged(batch.profile) is not profile:
             return batch, [], []
         points = points_of(batch, self.config.grid) if len(batch) else None
-        return batch, rejects, [points_log.encode(block) for block in points_log.blocks(points, whole)]
+        blocks = _first_apart(points, whole) if self._asleep else points_log.blocks(points, whole)
+        return batch, rejects, list(map(points_log.encode, blocks))
 
     async def _ends(self) -> tuple[int, int]:
         async with opened(self.config.connection, self.where) as source:
@@ -153,6 +173,15 @@ class FactorTask(Task[PartitionFigures]):
             self.figures.expired_offsets += beginning - offset
             await self._pass_on([], beginning)
         self.follow(max(offset, beginning))
+
+
+def _first_apart(points: Points | None, whole: Block) -> Iterator[Block]:
+    """The blocks of `whole`, of which the first has one point at most."""
+    if points is not None and len(points) > 1:
+        cut = Position(int(points.offsets[1]), int(points.rows[1]))
+        yield from points_log.blocks(points[:1], replace(whole, end=cut))
+        points, whole = points[1:], replace(whole, start=cut)
+    yield from points_log.blocks(points, whole)
 
 
 def _no_tuple(message: Any) -> Reject:

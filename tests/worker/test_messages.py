@@ -7,6 +7,7 @@ import numpy as np
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
+from streamfold.agents import points_log
 from streamfold.topics import REJECTED_BYTES
 from tests.worker.support import QUICK, block, tuples, until
 
@@ -154,6 +155,22 @@ def test_time_windows_do_not_depend_on_partitions_or_workers(application):
     many = timed_updates(application(4, settings), workers=2)
     assert len(one) == 60 and one[-1]["clusters"]
     assert many == one
+
+
+def test_partitions_that_wake_together_lose_no_tuple_to_the_one_that_is_read_first(application):
+    app = application(3, QUICK | {"window": "1m", "slide": "1m", "quiet_after": "4s"})
+    app.start().ready()
+
+    def idle(end):
+        entries = (points_log.decode(record.value) for record in app.read(app.topics.points))
+        return sum(isinstance(each, points_log.Idle) and each.end.offset == end for each in entries) == 3
+
+    for hour in range(2):
+        until(lambda end=hour: idle(end), "all partitions to fall idle")
+        times = ((1_700_002_800 + hour * 3600 + np.arange(3600)) * 10**6).tolist()
+        app.send((number, block(tuples(3600, 3 * hour + number), times=times)) for number in range(3))
+    until(lambda: len(app.updates()) >= 119, "the slides")
+    assert [(each["window"]["tuples"], each["window"]["late"]) for each in app.updates()] == [(180, 0)] * 119
 
 
 def test_partition_far_ahead_in_time_waits_for_the_slowest(application):
