@@ -119,6 +119,7 @@ class KafkaShow(Show):
             self.loading, self._trouble = False, cause
         finally:
             self._logs.clear()
+            self._topic = None  # after a reset it may be another
 
     async def _catch_up(self, log: Log) -> None:
         """Read the new updates or, if that would take too much of the process, only the newest of them."""

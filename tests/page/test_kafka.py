@@ -3,12 +3,14 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from streamfold import kafka, wire
+from streamfold import kafka, topics, wire
 from streamfold.app.page import kafka as page_kafka
 from streamfold.app.page.frames import MOST_FRAMES
 from streamfold.connection import Connection
+from streamfold.grid.updates import Range
 from streamfold.topics import Topics, ensure
 from tests.page.support import update
+from tests.tools import support
 from tests.worker.support import Application
 
 
@@ -49,3 +51,35 @@ def test_kafka_is_read_only_while_someone_looks_and_only_so_far_back(broker, nam
     monkeypatch.setattr(page_kafka, "open_log", noted)
     monkeypatch.setattr(page_kafka, "_LINGER", 1)
     asyncio.run(scenario(Application(broker, name, tmp_path).source))
+
+
+def test_lag_is_that_of_the_new_source_after_a_reset(broker, name):
+    names, connection = Topics(name), Connection(broker=broker.address)
+
+    def begin(run, messages):
+        source = f"{name}-{run}"
+        support.create(broker, source)
+        support.produce(broker, source, [b"[1]"] * messages)
+        asyncio.run(ensure(connection, source, name))
+        support.produce(broker, names.profile, [{"value": b"first", "headers": [("topic", source.encode())]}])
+        for seq in range(messages):
+            shown = msgspec.to_builtins(update(seq, run))
+            shown["window"]["ranges"] = [Range(0, (0, 0), (0, 0))]
+            support.produce(broker, names.clusters, support.on_wire(run, seq, msgspec.json.encode(shown)))
+
+    async def look_until(show, condition):
+        while not condition(await show.look()):
+            await asyncio.sleep(0.05)
+
+    async def scenario():
+        async with asyncio.timeout(60), page_kafka.KafkaShow(connection, name) as show:
+            await look_until(show, lambda gauges: gauges.lag == 2)
+            await asyncio.to_thread(support.administer, broker, lambda admin: topics.delete(admin, names.names))
+            await look_until(show, lambda gauges: gauges.problems)
+            await asyncio.to_thread(begin, "b", 8)
+            await look_until(show, lambda gauges: not gauges.problems)
+            state = await show.state(None)
+            return state.frames[-1].run, state.gauges.lag
+
+    begin("a", 3)
+    assert asyncio.run(scenario()) == ("b", 7)
