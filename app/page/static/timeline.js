@@ -75,7 +75,7 @@ class Timeline {
     const band = { fill, stroke, width: 0.5, points: { show: false } };
     const counts = [...Array(12).keys()].flatMap((power) => [1, 2, 5].map((step) => step * 10 ** power));
     const options = {
-      padding: [LANES_HEIGHT, 12, 0, 0],
+      padding: [LANES_HEIGHT, 28, 0, 0],
       scales: { x: { time: timed }, y: { range: (_, _low, high) => [0, high || 1] } },
       axes: [
         axis(timed ? { values: timeLabels, space: 80 } : { values: each(whole), incrs: counts, space: 70 }),
