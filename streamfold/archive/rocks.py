@@ -36,14 +36,10 @@ class RocksStore:
     def __init__(self, path: Path, *, writable: bool = False) -> None:
         self.path = path
         self.writable = writable
+        #: Whether a reader found column families beside the default one, which is all that this class reads.
+        self.has_families = False
         with self._failures("open"):
             self._db = self._open_to_write() if writable else self._open_to_read()
-
-    @property
-    def has_families(self) -> bool:
-        """Whether there are column families beside the default one, which is all that this class reads."""
-        with self._failures("read"):
-            return len(rocksdict.Rdict.list_cf(str(self.path), options())) > 1
 
     def get(self, key: bytes) -> bytes | None:
         with self._failures("read"):
@@ -114,6 +110,7 @@ class RocksStore:
             for name in names - {"rocksdict-config.json"}:
                 Path(links, name).symlink_to(self.path.absolute() / name)
             try:
+                self.has_families = len(rocksdict.Rdict.list_cf(links, options())) > 1
                 return rocksdict.Rdict(links, options(), access_type=rocksdict.AccessType.read_only())
             except Exception as error:
                 raise type(error)(str(error).replace(links, str(self.path))) from None
