@@ -95,7 +95,7 @@ def ingest(
             on_slide=on_slide,
         )
         keep_bounds(store, job.factoring)
-        feed = feed or Feed(source.data, build(InputSettings, values), archived.profile)
+        feed = feed or Feed(source.data, build(InputSettings, values), archived)
         return _pump(feed, sum(file.size for file in source.marks), ledger, folder, store, job, values)
 
 

@@ -17,7 +17,6 @@ from streamfold.errors import InputError, SettingError
 from streamfold.factors.settings import FactorSettings
 from streamfold.settings import build, refuse_unknown
 from streamfold.tuples.batch import Batch
-from streamfold.tuples.profile import Profile
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import read
 
@@ -55,7 +54,7 @@ def fold(
     # Data that cannot be read, or does not suit the settings, must not cost the archive that it was to replace.
     batches = None if append else _begun(_read(data, settings))
     with Folder.at(out).write(existing) as store:
-        _archive(store, batches or _read(data, settings, Archived(store).profile), settings)
+        _archive(store, batches or _read(data, settings, Archived(store)), settings)
     return open(out)
 
 
@@ -65,9 +64,10 @@ def open(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> Archive
     return Archive(folder.read(), folder, skip_damaged=skip_damaged)
 
 
-def _read(data: Any, settings: dict[str, Any], profile: Profile | None = None) -> Iterator[Batch]:
+def _read(data: Any, settings: dict[str, Any], archived: Archived | None = None) -> Iterator[Batch]:
     kept_for = build(ArchiveSettings, settings)
-    for batch in read(data, build(InputSettings, settings), profile):
+    before = (archived.profile, archived.last_time) if archived else (None, None)
+    for batch in read(data, build(InputSettings, settings), *before):
         require_times(batch, kept_for)
         yield batch
 

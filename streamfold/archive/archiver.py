@@ -34,9 +34,12 @@ class Archived:
         #: The settings that it was written with. They carry over unless others are given.
         self.settings: dict[str, Any] = msgspec.structs.asdict(writers[0].settings) if writers else {}
         self.profile: Profile | None = None
+        #: The latest time in the last section.
+        self.last_time: int | None = None
         for writer in writers:
             for stored in writer.stored(writer.entries[-1:]):
                 self.profile = (self.profile or stored.summary.profile).merged(stored.summary.profile)
+                self.last_time = stored.entry.extent.times.last if stored.entry.extent.times else None
         self.positions = {writer.journal.partition: writer.position for writer in writers}
 
 

@@ -33,6 +33,7 @@ def read(
     data: Any,
     settings: InputSettings,
     profile: Profile | None = None,
+    last_time: int | None = None,
     *,
     on_reject: Callable[[Reject], None] | None = None,
     on_progress: Callable[[int], None] | None = None,
@@ -42,14 +43,14 @@ def read(
 
     `data` is an array, a sparse matrix, a data frame, an Arrow table, a path, "-" for standard input, or an iterable
     of records, or of batches of any of those. Offsets number its records from 0, bad ones too. A bad record goes to
-    `on_reject`, or else raises InputError. `on_progress` gets the bytes of input files consumed so far. `profile` is
-    that of an archive being added to.
+    `on_reject`, or else raises InputError. `on_progress` gets the bytes of input files consumed so far. `profile` and
+    `last_time` are those of an archive being added to.
     """
     if profile is not None:
         check_settings(profile, settings)
     profile = profile or given_profile(settings)
     parts = _spelled_alike(records_of(_as_rows(data, profile), settings, lambda: profile, on_progress), profile)
-    offset, last_time, origin = 0, None, None
+    offset, origin = 0, None
     while first := (first_records(parts) if profile is None else list(islice(parts, 1))):
         if profile is None and (profile := infer(first, settings)):
             _require_features(profile)

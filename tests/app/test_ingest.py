@@ -135,3 +135,14 @@ def test_a_line_that_was_read_half_written_is_reported_once(tmp_path, capsys, cu
         run(out, path)
         assert ("in the middle of a line" in capsys.readouterr().err) == expected
     assert ids(out) == list(range(200))
+
+
+@pytest.mark.parametrize("from_python", [True, False])
+def test_appended_tuples_with_no_time_take_the_archives_last(tmp_path, from_python):
+    out, first, second = tmp_path / "out", tmp_path / "a.csv", tmp_path / "b.csv"
+    first.write_text("ts,x\n" + "".join(f"2024-05-01T00:00:0{at},{at % 4}.5\n" for at in range(9)))
+    second.write_text("ts,x\n,1.5\n,2.5\n")
+    run(out, first)
+    sf.fold(second, out, append=True).close() if from_python else run(out, second)
+    with sf.open(out) as archive:
+        assert len(archive.between("2024-05-01T00:00:08", None)) == 3
