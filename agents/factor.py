@@ -3,17 +3,15 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import Any
 
 from aiokafka import TopicPartition
-from msgspec.structs import replace
 
 from streamfold.archive.manifest import Position
 from streamfold.archive.writer import Writer
 from streamfold.errors import StreamfoldError
-from streamfold.grid.points import Points, points_of
+from streamfold.grid.points import points_of
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.messages import decode, first_problem
 from streamfold.tuples.profile import Profile
@@ -26,7 +24,7 @@ from .context import off_loop
 from .feed import Fetch
 from .figures import PartitionFigures
 from .pace import Pace, pace_group
-from .points_log import Block, Idle
+from .points_log import Awake, Block, Idle
 from .rejects import Rejects
 from .sampling import find_profile
 from .shelf import Shelf
@@ -36,8 +34,8 @@ log = logging.getLogger("streamfold.worker")
 
 #: Messages are decoded so many values at a time, since a short message of a wide stream takes a whole row.
 _MOST_VALUES = 1 << 22
-#: The most seconds that a partition, as it wakes, gives the others to wake too.
-_WAKING_SECONDS = 2.0
+#: The most seconds that a partition, as it wakes, gives senders to reach the other partitions too.
+_WAKING_SECONDS = 1.0
 
 
 class FactorTask(Task[PartitionFigures]):
@@ -51,11 +49,9 @@ class FactorTask(Task[PartitionFigures]):
         self._sent = Position(writer.position.offset)
         self._last_tuple = time.monotonic()
         self._told_idle: Position | None = None
+        #: Whether the grid may hold this partition, and so the others too, to be idle.
+        self._asleep = True
         self._pace = None
-        #: The grid may hold this partition, and the others, to be idle. It would then close slides by whichever is read
-        #: first, so a partition wakes with one point, and holds back the rest until the others have sent theirs.
-        self._asleep = self.config.grid.timed
-        self._held_until = 0.0
         if self.config.grid.timed:
             self._pace = Pace(await self.resources.enter_async_context(pace_group(self.config)), self.where)
         if writer.journal.state is None:
@@ -99,9 +95,9 @@ class FactorTask(Task[PartitionFigures]):
         profile, records = self.context.agreement.profile, fetch.records
         width = sum(1 if column.sparse else column.width for column in profile.columns) if profile else 1
         step = max(1, _MOST_VALUES // width)
-        cuts = range(1 if self._asleep else step, len(records), step)
-        for first, after in pairwise([0, *cuts, len(records)]):
-            await self._pass_on(records[first:after], records[after].offset if after < len(records) else fetch.end)
+        for first in range(0, max(1, len(records)), step):
+            end = records[first + step].offset if first + step < len(records) else fetch.end
+            await self._pass_on(records[first : first + step], end)
 
     async def _pass_on(self, messages: Sequence[Any], end: int) -> None:
         """Even with no tuples there is a block, so that the grid sees no hole."""
@@ -116,10 +112,8 @@ class FactorTask(Task[PartitionFigures]):
             assert batch is not None
             await agreement.propose(batch.profile, self.producer)
         tuples = len(batch) if batch else 0
-        if self._asleep and tuples:
-            await self._wake(blocks.pop(0), partitions)
-        if blocks and (held := self._held_until - time.monotonic()) > 0:
-            await asyncio.sleep(held)
+        if self._pace and self._asleep and tuples:
+            await self._wake(self._pace, partitions)
         for block in blocks:
             await self.writes.send(self._points, None, block)
         await self._rejects.send(rejects, tuples)
@@ -133,12 +127,14 @@ class FactorTask(Task[PartitionFigures]):
             self._pace.sent(end, tuples)
         await self.shelf.add(batch, end)
 
-    async def _wake(self, block: bytes, partitions: int) -> None:
-        await self.writes.send(self._points, None, block)
-        await self.writes.landed()
+    async def _wake(self, pace: Pace, partitions: int) -> None:
+        """Tell the grid of every partition that has messages, or it would close slides by whichever is read first."""
+        wait = min(_WAKING_SECONDS, seconds(self.config.worker.quiet_after) / 2)
+        for pause in (0, wait) if partitions > 1 else ():
+            await asyncio.sleep(pause)
+            await self.writes.send(self._points, None, points_log.encode(Awake(await pace.ends(partitions))))
+            await self.writes.landed()
         self._asleep = False
-        if partitions > 1:
-            self._held_until = time.monotonic() + min(_WAKING_SECONDS, seconds(self.config.worker.quiet_after) / 2)
 
     def _decode(
         self, messages: Sequence[Any], profile: Profile | None, whole: Block
@@ -151,8 +147,7 @@ class FactorTask(Task[PartitionFigures]):
         if profile.merged(batch.profile) is not profile:
             return batch, [], []
         points = points_of(batch, self.config.grid) if len(batch) else None
-        blocks = _first_apart(points, whole) if self._asleep else points_log.blocks(points, whole)
-        return batch, rejects, list(map(points_log.encode, blocks))
+        return batch, rejects, [points_log.encode(block) for block in points_log.blocks(points, whole)]
 
     async def _ends(self) -> tuple[int, int]:
         async with opened(self.config.connection, self.where) as source:
@@ -173,15 +168,6 @@ class FactorTask(Task[PartitionFigures]):
             self.figures.expired_offsets += beginning - offset
             await self._pass_on([], beginning)
         self.follow(max(offset, beginning))
-
-
-def _first_apart(points: Points | None, whole: Block) -> Iterator[Block]:
-    """The blocks of `whole`, of which the first has one point at most."""
-    if points is not None and len(points) > 1:
-        cut = Position(int(points.offsets[1]), int(points.rows[1]))
-        yield from points_log.blocks(points[:1], replace(whole, end=cut))
-        points, whole = points[1:], replace(whole, start=cut)
-    yield from points_log.blocks(points, whole)
 
 
 def _no_tuple(message: Any) -> Reject:

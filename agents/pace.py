@@ -20,7 +20,7 @@ ALLOWANCE = 250_000
 @asynccontextmanager
 async def pace_group(config: Config) -> AsyncIterator[AIOKafkaConsumer]:
     options = {"group_id": Topics(config.name).pace_group, "enable_auto_commit": False, "auto_offset_reset": "none"}
-    client = AIOKafkaConsumer(**config.connection.options(), **options)
+    client = AIOKafkaConsumer(**config.connection.options(), **options, isolation_level="read_committed")
     try:
         await client.start()
         yield client
@@ -48,6 +48,11 @@ class Pace:
         if points:
             self._sent.append((end, points))
             self._points += points
+
+    async def ends(self, partitions: int) -> dict[int, int]:
+        """Where each of the source's `partitions` ends now."""
+        ends = await self._group.end_offsets([self._where._replace(partition=number) for number in range(partitions)])
+        return {where.partition: end for where, end in ends.items()}
 
     async def allows(self) -> bool:
         if self._points >= ALLOWANCE:

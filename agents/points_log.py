@@ -44,7 +44,13 @@ class Quiet(msgspec.Struct, tag=2, array_like=True):
     seq: int
 
 
-Entry = Block | Idle | Quiet
+class Awake(msgspec.Struct, tag=3, array_like=True):
+    """Where the source's partitions end. One that has not been read so far is not idle."""
+
+    ends: dict[int, int]
+
+
+Entry = Block | Idle | Quiet | Awake
 encode = msgspec.msgpack.encode
 decode = msgspec.msgpack.Decoder(Entry).decode
 
@@ -91,6 +97,12 @@ class Follower:
         elif isinstance(entry, Quiet):
             if self.grid and entry.seq == self.grid.seq:
                 yield from self.grid.flush()
+        elif isinstance(entry, Awake):
+            for partition, end in entry.ends.items():
+                if Position(end) > self.marks.get(partition, Position(0)):
+                    self._idle.discard(partition)
+                    if self.grid:
+                        self.grid.wake(partition)
         elif entry.end == self.marks.get(entry.partition, Position(0)):
             if self.grid:
                 yield from self.grid.idle(entry.partition)

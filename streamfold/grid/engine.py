@@ -95,6 +95,10 @@ class Grid(Stateful):
         """A partition is read to its end and quiet: slides do not wait for it until it has points again."""
         return list(map(self._close, self.schedule.idle(partition)))
 
+    def wake(self, partition: int) -> None:
+        """A partition has messages that are not read yet: slides wait for it again."""
+        self.schedule.wake(partition)
+
     def snapshot(self) -> bytes:
         return pack([self._settings, self._first_profile, self.profile, self.state()])
 

@@ -71,6 +71,9 @@ class ByTime(Stateful):
         self.watermarks.rest(partition)
         return self._close(self.watermarks.passed)
 
+    def wake(self, partition: int) -> None:
+        self.watermarks.wake(partition)
+
     def ordered(self, arrivals: Arrivals) -> Arrivals:
         """By time, then fingerprint: the order, and with it every sum, is the same for any number of partitions."""
         times = arrivals.sources[:, TIME]

@@ -46,6 +46,8 @@ class Schedule(Protocol):
 
     def idle(self, partition: int) -> Iterator[Parts]: ...
 
+    def wake(self, partition: int) -> None: ...
+
     def ordered(self, arrivals: Arrivals) -> Arrivals:
         """Those of a slide's arrivals that enter the window, in the order in which they do."""
         ...
@@ -103,6 +105,9 @@ class ByCount(Stateful):
 
     def idle(self, partition: int) -> Iterator[Parts]:
         return iter(())
+
+    def wake(self, partition: int) -> None:
+        pass
 
     def ordered(self, arrivals: Arrivals) -> Arrivals:
         return arrivals

@@ -57,6 +57,10 @@ class Watermarks(Stateful):
         self._include(partition)
         self.active[partition] = False
 
+    def wake(self, partition: int) -> None:
+        self._include(partition)
+        self.active[partition] = True
+
     def runs_ahead(self, partition: int) -> bool:
         return partition < len(self.rows) and bool(
             self.rows[partition, _HIGH] > self.passed + self._grace + self._horizon

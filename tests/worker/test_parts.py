@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import msgspec
@@ -91,6 +92,21 @@ def test_overlaps_holes_and_snapshots_change_no_update(attempts, snapshot_at):
 def test_late_request_to_close_a_slide_does_not_close_the_next():
     updates = published([block_of(0, 10), Quiet(0), block_of(10, 20), Quiet(0), block_of(20, 25), Quiet(1)])
     assert [json.loads(update)["window"]["arrived"] for update in updates] == [10, 15]
+
+
+def test_slides_wait_for_an_idle_partition_that_is_known_to_have_messages():
+    settings = GridSettings(window="10s", slide="10s", cell_size=1.0, min_density=2)
+    profiles = [Profile(columns=(Column(name="vector", role="vector", width=2),))]
+
+    def sent(partition):
+        own = replace(points(70), times=np.arange(70) * 10**6, partition=partition)
+        return Block(partition, Position(0), Position(10), own.to_bytes(), 0, 3)
+
+    idle = [points_log.Idle(partition, Position(0)) for partition in range(3)]
+    follower = Follower(settings, "s", "r")
+    entries = [*idle, points_log.Awake({0: 10, 1: 10, 2: 0}), sent(0), sent(1)]
+    slides = [slide for entry in entries for slide in follower.apply(entry, profiles)]
+    assert [(each.update.window.tuples, each.update.window.late) for each in slides] == [(20, 0)] * 6
 
 
 def test_blocks_fit_a_message_and_leave_no_hole():
