@@ -61,10 +61,10 @@ class Writer:
         self, kept_for: ArchiveSettings, settings: FactorSettings | None = None, *, on_request: bool = False
     ) -> Iterator[list[StoredSection]]:
         """The runs of sections that are worth compacting now: give each to `sealing.merge`, then to `replace`."""
-        for _, group in groupby(list(self.entries), key=lambda entry: entry.extent.profile):
-            entries = list(group)
-            outlines = [entry.extent.outline for entry in entries]
-            for span in plan(outlines, settings or self.settings, on_request=on_request):
+        groups = [list(group) for _, group in groupby(self.entries, key=lambda entry: entry.extent.profile)]
+        for entries in groups:
+            outlines, followed = [entry.extent.outline for entry in entries], entries is not groups[-1]
+            for span in plan(outlines, settings or self.settings, on_request=on_request, followed=followed):
                 for run in _within_retention(entries[span.start : span.stop], kept_for):
                     if on_request or _keys(run) not in self._refused:
                         yield self.stored(run)

@@ -10,8 +10,13 @@ from streamfold.factors.settings import SECTION_SIZE, FactorSettings
 _MERGED = 8.5
 
 
-def plan(outlines: Sequence[Outline], settings: FactorSettings, *, on_request: bool) -> list[range]:
-    """Disjoint runs of `outlines` to offer to `compact`. Unasked, they keep the work per tuple constant."""
+def plan(
+    outlines: Sequence[Outline], settings: FactorSettings, *, on_request: bool, followed: bool = False
+) -> list[range]:
+    """Disjoint runs of `outlines` to offer to `compact`. Unasked, they keep the work per tuple constant.
+
+    They are `followed` if sections of another profile come after them.
+    """
     kinds = [_kind(outline) for outline in outlines]
     if over_cap(outlines, settings) and set(kinds) <= {"pure", "provisional"}:
         return [range(len(outlines))]
@@ -20,7 +25,7 @@ def plan(outlines: Sequence[Outline], settings: FactorSettings, *, on_request: b
         stop = start + len(list(group))
         sizes = [outline.tuples for outline in outlines[start:stop]]
         # Nothing more can join sections that have others after them.
-        closed = on_request or stop < len(outlines)
+        closed = on_request or followed or stop < len(outlines)
         if kind == "provisional":
             found = _provisional_runs(sizes, settings, closed)
         else:

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamfold.archive import upkeep
 from streamfold.archive.manifest import Position
 from streamfold.archive.reader import Archive
 from streamfold.archive.sealing import merge, seal
@@ -74,6 +75,18 @@ def test_a_merge_of_sections_that_have_since_expired_is_not_applied():
     store.apply(writer.expire(ArchiveSettings(retention=300)))
     assert writer.replace(run, merged) is None
     assert len(Archive(store)) == 300
+
+
+def test_provisional_sections_are_factored_once_another_profile_follows_them():
+    store, writer = written(groups(3000), 1000)
+    later = batch_of(groups(100), 3000, times=np.arange(100))
+    store.apply(writer.append(seal(later, SETTINGS, provisional=True)))
+    for _ in range(2):
+        upkeep.compact(store, writer, FOREVER)
+    assert [(entry.tuples, entry.extent.outline.provisional) for entry in writer.entries] == [
+        (3000, False),
+        (100, True),
+    ]
 
 
 def test_a_checkpoint_does_not_grow_with_the_archive():
