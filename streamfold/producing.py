@@ -17,7 +17,7 @@ from streamfold import kafka, topics
 from streamfold.connection import Connection, TopicSettings, connection_of
 from streamfold.deliveries import Deliveries
 from streamfold.errors import BrokerError, InputError, SettingError
-from streamfold.tuples.blocks import is_one_tuple, pack
+from streamfold.tuples.blocks import is_one_tuple, pack, plain_tuple
 from streamfold.tuples.settings import InputSettings
 
 Compression = Literal["none", "gzip", "snappy", "lz4", "zstd"]
@@ -119,7 +119,7 @@ class AsyncProducer:
     def hold(self, one: Any) -> bool:
         """Keep a tuple for a moment; true if `send_held` is due. It is no block, since workers decode many at once."""
         try:
-            message = _encoder.encode(one)
+            message = _encoder.encode(plain_tuple(one))
         except (TypeError, OverflowError) as error:
             raise InputError(f"Cannot send this tuple: {error}.") from None
         if len(message) > self.block_bytes:

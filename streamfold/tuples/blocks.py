@@ -41,7 +41,7 @@ def pack(
     rejected here; values that do not fit the stream's profile are for the worker to reject. Settings that say how
     the data is spelled travel with it.
     """
-    data = [data] if is_one_tuple(data) else data
+    data = [plain_tuple(data)] if is_one_tuple(data) else data
     ticks = None if times is None else _ticks(times)
     if ticks is not None and (shape := getattr(data, "shape", None)) and shape[0] != len(ticks):
         raise InputError(f"There are {len(ticks):,} times for {shape[0]:,} tuples.")
@@ -79,7 +79,14 @@ def is_one_tuple(data: Any) -> bool:
         return data.ndim == 1 and not data.dtype.names
     if isinstance(data, list | tuple):
         return len(data) > 0 and isinstance(data[0], int | float | np.number)
-    return isinstance(data, Mapping)
+    return isinstance(data, Mapping) or (hasattr(data, "iloc") and data.ndim == 1)
+
+
+def plain_tuple(one: Any) -> Any:
+    """A row of a data frame as a record or, if its labels are not names, as an array. Any other tuple as it is."""
+    if not hasattr(one, "iloc"):
+        return one
+    return one.to_dict() if one.index.inferred_type == "string" else one.to_numpy()
 
 
 def _ticks(times: Any) -> np.ndarray:

@@ -4,6 +4,7 @@ from itertools import pairwise, permutations
 
 import msgpack
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.sparse as sp
@@ -286,3 +287,9 @@ def test_a_kept_field_of_whole_numbers_fractions_and_a_third_kind_becomes_text(o
     for pairs in permutations([(1, "1"), (2.5, "2.5"), (other, text)]):
         batch, rejects = decoded([{"x": 0.5, "tag": value} for value, _ in pairs], keep="tag")
         assert (columns(batch)["tag"], rejects) == ([spelled for _, spelled in pairs], [])
+
+
+def test_a_row_of_a_data_frame_is_one_tuple():
+    frame = pd.DataFrame({"a": [1.5, 0.5], "b": [2.5, 0.5], "c": [3.5, 0.5]})
+    assert [original(message, 0) for message in packed(frame.iloc[0])] == [{"a": 1.5, "b": 2.5, "c": 3.5}]
+    assert [original(message, 0) for message in packed(pd.DataFrame(X).iloc[0])] == [X[0].tolist()]
