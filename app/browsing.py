@@ -136,6 +136,8 @@ def print_table(records: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _cell(value: Any) -> str:
-    text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    text = "" if value is None else str(value)
+    if isinstance(value, float):
+        text = f"{value:.0f}" if 1e6 <= abs(value) < 1e16 else f"{value:.6g}"
     text = printable(text[: _WIDEST_CELL + 1].replace("\n", " "))
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"

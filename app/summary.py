@@ -51,6 +51,8 @@ def _archive(figures: Overview) -> list[str]:
     lines = [f"  tuples    {figures.tuples:,} in {counted(figures.sections, 'section')}"]
     if figures.partitions > 1:
         lines[0] += f" of {figures.partitions} partitions"
+    if figures.provisional_tuples:
+        lines[0] += f"; {figures.provisional_tuples:,} are stored exactly until more come"
     if figures.start:
         lines.append(f"  times     {figures.start} to {figures.end}")
     lines.append(f"  size      {size(figures.bytes)}, {figures.bytes_per_tuple:.1f} bytes a tuple")

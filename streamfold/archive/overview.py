@@ -26,6 +26,8 @@ class ColumnBound(msgspec.Struct, omit_defaults=True):
 
 class Overview(msgspec.Struct):
     tuples: int
+    #: Those that are stored exactly, until there are enough to factor.
+    provisional_tuples: int
     sections: int
     partitions: int
     start: str | None
@@ -54,6 +56,7 @@ def overview(store: Store, *, verify: bool = False) -> Overview:
     tuples, size = sum(entry.tuples for entry in entries), sum(entry.size for entry in entries)
     return Overview(
         tuples=tuples,
+        provisional_tuples=sum(outline.tuples for outline in outlines if outline.provisional),
         sections=len(entries),
         partitions=len(writers),
         start=to_iso(min(each.first for each in times)) if times else None,
