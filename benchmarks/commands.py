@@ -120,10 +120,16 @@ def other_files(folder):
 
 
 def two_cores(folder):
-    file = folder / "long.npy"
-    np.save(file, readings(6_000_000, 32).astype(np.float32))
-    one, two = (6e6 / run(file, cores=cores).wall for cores in (1, 2))
-    yield Row("run on two cores, by the clock", "npy, 6M × 32", two, "tuples/s", "one core", one, ">= 1.7", CLI)
+    inputs = {
+        "npy, 10M × 32": lambda: readings(10_000_000, 32).astype(np.float32),
+        "npy, KDD ten times over": lambda: np.tile(workloads.kdd()[0], (10, 1)),
+        "npy, 300,000 × 768 noise": lambda: workloads.noise(300_000, 768),
+    }
+    for data, make in inputs.items():
+        np.save(file := folder / "long.npy", make())
+        tuples = len(np.load(file, mmap_mode="r"))
+        one, two = (tuples / run(file, cores=cores, repeats=2).wall for cores in (1, 2))
+        yield Row("run on two cores, by the clock", data, two, "tuples/s", "one core", one, ">= 1.7", CLI)
 
 
 def ten_times_kdd(folder):

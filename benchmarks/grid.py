@@ -1,8 +1,8 @@
 """The grid's speed: beside dbscan and river, by dimension, over a long life, and as the grid agent runs it."""
 
 import os
-import time
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -122,7 +122,7 @@ def long_life(tuples):
 
 def agent(X):
     """All that the grid agent computes: decoding blocks of points, clustering, and encoding updates and cells."""
-    kdd = workloads.kdd()[0][:200_000]
+    kdd = workloads.kdd()[0][: len(X)]
     for data, tuples, mode in (
         ("Shapes stream", X, "fixed"),
         ("Shapes stream", X, "automatic"),
@@ -134,10 +134,12 @@ def agent(X):
         if data == "KDD":
             yield Row("Making points beside the factoring", data, len(tuples) / seconds, "tuples/s")
         blocks = [points[at : at + 2000].to_bytes() for at in range(0, len(points), 2000)]
-        grid, start = Grid(settings, profile, stream="bench", run="0"), time.process_time()
-        for block in blocks:
-            for update, cells in grid.add(Points.from_bytes(block)):
-                msgspec.json.encode(update), cells.to_bytes()
-        yield Row(
-            f"The grid agent's ceiling, {mode} mode", data, len(tuples) / (time.process_time() - start), "points/s"
-        )
+        seconds, _ = timed(partial(follow, blocks, settings, profile), 2)
+        yield Row(f"The grid agent's ceiling, {mode} mode", data, len(tuples) / seconds, "points/s")
+
+
+def follow(blocks, settings, profile):
+    grid = Grid(settings, profile, stream="bench", run="0")
+    for block in blocks:
+        for update, cells in grid.add(Points.from_bytes(block)):
+            msgspec.json.encode(update), cells.to_bytes()
