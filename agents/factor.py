@@ -93,8 +93,7 @@ class FactorTask(Task[PartitionFigures]):
             if self.finishing:
                 return
         profile, records = self.context.agreement.profile, fetch.records
-        width = sum(1 if column.sparse else column.width for column in profile.columns) if profile else 1
-        step = max(1, _MOST_VALUES // width)
+        step = max(1, _MOST_VALUES // (profile.row_size if profile else 1))
         for first in range(0, max(1, len(records)), step):
             end = records[first + step].offset if first + step < len(records) else fetch.end
             await self._pass_on(records[first : first + step], end)

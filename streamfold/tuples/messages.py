@@ -78,7 +78,7 @@ def decode(
     The batch may be empty. If its profile is not `profile`, it has grown: agree on that, and decode again.
     """
     batches, rejects = [], []
-    width = sum(1 if column.sparse else column.width for column in profile.columns)
+    width = profile.row_size
     for part in _parts(messages, settings, min(STEP, 4 * CHUNK_CELLS // width + 1), profile):
         records = _bounded(part, width)
         batch, faults = convert(records, profile, settings)

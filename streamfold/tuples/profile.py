@@ -123,6 +123,11 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, forbid_unkno
         return sum(column.width for column in self.numeric)
 
     @cached_property
+    def row_size(self) -> int:
+        """The values that a tuple takes in a batch, however few its message has."""
+        return sum(1 if column.sparse else column.width for column in self.columns)
+
+    @cached_property
     def sparse(self) -> bool:
         return any(column.sparse for column in self.numeric)
 
