@@ -71,7 +71,8 @@ def blocks(points: Points | None, whole: Block) -> Iterator[Block]:
 
 
 class _Snapshot(msgspec.Struct):
-    grid: bytes | None
+    """It is stored after its length, and before the grid's own snapshot."""
+
     marks: dict[int, Position]
     idle: list[int]
 
@@ -79,9 +80,10 @@ class _Snapshot(msgspec.Struct):
 class Follower:
     """The grid, and for each partition the mark before which it has counted every tuple."""
 
-    def __init__(self, settings: GridSettings, stream: str, run: str, snapshot: bytes | None = None) -> None:
-        saved = msgspec.msgpack.decode(snapshot, type=_Snapshot) if snapshot else _Snapshot(None, {}, [])
-        self.grid = Grid.restore(saved.grid, settings) if saved.grid else None
+    def __init__(self, settings: GridSettings, stream: str, run: str, snapshot: bytes = b"") -> None:
+        end = 4 + int.from_bytes(snapshot[:4])
+        saved = msgspec.msgpack.decode(snapshot[4:end], type=_Snapshot) if snapshot else _Snapshot({}, [])
+        self.grid = Grid.restore(snapshot[end:], settings) if len(snapshot) > end else None
         self.marks = saved.marks
         #: Partitions that fell idle before there was a grid to tell.
         self._idle = set(saved.idle)
@@ -89,7 +91,9 @@ class Follower:
         self._learned: Profile | None = None
 
     def snapshot(self) -> bytes:
-        return encode(_Snapshot(self.grid and self.grid.snapshot(), self.marks, sorted(self._idle)))
+        own = encode(_Snapshot(self.marks, sorted(self._idle)))
+        # Unlike an encoder, `join` lets other threads run while it copies.
+        return b"".join([len(own).to_bytes(4), own, self.grid.snapshot() if self.grid else b""])
 
     def apply(self, entry: Entry, profiles: Sequence[Profile]) -> Iterator[Slide]:
         if isinstance(entry, Block):

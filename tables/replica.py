@@ -19,6 +19,7 @@ from .fencing import changes, landing_at
 from .log import Writes, opened
 
 _MARK = b"changelog"
+_MOST_BYTES = 1 << 20
 #: By default Kafka forgets a tombstone after a day. A copy that is behind for longer could keep deleted sections.
 _STALE_SECONDS = 20 * 3600
 
@@ -85,7 +86,7 @@ class Replica:
         await self._append(writes, [commit.checkpoint], landing, landing_at(landing))
         await self._append(writes, [(key, None) for key in commit.garbage], landing + 1)
         end = landing + 1 + len(commit.garbage)
-        await self.on_disk(self._write, [*commit.chunks, commit.checkpoint], commit.garbage, end)
+        await self.on_disk(self._write, [commit.checkpoint], commit.garbage, end, commit.chunks)
 
     async def wipe(self) -> None:
         await self.on_disk(self._wipe)
@@ -109,8 +110,17 @@ class Replica:
         mark = self._store.get(_MARK)
         self.offset, self._written = msgspec.json.decode(mark) if mark else (0, 0.0)
 
-    def _write(self, records: Iterable[Record], deleted: Iterable[bytes], offset: int) -> None:
-        self.store.write([*records, (_MARK, msgspec.json.encode([offset, time.time()]))], deleted)
+    def _write(
+        self, records: Iterable[Record], deleted: Iterable[bytes], offset: int, chunks: Iterable[Record] = ()
+    ) -> None:
+        """A write stops all other threads, so `chunks`, which mean nothing without their checkpoint, go in lots."""
+        held, size = [], 0
+        for chunk in chunks:
+            held.append(chunk)
+            if (size := size + len(chunk[1])) > _MOST_BYTES:
+                self.store.write(held)
+                held, size = [], 0
+        self.store.write([*held, *records, (_MARK, msgspec.json.encode([offset, time.time()]))], deleted)
         self.offset = offset
 
     def _wipe(self) -> None:

@@ -21,6 +21,7 @@ def options() -> rocksdict.Options:
     chosen.create_if_missing(True)
     chosen.set_compression_type(rocksdict.DBCompressionType.none())
     chosen.set_write_buffer_size(8 << 20)
+    chosen.set_max_write_buffer_number(8)  # a write that waits for a buffer stops all of Python's threads
     chosen.set_keep_log_file_num(1)
     chosen.set_stats_dump_period_sec(0)
     table = rocksdict.BlockBasedOptions()

@@ -1,5 +1,6 @@
 """Saving the grid's state: plain values and arrays as compressed msgpack."""
 
+import math
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ import zstandard
 from streamfold.errors import InputError
 
 _VERSION = 1
+_PIECE = 1 << 20
 
 
 class Stateful:
@@ -30,31 +32,42 @@ class Stateful:
 
 
 def pack(state: Any, level: int = -1) -> bytes:
-    """The default `level` only finds repeats: coordinates hardly compress, and they are most of what is packed."""
-    encoded = msgspec.msgpack.encode([_VERSION, state], enc_hook=_encode)
-    return zstandard.ZstdCompressor(level=level, write_checksum=True).compress(encoded)
+    """The default `level` only finds repeats: coordinates hardly compress, and they are most of what is packed.
+
+    The arrays' bytes follow the msgpack, and are not copied into it, which would stop all other threads meanwhile.
+    """
+    contents: list[memoryview] = []
+
+    def encode(value: np.ndarray | np.generic) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        contents.append(value.ravel().view(np.uint8).data)
+        return msgspec.msgpack.Ext(1, msgspec.msgpack.encode([value.dtype.str, value.shape]))
+
+    head = msgspec.msgpack.encode([_VERSION, state], enc_hook=encode)
+    parts = [len(head).to_bytes(4), head, *contents]
+    compressor = zstandard.ZstdCompressor(level=level, write_checksum=True).compressobj(sum(map(len, parts)))
+    pieces = [compressor.compress(part[at : at + _PIECE]) for part in parts for at in range(0, len(part), _PIECE)]
+    return b"".join([*pieces, compressor.flush()])
 
 
 def unpack(data: bytes) -> Any:
+    def decode(_code: int, form: memoryview) -> np.ndarray:
+        nonlocal at
+        dtype, shape = msgspec.msgpack.decode(form, type=tuple[str, list[int]])
+        array = np.frombuffer(plain, dtype, math.prod(shape), at)
+        at += array.nbytes
+        return array.reshape(shape).copy()
+
     try:
-        version, state = msgspec.msgpack.decode(zstandard.decompress(data), ext_hook=_decode)
+        plain = zstandard.decompress(data)
+        at = 4 + int.from_bytes(plain[:4])
+        version, state = msgspec.msgpack.decode(plain[4:at], ext_hook=decode)
     except (zstandard.ZstdError, ValueError, TypeError) as error:
         raise InputError(f"A record of the grid is damaged, or was not written by streamfold: {error}") from None
     if version != _VERSION:
         raise InputError(f"A record of the grid has version {version}. Upgrade streamfold to read it.")
     return state
-
-
-def _encode(value: np.ndarray | np.generic) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    content = value.ravel().view(np.uint8).data
-    return msgspec.msgpack.Ext(1, msgspec.msgpack.encode([value.dtype.str, value.shape, content]))
-
-
-def _decode(_code: int, data: memoryview) -> np.ndarray:
-    dtype, shape, content = msgspec.msgpack.decode(data, type=tuple[str, list[int], bytearray])
-    return np.frombuffer(content, dtype).reshape(shape)
 
 
 def grown(array: np.ndarray, rows: int, fill: float = 0) -> np.ndarray:

@@ -15,6 +15,9 @@ import scipy.sparse as sp
 
 import streamfold as sf
 from streamfold.app.demo_stream import demo_stream
+from streamfold.app.ingest import Source, ingest
+from streamfold.archive.folder import Folder
+from streamfold.archive.history import read_updates
 from streamfold.archive.journal import FORMAT
 
 from .support import groups
@@ -35,6 +38,8 @@ def write(folder):
     for kind, (data, settings) in kinds.items():
         with sf.fold(data, folder / kind, section_size=300, **settings) as archive:
             pq.write_table(archive.table(), folder / f"{kind}.parquet", compression="zstd")
+    source = Source(groups(600)[:, :2], "run")
+    ingest(source, Folder.at(folder / "run"), "refuse", {"window": 400, "slide": 200})
 
 
 def assert_equal(found, expected):
@@ -59,6 +64,15 @@ def test_a_stored_archive_opens_whole(tmp_path, version, kind):
     assert found.column_names == expected.column_names
     for name in expected.column_names:
         assert_equal(found[name].combine_chunks(), expected[name].combine_chunks())
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_stored_updates_still_lead_to_their_members(tmp_path, version):
+    shutil.unpack_archive(FORMATS / f"{version}.zip", tmp_path)
+    found = [(each.seq, cluster) for each in read_updates(Folder.at(tmp_path / "run")) for cluster in each.clusters]
+    assert len(found) >= 3
+    with sf.open(tmp_path / "run") as archive:
+        assert [len(archive.members(cluster.id, seq)) for seq, cluster in found] == [each.tuples for _, each in found]
 
 
 if __name__ == "__main__":
