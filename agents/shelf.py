@@ -86,8 +86,7 @@ class Shelf:
     def _measure(self) -> None:
         figures, entries = self._figures, self.writer.entries
         figures.sections = len(entries)
-        figures.archived_tuples = sum(entry.tuples for entry in entries)
-        figures.archived_bytes = sum(entry.size for entry in entries)
+        figures.archived_tuples, figures.archived_bytes = self.writer.totals
         figures.bytes_per_tuple = figures.archived_bytes / max(1, figures.archived_tuples)
         outlines = (entry.extent.outline for entry in reversed(entries))
         if newest := next((outline for outline in outlines if not outline.provisional), None):

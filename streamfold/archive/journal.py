@@ -26,7 +26,7 @@ _MAGIC = b"SFLD"
 Value = TypeVar("Value")
 
 
-class Blob(msgspec.Struct, frozen=True, array_like=True):
+class Blob(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Where some bytes are stored, and how to tell that they came back whole."""
 
     key: bytes

@@ -49,11 +49,16 @@ class Writer:
     def entries(self) -> Sequence[Entry]:
         return self._manifest.entries
 
+    @property
+    def totals(self) -> tuple[int, int]:
+        """The tuples and the bytes of all its sections."""
+        return self._manifest.tuples, self._manifest.size
+
     def stored(self, entries: Sequence[Entry]) -> list[StoredSection]:
         return [StoredSection(self.journal.store, self.journal.partition, entry) for entry in entries]
 
     def append(self, sealed: Sealed) -> Commit:
-        self._manifest.entries.append(self._put(sealed))
+        self._manifest.append(self._put(sealed))
         self.position = Position(sealed.extent.last.offset, sealed.extent.last.row + 1)
         return self.commit()
 
@@ -92,7 +97,7 @@ class Writer:
             if entry.key not in remaining:
                 for blob in entry.blobs:
                     self.journal.drop(blob)
-        self._manifest.entries = list(entries)
+        self._manifest.replace(entries)
         self._refused = {keys for keys in self._refused if remaining.issuperset(keys)}
         return self.commit()
 

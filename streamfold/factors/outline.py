@@ -3,7 +3,7 @@
 import msgspec
 
 
-class Outline(msgspec.Struct, frozen=True, kw_only=True):
+class Outline(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Enough to describe a section and to plan its compaction without reading it. Errors are in scaled units."""
 
     tuples: int

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfold.archive import upkeep
+from streamfold.archive import manifest, upkeep
 from streamfold.archive.manifest import Position
 from streamfold.archive.reader import Archive
 from streamfold.archive.sealing import merge, seal
@@ -114,3 +114,21 @@ def test_the_manifest_survives_any_removal(seed):
         writer = Writer(store, 0)
         assert writer.entries == remaining
         assert not unreachable(store)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_manifest_follows_appends_and_cuts_at_either_end(seed, monkeypatch):
+    monkeypatch.setattr(manifest, "_PAGE_ITEMS", 4)
+    store, random = MemoryStore(), np.random.default_rng(seed)
+    writer, sealed = Writer(store, 0, SETTINGS), seal(batch_of(groups(3)), SETTINGS)
+    for _ in range(25):
+        for _ in range(random.integers(40)):
+            store.apply(writer.append(sealed))
+        count = len(writer.entries)
+        start, stop = sorted(random.choice([0, count, *random.integers(count + 1, size=2)], 2))
+        store.apply(writer.rewrite([*writer.entries[:start], *writer.entries[stop:]]))
+        loaded = Writer(store, 0)
+        assert loaded.entries == writer.entries
+        assert writer.totals == loaded.totals == (3 * len(loaded.entries), sum(each.size for each in loaded.entries))
+        assert not unreachable(store)
+        writer = loaded if random.random() < 0.3 else writer
