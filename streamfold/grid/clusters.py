@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -64,14 +65,18 @@ class Clusters(Stateful):
 
     def enter(self, arrivals: Arrivals, seq: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the slot of each arrival, and the slots of the tuples that are new."""
-        window = self.window
+        window, former = self.window, None
         if arrivals.coordinates.shape[1] > self.width:
+            former = self._groups_of(arrivals.coordinates[:, : self.width])
             window.coordinates = widened(window.coordinates, arrivals.coordinates.shape[1])
             self.mode = self._mode(self.width)
             self._earlier, window.cells = self.groups[window.cells], np.full_like(window.cells, -1)
             self._place(np.flatnonzero(window.placed).astype(np.int32))
             self._recount()
         slots, new = window.enter(arrivals, seq)
+        if former is not None and self._earlier is not None:
+            self._earlier = grown(self._earlier, len(window.cells), -1)
+            self._earlier[slots] = former
         came = new[window.placed.take(new)]
         self._place(came)
         self.tallies.count(window, came, 1)
@@ -150,6 +155,14 @@ class Clusters(Stateful):
         later = [np.inf] * (len(layout.places) - len(sides))
         sizes[layout.places] = sides if len(sides) == 1 else [*sides, *later]
         return Fixed(sizes[:width], settings.min_density, settings.turnover)
+
+    def _groups_of(self, coordinates: np.ndarray) -> np.ndarray:
+        """The last slide's group at each point, for ids to follow if no tuple stays. The mode is spoilt afterwards."""
+        coordinates = coordinates.astype(np.float64)
+        placed, groups = (np.abs(coordinates) < self.layout.limit).all(axis=1), np.full(len(coordinates), -1)
+        points: Any = SimpleNamespace(at=partial(coordinates.take, axis=0))
+        groups[placed] = self.groups.take(self.mode.add(points, np.flatnonzero(placed)), mode="clip")
+        return groups
 
     def _place(self, slots: np.ndarray) -> None:
         cells = self.mode.add(self.window, slots)

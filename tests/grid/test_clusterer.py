@@ -157,3 +157,15 @@ def test_a_row_of_a_sparse_array_is_one_tuple(width):
     for row in range(40):
         singly.update(X[row])
     assert singly.flush()[0].window == together.flush()[0].window
+
+
+@pytest.mark.parametrize("settings", [{}, {"cell_size": 6.0, "min_density": 20}])
+def test_ids_outlast_a_new_field_though_windows_do_not_overlap(settings):
+    random = np.random.default_rng(0)
+    X = 3 + 12 * np.eye(3)[np.arange(9000) % 3] + random.normal(0, 0.5, (9000, 3))
+    records = [dict(zip("abc", row, strict=True)) for row in X.tolist()]
+    grid = GridClusterer(window=1500, slide=1500, **settings)
+    updates = grid.update(records[:4500]) + grid.update([each | {"d": 3 + random.random()} for each in records[4500:]])
+    assert len(updates[-1].columns) == 4
+    assert [[cluster.id for cluster in update.clusters] for update in updates] == [[0, 1, 2]] * 6
+    assert not [event for update in updates[1:] for event in update.events]
