@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from streamfold.archive.archiver import Archived
 from streamfold.errors import InputError
 from streamfold.tuples.batch import Batch
+from streamfold.tuples.profile import Profile
 from streamfold.tuples.records import Reject
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import FileStart, read
@@ -22,11 +22,13 @@ _END = object()
 class Feed:
     """Iterates over batches, rejected records and starts of files, with None whenever the input has been quiet."""
 
-    def __init__(self, data: Any, settings: InputSettings, archived: Archived | None = None) -> None:
+    def __init__(
+        self, data: Any, settings: InputSettings, profile: Profile | None = None, last_time: int | None = None
+    ) -> None:
         self.bytes_read = 0
         self._queue: queue.Queue[Any] = queue.Queue(maxsize=2)
         self._ahead: deque[Batch | Reject | FileStart] = deque()
-        threading.Thread(target=self._read, args=(data, settings, archived), name="read", daemon=True).start()
+        threading.Thread(target=self._read, args=(data, settings, profile, last_time), name="read", daemon=True).start()
 
     def first(self) -> Batch:
         """Wait for the first batch that has a tuple. Iterating still yields it."""
@@ -53,11 +55,12 @@ class Feed:
             raise item
         return item
 
-    def _read(self, data: Any, settings: InputSettings, archived: Archived | None) -> None:
+    def _read(self, data: Any, settings: InputSettings, profile: Profile | None, last_time: int | None) -> None:
         try:
             put = self._queue.put
-            before = (archived.profile, archived.last_time) if archived else (None, None)
-            for batch in read(data, settings, *before, on_reject=put, on_progress=self._advance, on_file=put):
+            for batch in read(
+                data, settings, profile, last_time, on_reject=put, on_progress=self._advance, on_file=put
+            ):
                 put(batch)
             put(_END)
         except BaseException as error:

@@ -12,7 +12,6 @@ from streamfold.archive.ledger import Ledger, Mark, mark
 from streamfold.archive.retention import require_times
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import WritableStore
-from streamfold.archive.upkeep import keep_bounds
 from streamfold.errors import InputError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.engine import Grid, Slide
@@ -94,8 +93,7 @@ def ingest(
             live=not source.paths,
             on_slide=on_slide,
         )
-        keep_bounds(store, job.factoring)
-        feed = feed or Feed(source.data, build(InputSettings, values), archived)
+        feed = feed or Feed(source.data, build(InputSettings, values), archived.profile, archived.last_time)
         return _pump(feed, sum(file.size for file in source.marks), ledger, folder, store, job, values)
 
 

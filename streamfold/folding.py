@@ -12,7 +12,6 @@ from streamfold.archive.reader import Archive
 from streamfold.archive.retention import require_times
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.store import MemoryStore, WritableStore
-from streamfold.archive.upkeep import keep_bounds
 from streamfold.errors import InputError, SettingError
 from streamfold.factors.settings import FactorSettings
 from streamfold.settings import build, refuse_unknown
@@ -84,7 +83,6 @@ def _archive(store: WritableStore, batches: Iterator[Batch], settings: dict[str,
     archived = Archived(store)
     ledger = Ledger(archived)
     factoring = build(FactorSettings, archived.settings | settings)
-    keep_bounds(store, factoring)
     # The sections stay as the settings made them until `Archive.compact`, unless a cap calls for it now.
     compacts = factoring.max_centroids is not None
     kept_for = build(ArchiveSettings, settings)

@@ -106,6 +106,7 @@ class Archiver:
 
     def _load(self, partition: int) -> None:
         writer = self._writers[partition] = Writer(self.store, partition)
+        upkeep.keep_bounds(self.store, writer, self._settings)
         writer.notes = self.notes
         self._sectioners[partition] = Sectioner(self._settings.section_size, writer.position)
 

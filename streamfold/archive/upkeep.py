@@ -48,15 +48,13 @@ def compact(
             store.apply(commit)
 
 
-def keep_bounds(store: WritableStore, coming: FactorSettings) -> None:
+def keep_bounds(store: WritableStore, writer: Writer, coming: FactorSettings) -> None:
     """Before tuples come under a looser `max_error`, factor the provisional ones under the one that they were given."""
-    for partition in list(partitions(store)):
-        writer = Writer(store, partition)
-        promised = writer.settings.max_error
-        if promised is not None and (coming.max_error is None or coming.max_error > promised):
-            for stored in writer.stored([entry for entry in writer.entries if entry.extent.outline.provisional]):
-                if commit := writer.replace([stored], finalized(stored, writer.settings)):
-                    store.apply(commit)
+    promised = writer.settings.max_error
+    if promised is not None and (coming.max_error is None or coming.max_error > promised):
+        for stored in writer.stored([entry for entry in writer.entries if entry.extent.outline.provisional]):
+            if commit := writer.replace([stored], finalized(stored, writer.settings)):
+                store.apply(commit)
 
 
 def expire(store: WritableStore, writer: Writer, kept_for: ArchiveSettings) -> None:
