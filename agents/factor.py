@@ -150,7 +150,8 @@ class FactorTask(Task[PartitionFigures]):
 
     async def _ends(self) -> tuple[int, int]:
         async with opened(self.config.connection, self.where) as source:
-            return await source.beginning(), await source.end()
+            extent = await source.extent()
+        return extent.start, extent.stop
 
     async def _skip_expired(self, offset: int) -> None:
         topic, partition = self.where

@@ -20,16 +20,13 @@ class Reader:
         self._log = log
         self._partition = partition
 
-    async def beginning(self) -> int:
-        return (await self._log.extents())[self._partition].start
-
-    async def end(self) -> int:
-        return (await self._log.extents())[self._partition].stop
+    async def extent(self) -> range:
+        return (await self._log.extents())[self._partition]
 
     async def to_end(self, position: int) -> AsyncIterator[tuple[list[Record], int]]:
         """The records from `position` on, each lot with the position after it, until a fresh look finds no more."""
         log, partition = self._log, self._partition
-        while position < (end := await self.end()):
+        while position < (end := (await self.extent()).stop):
             log.seek({partition: position}, {partition: end})
             while log.unfinished:
                 records = (await log.poll()).get(partition, [])

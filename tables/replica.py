@@ -59,7 +59,8 @@ class Replica:
         """Apply what the changelog has gained. That is nothing after a restart, and all of it on an empty disk."""
         await self.open()
         async with opened(self._connection, self.changelog) as log:
-            beginning, end = await log.beginning(), await log.end()
+            extent = await log.extent()
+            beginning, end = extent.start, extent.stop
             stale = self.offset < end and time.time() - self._written > _STALE_SECONDS
             if self.offset and (stale or not beginning <= self.offset <= end):
                 await self.wipe()

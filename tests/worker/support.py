@@ -205,7 +205,8 @@ class Application:
     def read(self, topic, partition=0, last=None):
         async def consume():
             async with opened(self.connection, TopicPartition(topic, partition)) as log:
-                start = await log.end() - last if last else await log.beginning()
+                extent = await log.extent()
+                start = extent.stop - last if last else extent.start
                 return [record async for records, _ in log.to_end(start) for record in records]
 
         return asyncio.run(consume())

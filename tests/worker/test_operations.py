@@ -175,6 +175,6 @@ def test_retention_frees_the_changelog_and_the_grid_deletes_its_old_points(appli
 
     async def beginning():
         async with opened(app.connection, TopicPartition(app.topics.points, 0)) as points:
-            return await points.beginning()
+            return (await points.extent()).start
 
     until(lambda: asyncio.run(beginning()) > 0, "old points to be deleted")
