@@ -91,9 +91,11 @@ def nothing_in(topic: str, span: Span) -> str:
 def _have_own_times(messages: Sequence[Record], settings: InputSettings) -> bool:
     if (profile := infer_profile(messages, settings)) is None:
         return False
+    if profile.time is not None:
+        return True
     times = decode(messages, 0, profile, settings)[0].times
     stamps = [message.timestamp * 1000 for message in messages]
-    return profile.time is not None or (times is not None and not np.isin(times, stamps).all())
+    return times is not None and not np.isin(times, stamps).all()
 
 
 class Backfill:

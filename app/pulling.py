@@ -180,7 +180,7 @@ class Puller:
     def _commit(self, copies: dict[int, PartitionCopy], noted: bool) -> None:
         written, deleted = [], []
         for partition, copy in copies.items():
-            had = sum(entry.tuples for entry in copy.writer.entries)
+            had, _ = copy.writer.totals
             if commit := copy.commit(always=noted and partition == 0):
                 written += [*commit.chunks, commit.checkpoint]
                 deleted += commit.garbage
@@ -194,10 +194,9 @@ class Puller:
 
 
 def _tally(copy: PartitionCopy) -> Tally:
-    tally = Tally(sections=len(copy.writer.entries), stored=copy.mark.stored)
+    tuples, size = copy.writer.totals
+    tally = Tally(tuples, len(copy.writer.entries), size, copy.mark.stored)
     for entry in copy.writer.entries:
-        tally.tuples += entry.tuples
-        tally.size += entry.size
         if entry.extent.outline.provisional:
             tally.provisional_tuples += entry.tuples
             tally.provisional_size += entry.size

@@ -8,10 +8,7 @@ import xxhash
 
 from streamfold.archive.archiver import Archived
 from streamfold.archive.folder import Existing, Folder
-from streamfold.archive.journal import partitions
 from streamfold.archive.settings import ArchiveSettings
-from streamfold.archive.store import WritableStore
-from streamfold.archive.writer import Writer
 from streamfold.blocking import Background
 from streamfold.connection import Connection
 from streamfold.errors import ArchiveError, InputError, StreamfoldError
@@ -129,14 +126,7 @@ def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existi
             runner.finish()
             if runner.unclustered:
                 outcome.unclustered = runner.unclustered
-                _save(plan, store)
-
-
-def _save(plan: _Plan, store: WritableStore) -> None:
-    """The first partition's notes are the ones that are read."""
-    writer = Writer(store, next(partitions(store)))
-    writer.notes["replay"] = plan
-    store.apply(writer.commit())
+                runner.save_notes()
 
 
 def _described(reject: Reject, partition: int) -> str:

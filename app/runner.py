@@ -140,6 +140,10 @@ class Runner:
         """Store the tuples that still wait for their section to fill."""
         self._archiver.flush()
 
+    def save_notes(self) -> None:
+        """Store the notes again, if a value in them has changed since `finish`."""
+        self._archiver.save_notes()
+
     def finish(self) -> None:
         self.store_all()
         if self._grid:
