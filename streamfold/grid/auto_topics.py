@@ -88,7 +88,7 @@ def _contact(cells: Cells, points: np.ndarray, homes: np.ndarray) -> np.ndarray:
 
 def _link(cells: Cells, contact: np.ndarray, before: np.ndarray, least_affinity: float) -> np.ndarray:
     """Average linkage of cells, helped by their contact."""
-    means, shares = cells.means - cells.means.mean(axis=0), cells.masses / cells.masses.sum()
+    means, shares = cells.means, cells.masses / cells.masses.sum()
     squares, topics = np.empty_like(contact), np.arange(len(means))
     _squares_between(means, cells.variances, squares)
     # Both are means over pairs of tuples, and are 1 for a pair drawn at random.
@@ -112,6 +112,7 @@ def _squares_between(means: np.ndarray, variances: np.ndarray, squares: np.ndarr
 
 @kernel
 def _affinity(square: float, touch: float) -> float:
+    """Most pairs do not touch, and their logarithm is then a constant."""
     return _CONTACT * (math.log(touch + 0.02) if touch else math.log(0.02)) - math.log(square)
 
 
