@@ -31,7 +31,7 @@ bench: $(BENCH_READY)
 bench-quick: $(BENCH_READY)
 	$(BIN)/python -m benchmarks --quick
 
-$(READY): pyproject.toml constraints.txt
+$(READY): pyproject.toml setup.py constraints.txt
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("streamfold needs Python 3.11 to 3.13. Name one: make PYTHON=python3.13")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable '.[dev]'

@@ -4,12 +4,12 @@ import asyncio
 import logging
 import time
 
-from streamfold.archive.sealing import Sealed, merge
-from streamfold.archive.stored import StoredSection
+from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.write.sealing import Sealed, merge
 from streamfold.errors import ArchiveError
 
-from .context import off_loop
 from .factor import FactorTask
+from .runtime.context import off_loop
 
 log = logging.getLogger("streamfold.worker")
 

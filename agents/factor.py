@@ -8,27 +8,27 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
-from streamfold.archive.manifest import Position
-from streamfold.archive.writer import Writer
+from streamfold.archive.format.manifest import Position
+from streamfold.archive.write.writer import Writer
 from streamfold.errors import StreamfoldError
-from streamfold.grid.points import points_of
+from streamfold.grid.coordinates.points import points_of
 from streamfold.tuples.batch import Batch
-from streamfold.tuples.messages import decode, first_problem
+from streamfold.tuples.messages.decoding import decode, first_problem
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.records import Reject
 
-from ..app.settings import seconds
-from ..tables.log import opened
+from ..tables.changelog import opened
 from . import points_log
-from .context import off_loop
-from .feed import Fetch
-from .figures import PartitionFigures
 from .pace import Pace, pace_group
-from .points_log import Awake, Block, Idle
+from .points_log import Awake, Idle, PointBlock
+from .profiling import find_profile
 from .rejects import Rejects
-from .sampling import find_profile
+from .runtime.context import off_loop
+from .runtime.fetches import Fetch
+from .runtime.figures import PartitionFigures
+from .runtime.settings import seconds
+from .runtime.task import TICK, Task
 from .shelf import Shelf
-from .task import TICK, Task
 
 log = logging.getLogger("streamfold.worker")
 
@@ -104,7 +104,7 @@ class FactorTask(Task[PartitionFigures]):
         while True:
             profile, version = agreement.profile, len(agreement.profiles) - 1
             partitions = context.app.placement.partitions
-            whole = Block(self.where.partition, self._sent, Position(end), None, version, partitions)
+            whole = PointBlock(self.where.partition, self._sent, Position(end), None, version, partitions)
             batch, rejects, blocks = await off_loop(context.decoding, self._decode, messages, profile, whole)
             if blocks:
                 break
@@ -136,7 +136,7 @@ class FactorTask(Task[PartitionFigures]):
         self._asleep = False
 
     def _decode(
-        self, messages: Sequence[Any], profile: Profile | None, whole: Block
+        self, messages: Sequence[Any], profile: Profile | None, whole: PointBlock
     ) -> tuple[Batch | None, list[Reject], list[bytes]]:
         """There are no blocks if the batch has grown the profile, which must then be agreed on first."""
         if profile is None or not messages:

@@ -11,20 +11,20 @@ import msgspec
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from streamfold import kafka, wire
-from streamfold.archive.journal import Blob, Journal
+from streamfold.archive.format.journal import Blob, Journal
 from streamfold.errors import BrokerError, StreamfoldError
 from streamfold.grid.engine import Slide
+from streamfold.kafka import clients, wire
 
-from ..app.settings import seconds
 from ..tables.replica import Fenced
 from . import points_log
-from .context import off_loop
-from .feed import Fetch
-from .figures import GridFigures
 from .pace import pace_group, release
-from .points_log import Block, Entry, Follower, Quiet
-from .task import Task
+from .points_log import Follower, LogEntry, PointBlock, Quiet
+from .runtime.context import off_loop
+from .runtime.fetches import Fetch
+from .runtime.figures import GridFigures
+from .runtime.settings import seconds
+from .runtime.task import Task
 
 log = logging.getLogger("streamfold.worker")
 
@@ -101,7 +101,7 @@ class GridTask(Task[GridFigures]):
             await self._explain_missing(fetch.start)
         agreement = self.context.agreement
         entries = [points_log.decode(record.value) for record in fetch.records]
-        if any(isinstance(each, Block) and each.version >= len(agreement.profiles) for each in entries):
+        if any(isinstance(each, PointBlock) and each.version >= len(agreement.profiles) for each in entries):
             await agreement.refresh()
         slides = self._slides(entries)
         while closed := await off_loop(self.context.clustering, self._timed_next, slides):
@@ -109,7 +109,7 @@ class GridTask(Task[GridFigures]):
         await self.writes.landed()
         self._since.size += fetch.size
 
-    def _slides(self, entries: list[Entry]) -> Iterator[tuple[Slide, bytes, bytes]]:
+    def _slides(self, entries: list[LogEntry]) -> Iterator[tuple[Slide, bytes, bytes]]:
         for entry in entries:
             for slide in self._follower.apply(entry, self.context.agreement.profiles):
                 if slide.update.seq >= self._published:
@@ -177,7 +177,7 @@ class GridTask(Task[GridFigures]):
         self.context.app.consumer.report(self.where, offset)
         if copied:
             try:
-                async with kafka.admin(self.config.connection) as admin:
+                async with clients.admin(self.config.connection) as admin:
                     await admin.delete_records({self.where: RecordsToDelete(before_offset=offset)})
             except BrokerError as error:
                 log.warning("%s grows until old points can be deleted: %s", self.where.topic, error)

@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from streamfold.topics import Topics
+from streamfold.kafka.topics import Topics
 
-from .context import Config
+from .runtime.context import Config
 
 ALLOWANCE = 250_000
 

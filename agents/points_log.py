@@ -11,15 +11,15 @@ from collections.abc import Iterator, Sequence
 import msgspec
 import numpy as np
 
-from streamfold.archive.manifest import Position
+from streamfold.archive.format.manifest import Position
+from streamfold.grid.coordinates.points import Points
 from streamfold.grid.engine import Grid, Slide
-from streamfold.grid.points import Points
 from streamfold.grid.settings import GridSettings
-from streamfold.topics import MESSAGE_BYTES
+from streamfold.kafka.topics import MESSAGE_BYTES
 from streamfold.tuples.profile import Profile
 
 
-class Block(msgspec.Struct, tag=0, array_like=True):
+class PointBlock(msgspec.Struct, tag=0, array_like=True):
     """The points of every tuple of a partition from `start` up to `end`."""
 
     partition: int
@@ -50,12 +50,12 @@ class Awake(msgspec.Struct, tag=3, array_like=True):
     ends: dict[int, int]
 
 
-Entry = Block | Idle | Quiet | Awake
+LogEntry = PointBlock | Idle | Quiet | Awake
 encode = msgspec.msgpack.encode
-decode = msgspec.msgpack.Decoder(Entry).decode
+decode = msgspec.msgpack.Decoder(LogEntry).decode
 
 
-def blocks(points: Points | None, whole: Block) -> Iterator[Block]:
+def blocks(points: Points | None, whole: PointBlock) -> Iterator[PointBlock]:
     """`whole` with `points` in it, cut into as many blocks as Kafka's message size calls for."""
     if points is None or not len(points):
         yield whole
@@ -95,8 +95,8 @@ class Follower:
         # Unlike an encoder, `join` lets other threads run while it copies.
         return b"".join([len(own).to_bytes(4), own, self.grid.snapshot() if self.grid else b""])
 
-    def apply(self, entry: Entry, profiles: Sequence[Profile]) -> Iterator[Slide]:
-        if isinstance(entry, Block):
+    def apply(self, entry: LogEntry, profiles: Sequence[Profile]) -> Iterator[Slide]:
+        if isinstance(entry, PointBlock):
             yield from self._add(entry, profiles)
         elif isinstance(entry, Quiet):
             if self.grid and entry.seq == self.grid.seq:
@@ -113,7 +113,7 @@ class Follower:
             else:
                 self._idle.add(entry.partition)
 
-    def _add(self, block: Block, profiles: Sequence[Profile]) -> Iterator[Slide]:
+    def _add(self, block: PointBlock, profiles: Sequence[Profile]) -> Iterator[Slide]:
         """A block after a hole is skipped: the write before it failed, and its sender is going to send both again."""
         mark = self.marks.get(block.partition, Position(0))
         if not block.start <= mark < block.end:

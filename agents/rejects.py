@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from aiokafka import TopicPartition
 
-from streamfold.topics import REJECTED_BYTES
+from streamfold.kafka.topics import REJECTED_BYTES
 from streamfold.tuples.records import Reject
 
-from .task import Task
+from .runtime.task import Task
 
 log = logging.getLogger("streamfold.worker")
 

@@ -4,17 +4,17 @@ import asyncio
 import time
 from collections import deque
 
-from streamfold.archive.manifest import Position
-from streamfold.archive.sealing import seal
-from streamfold.archive.sectioning import Sectioner
-from streamfold.archive.store import Commit
-from streamfold.archive.writer import Writer
-from streamfold.factors.planning import ripe
+from streamfold.archive.format.manifest import Position
+from streamfold.archive.format.store import Commit
+from streamfold.archive.write.sealing import seal
+from streamfold.archive.write.sectioning import Sectioner
+from streamfold.archive.write.writer import Writer
+from streamfold.factors.compaction.planning import ripe
 from streamfold.tuples.batch import Batch
 
-from .context import off_loop
-from .figures import PartitionFigures
-from .task import Task
+from .runtime.context import off_loop
+from .runtime.figures import PartitionFigures
+from .runtime.task import Task
 
 
 class Shelf:

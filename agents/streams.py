@@ -4,10 +4,10 @@ from typing import Any
 
 import faust
 
-from ..app.settings import seconds
 from .compaction import tend
-from .context import Context
-from .tasks import Tasks
+from .runtime.context import Context
+from .runtime.settings import seconds
+from .runtime.tasks import Tasks
 
 
 def add_agents(app: faust.App, context: Context, tasks: Tasks) -> None:

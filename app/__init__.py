@@ -9,7 +9,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from streamfold.errors import StreamfoldError
 
-    from .factory import from_environment
+    from .worker.application import from_environment
 
     try:
         globals()[name] = from_environment()

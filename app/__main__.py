@@ -1,5 +1,5 @@
 """`python -m streamfold.app` is the `streamfold` command."""
 
-from .cli import main
+from .cli.main import main
 
 main()

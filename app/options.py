@@ -20,10 +20,10 @@ GROUPS = {
     "Factoring": "streamfold.factors.settings:FactorSettings",
     "Archive": "streamfold.archive.settings:ArchiveSettings",
     "Grid": "streamfold.grid.settings:GridSettings",
-    "Kafka connection": "streamfold.connection:Connection",
-    "Source topic": "streamfold.connection:TopicSettings",
-    "Application": "streamfold.connection:NameSettings",
-    "Worker": "streamfold.app.settings:WorkerSettings",
+    "Kafka connection": "streamfold.kafka.connection:Connection",
+    "Source topic": "streamfold.kafka.connection:TopicSettings",
+    "Application": "streamfold.kafka.connection:NameSettings",
+    "Worker": "streamfold.agents.runtime.settings:WorkerSettings",
 }
 
 _GIVEN = "streamfold.given"

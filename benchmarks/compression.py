@@ -11,7 +11,7 @@ from benchmarks import quantisers, workloads
 from benchmarks.measure import Row
 from benchmarks.quantisers import relative_error, sections
 from benchmarks.workloads import KDD_SECTION
-from streamfold.factors.pddp import pddp
+from streamfold.factors.pddp.splitting import pddp
 
 
 def rows(quick):

@@ -10,9 +10,9 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.measure import Row, timed
 from streamfold import GridClusterer
-from streamfold.grid.arrays import batch_of, plain_profile
+from streamfold.grid.clusterer.arrays import batch_of, plain_profile
+from streamfold.grid.coordinates.points import Points, points_of
 from streamfold.grid.engine import Grid
-from streamfold.grid.points import Points, points_of
 from streamfold.grid.settings import GridSettings
 
 WINDOW, SLIDE = 100_000, 10_000

@@ -26,7 +26,7 @@ from benchmarks import workloads
 from benchmarks.measure import Row, timed
 from benchmarks.mining_peak import CALLS
 from benchmarks.scatter import raw_scatter
-from streamfold.factors.pddp import pddp
+from streamfold.factors.pddp.splitting import pddp
 
 #: On data that hardly factors, nothing may be more than 1.5 times slower than its peer.
 NO_WORSE = dict.fromkeys(["pddp", "kmeans", "neighbors", "other"], ">= 0.667")

@@ -18,11 +18,11 @@ import numpy as np
 
 import streamfold as sf
 from benchmarks.measure import Row, timed
-from streamfold import kafka, wire
-from streamfold.app.demo_stream import SETTINGS, demo_stream
-from streamfold.app.ingest import Source, ingest
-from streamfold.app.report import write_report
+from streamfold.app.local.demo_stream import SETTINGS, demo_stream
+from streamfold.app.local.ingest import LocalInput, ingest
+from streamfold.app.page.report import write_report
 from streamfold.archive.folder import Folder
+from streamfold.kafka import clients, wire
 from tests.broker import Broker, missing
 from tests.worker.support import Application
 
@@ -37,7 +37,7 @@ def rows(quick: bool):
 
 
 def _report(folder, tuples):
-    ingest(Source(demo_stream(tuples), "demo"), folder, "overwrite", SETTINGS)
+    ingest(LocalInput(demo_stream(tuples), "demo"), folder, "overwrite", SETTINGS)
     seconds, _ = timed(lambda: write_report(folder), repeats=2)
     data = f"demo, {tuples:,} tuples"
     yield Row("Report", data, seconds, "s")
@@ -93,7 +93,7 @@ def _cpu_seconds(worker):
 
 
 async def _publish(application, update, cells, seqs):
-    async with kafka.producer(application.connection) as producer:
+    async with clients.producer(application.connection) as producer:
         for seq in seqs:
             message = msgspec.json.encode(msgspec.structs.replace(update, run="bench", seq=seq))
             for topic, value in ((application.topics.cells, cells), (application.topics.clusters, message)):

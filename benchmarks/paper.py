@@ -18,8 +18,8 @@ import streamfold as sf
 from benchmarks import workloads
 from benchmarks.measure import timed
 from benchmarks.scatter import raw_scatter
-from streamfold.factors.pddp import pddp
-from streamfold.mining.clustering import entropy
+from streamfold.factors.pddp.splitting import pddp
+from streamfold.mining.clustering.result import entropy
 
 METHOD = {"coder": "nearest", "max_error": None, "loadings": 3}
 

@@ -16,8 +16,8 @@ import pyarrow.parquet
 
 from benchmarks import workloads
 from benchmarks.measure import Row, timed
-from streamfold.tuples.blocks import pack
-from streamfold.tuples.messages import decode, infer_profile
+from streamfold.tuples.messages.blocks import pack
+from streamfold.tuples.messages.decoding import decode, infer_profile
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import read
 

@@ -10,11 +10,11 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.commands import STREAMFOLD, cost, readings, run, write_csv
 from benchmarks.measure import Row, timed
-from streamfold.app.demo_stream import SETTINGS, demo_stream
+from streamfold.app.local.demo_stream import SETTINGS, demo_stream
 from streamfold.app.options import flag
 from streamfold.client import Producer
 from streamfold.factors.settings import FactorSettings
-from streamfold.topics import Topics
+from streamfold.kafka.topics import Topics
 from tests.broker import Broker, missing
 
 KAFKA = "Kafka"

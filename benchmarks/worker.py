@@ -19,7 +19,7 @@ from aiokafka import TopicPartition
 from benchmarks import workloads
 from benchmarks.measure import Row
 from benchmarks.worker_peers import embedded
-from streamfold import kafka
+from streamfold.kafka import clients
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import read
 from tests.broker import Broker
@@ -105,7 +105,7 @@ def blocks(bench, quick):
 
 def produce(application, messages, count):
     async def send():
-        async with kafka.producer(application.connection, max_batch_size=990_000) as producer:
+        async with clients.producer(application.connection, max_batch_size=990_000) as producer:
             stream, sent = itertools.cycle(messages), []
             for partition in range(PARTITIONS):
                 batch = producer.create_batch()
@@ -176,7 +176,10 @@ def latency(application, job, messages, rate, seconds):
             waits.append(now - max(ends)[1])
 
     async def run():
-        async with kafka.consumer(application.connection) as consumer, kafka.producer(application.connection) as out:
+        async with (
+            clients.consumer(application.connection) as consumer,
+            clients.producer(application.connection) as out,
+        ):
             consumer.assign([TopicPartition(application.topics.clusters, 0)])
             await consumer.seek_to_end()
             following, start = asyncio.create_task(subscribe(consumer)), time.monotonic()

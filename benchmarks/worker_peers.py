@@ -28,7 +28,7 @@ class Meter:
 @contextmanager
 def embedded(folder):
     """The embedded runner with default settings: the whole job, with no changelog and no points topic."""
-    from streamfold.app.runner import Job, Runner
+    from streamfold.app.local.runner import Job, Runner
     from streamfold.archive.folder import Folder
     from streamfold.archive.settings import ArchiveSettings
     from streamfold.factors.settings import FactorSettings
@@ -67,7 +67,7 @@ def quix(broker, topic, folder, meter):
     from quixstreams import Application
     from quixstreams.sinks import BatchingSink
 
-    from streamfold.tuples.messages import decode, infer_profile
+    from streamfold.tuples.messages.decoding import decode, infer_profile
     from streamfold.tuples.settings import InputSettings
 
     class Library(BatchingSink):

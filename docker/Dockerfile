@@ -1,7 +1,7 @@
 # From the project's root: docker build --file docker/Dockerfile --tag streamfold .
 FROM python:3.12-slim AS build
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY pyproject.toml setup.py constraints.txt README.md LICENSE ./
 COPY streamfold streamfold
 COPY app app
 COPY agents agents

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pyarrow as pa
 
-from streamfold.app.demo_stream import demo_stream
+from streamfold.app.local.demo_stream import demo_stream
 from streamfold.client import Producer
 
 with Producer(os.environ["STREAMFOLD_TOPIC"]) as producer:

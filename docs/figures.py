@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 import streamfold as sf
-from streamfold.app.demo_stream import demo_stream
+from streamfold.app.local.demo_stream import demo_stream
 
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"]
 INK, GREY = "#1b2129", "#b9bfc8"

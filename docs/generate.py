@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 
 from streamfold.app.options import groups, shown_default
-from streamfold.grid.updates import Update
+from streamfold.grid.publish.updates import Update
 from streamfold.settings import Setting, declared
-from streamfold.tuples.block_format import Block
+from streamfold.tuples.messages.block_format import Block
 
 DOCS = Path(__file__).parent
 

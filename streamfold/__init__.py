@@ -6,14 +6,19 @@ from typing import TYPE_CHECKING, Any
 from streamfold.errors import StreamfoldError
 
 if TYPE_CHECKING:
-    from streamfold.archive.reader import Archive
-    from streamfold.folding import fold, open
-    from streamfold.grid.clusterer import GridClusterer
+    from streamfold.api.archive import Archive
+    from streamfold.api.entry import fold, open
+    from streamfold.grid.clusterer.estimator import GridClusterer
 
 __all__ = ["Archive", "GridClusterer", "StreamfoldError", "fold", "open"]
 
 # Loaded on first use: numba and Arrow take most of a second to import.
-_HOMES = {"Archive": "archive.reader", "GridClusterer": "grid.clusterer", "fold": "folding", "open": "folding"}
+_HOMES = {
+    "Archive": "api.archive",
+    "GridClusterer": "grid.clusterer.estimator",
+    "fold": "api.entry",
+    "open": "api.entry",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """How hot loops are compiled."""
 
 import logging
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -32,10 +33,15 @@ event.register("numba:compile", _Notice())
 
 
 @cache
-def _sources() -> int:
-    """A hash of every file that has kernels. One kernel's machine code includes those that it calls."""
-    files = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return xxhash.xxh3_64_intdigest(b"".join(text for text in files if b"streamfold.kernels" in text))
+def _sources(module: str) -> int:
+    """A hash of a module that has kernels, and of those that it imports: machine code includes what it calls."""
+    path = Path(__file__).parents[1].joinpath(*module.split(".")).with_suffix(".py")
+    text = path.read_text("utf-8") if path.exists() else ""
+    if "streamfold.kernels import" not in text or module == __name__:
+        return 0
+    imports = re.findall(r"^from (streamfold\S*) import (\([^)]*\)|.*)", text, re.MULTILINE)
+    names = [f"{base}.{name}".rstrip(".") for base, listed in imports for name in ("", *re.findall(r"\w+", listed))]
+    return xxhash.xxh3_64_intdigest(f"{text}{[_sources(name) for name in names]}".encode())
 
 
 class _CheckedFiles:
@@ -45,23 +51,23 @@ class _CheckedFiles:
     one's code under the other's entry, for good. Nor does Numba notice a change to a kernel in another file.
     """
 
-    def __init__(self, files: Any) -> None:
-        self._files = files
+    def __init__(self, files: Any, module: str) -> None:
+        self._files, self._module = files, module
         self.flush = files.flush
 
     def save(self, key: Any, code: Any) -> None:
-        self._files.save(key, (key, _sources(), code))
+        self._files.save(key, (key, _sources(self._module), code))
 
     def load(self, key: Any) -> Any:
         saved = self._files.load(key)
-        return saved[2] if saved and saved[:2] == (key, _sources()) else None
+        return saved[2] if saved and saved[:2] == (key, _sources(self._module)) else None
 
 
 def kernel(function: Kernel, fastmath: Any = False) -> Kernel:
     """Compile on first call, keep the machine code on disk, and run without the GIL."""
     compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function)
     if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
-        compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file)
+        compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file, function.__module__)
     return compiled
 
 

@@ -12,15 +12,15 @@ import msgspec
 import zstandard
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from streamfold.archive.journal import pack, unpack
-from streamfold.connection import Connection
+from streamfold.archive.format.journal import pack, unpack
 from streamfold.errors import BrokerError, SettingError
-from streamfold.topics import Topics
-from streamfold.tuples.overrides import check_settings, given_profile
+from streamfold.kafka.connection import Connection
+from streamfold.kafka.topics import Topics
+from streamfold.tuples.inference.overrides import check_settings, given_profile
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.settings import InputSettings
 
-from .log import Writes, opened
+from .changelog import Writes, opened
 
 
 class Proposal(msgspec.Struct, frozen=True):

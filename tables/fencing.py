@@ -8,8 +8,8 @@ workers that both believe a partition is theirs, and a store never holds a check
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from streamfold.archive.journal import is_checkpoint
-from streamfold.archive.store import Record
+from streamfold.archive.format.journal import is_checkpoint
+from streamfold.archive.format.store import Record
 
 _HEADER = "lands-at"
 

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import msgspec
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from streamfold.archive.rocks import RocksStore
-from streamfold.archive.store import Commit, Record
-from streamfold.connection import Connection
+from streamfold.archive.format.rocks import RocksStore
+from streamfold.archive.format.store import Commit, Record
+from streamfold.kafka.connection import Connection
 
+from .changelog import Writes, opened
 from .fencing import changes, landing_at
-from .log import Writes, opened
 
 _MARK = b"changelog"
 _MOST_BYTES = 1 << 20

@@ -8,8 +8,8 @@ from typing import Any
 import faust
 from aiokafka import TopicPartition
 
-from streamfold.connection import Connection
 from streamfold.errors import ArchiveError
+from streamfold.kafka.connection import Connection
 
 from .replica import Replica
 

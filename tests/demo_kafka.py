@@ -8,7 +8,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from streamfold.app.demo_stream import SETTINGS, TUPLES, demo_stream
+from streamfold.app.local.demo_stream import SETTINGS, TUPLES, demo_stream
 from streamfold.app.options import flag
 from streamfold.client import Producer
 from tests.broker import Broker, missing

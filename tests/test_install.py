@@ -24,7 +24,7 @@ def repository(tmp_path_factory):
     folder.mkdir()
     for name in ("streamfold", "app", "agents", "tables", "tests", "benchmarks"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
     author = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for arguments in (["init"], ["add", "."], [*author, "commit", "-m", "Copy"]):

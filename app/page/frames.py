@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from streamfold.grid.updates import EventType, Update
+from streamfold.grid.publish.updates import EventType, Update
 
 if TYPE_CHECKING:
     from streamfold.grid.cells import Cells

@@ -6,7 +6,7 @@ from collections import deque
 
 import msgspec
 
-from streamfold.grid.updates import Update
+from streamfold.grid.publish.updates import Update
 
 from .frames import Frame, Reel
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from streamfold.archive.journal import is_foreign, partitions
-from streamfold.archive.rocks import RocksStore
+from streamfold.archive.format.journal import is_foreign, partitions
+from streamfold.archive.format.rocks import RocksStore
 from streamfold.errors import ArchiveError, SettingError
 
 #: What a writer does about an archive that is already there.

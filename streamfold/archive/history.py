@@ -12,7 +12,7 @@ import numpy as np
 
 from streamfold.archive.folder import Folder
 from streamfold.errors import ArchiveError
-from streamfold.grid.updates import Update
+from streamfold.grid.publish.updates import Update
 
 
 class HistoryWriter:

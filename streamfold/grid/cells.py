@@ -11,15 +11,15 @@ import msgspec
 import numpy as np
 
 from streamfold.errors import InputError
-from streamfold.grid import picture
-from streamfold.grid.arrays import batches_like
-from streamfold.grid.auto import Automatic
+from streamfold.grid.auto.automatic import Automatic
+from streamfold.grid.clusterer.arrays import batches_like
+from streamfold.grid.coordinates.axes import Axes, axes_of
+from streamfold.grid.coordinates.points import coordinates_of, widened
 from streamfold.grid.fixed import Fixed
-from streamfold.grid.layout import Layout, layout_of
 from streamfold.grid.mode import Labeller
-from streamfold.grid.picture import DensityMap
-from streamfold.grid.points import coordinates_of, widened
-from streamfold.grid.state import pack, unpack
+from streamfold.grid.publish import picture
+from streamfold.grid.publish.picture import DensityMap
+from streamfold.grid.snapshot import pack, unpack
 from streamfold.tuples.profile import Profile
 
 _LEVEL = 1
@@ -29,7 +29,7 @@ _LEVEL = 1
 class Cells:
     run: str
     seq: int
-    layout: Layout
+    layout: Axes
     #: The number of coordinates that `labeller` takes.
     width: int
     labeller: Labeller
@@ -46,7 +46,7 @@ class Cells:
         """
         labels = [np.zeros(0, np.int64)]
         for batch in batches_like(data, self.layout):
-            layout = layout_of(batch.profile, self.layout.fixed, self.layout.distinct_by)
+            layout = axes_of(batch.profile, self.layout.fixed, self.layout.distinct_by)
             labels.append(self.label_coordinates(coordinates_of(batch.values, batch.kept, layout)))
         return np.concatenate(labels)
 
@@ -77,7 +77,7 @@ class Cells:
             raise InputError(f"These are not a slide's cells, or they are damaged: {error}") from None
         run, seq, width, ids, drawn = unpack(own)
         profile, fixed, distinct_by, labeller = unpack(lasting)
-        layout = layout_of(msgspec.convert(profile, Profile), fixed, tuple(distinct_by))
+        layout = axes_of(msgspec.convert(profile, Profile), fixed, tuple(distinct_by))
         return Cells(run, seq, layout, width, (Fixed if fixed else Automatic).labeller(labeller), ids, drawn.copy)
 
     @cached_property
@@ -86,5 +86,5 @@ class Cells:
 
 
 @lru_cache(maxsize=1)
-def _packed(layout: Layout, labeller: Labeller) -> bytes:
+def _packed(layout: Axes, labeller: Labeller) -> bytes:
     return pack([layout.profile, layout.fixed, layout.distinct_by, labeller.state()], _LEVEL)

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from streamfold.errors import SettingError
-from streamfold.grid import picture
-from streamfold.grid.auto import Automatic
+from streamfold.grid.auto.automatic import Automatic
+from streamfold.grid.coordinates.axes import Axes, axes_of
+from streamfold.grid.coordinates.points import widened
 from streamfold.grid.fixed import Fixed
-from streamfold.grid.layout import Layout, layout_of
 from streamfold.grid.mode import Grouping, Labeller, Mode
-from streamfold.grid.novel import farthest
-from streamfold.grid.points import widened
+from streamfold.grid.publish import picture
+from streamfold.grid.publish.novel import farthest
+from streamfold.grid.publish.tallies import Tallies
+from streamfold.grid.publish.tracking import Groups, Overlaps, Tracker
+from streamfold.grid.publish.updates import Cluster, Event, Novel
 from streamfold.grid.settings import GridSettings
-from streamfold.grid.state import Stateful, grown
-from streamfold.grid.tallies import Tallies
-from streamfold.grid.tracking import Groups, Overlaps, Tracker
-from streamfold.grid.updates import Cluster, Event, Novel
-from streamfold.grid.window import TIME, Arrivals, Departures, Window
+from streamfold.grid.snapshot import Stateful, grown
+from streamfold.grid.window.sliding import TIME, Arrivals, Departures, SlidingWindow
 from streamfold.tuples.profile import Profile
 
 _EXAMPLES = 3
@@ -32,14 +32,14 @@ _PICTURED = 32_000
 class Clusters(Stateful):
     """For each slide the calls are `enter`, `leave` and `close`; the rest describe the slide that closed."""
 
-    def __init__(self, settings: GridSettings, layout: Layout) -> None:
+    def __init__(self, settings: GridSettings, layout: Axes) -> None:
         if isinstance(sizes := settings.cell_size, tuple) and len(sizes) not in (1, len(layout.places)):
             raise SettingError(
                 f"cell_size has {len(sizes)} sides, but the grid has {len(layout.places)} numeric columns. "
                 "Give one side for all, or one for each."
             )
         self._settings, self._layout = settings, layout
-        self.window = Window(layout, settings.suppress_duplicates, settings.timed)
+        self.window = SlidingWindow(layout, settings.suppress_duplicates, settings.timed)
         self.mode = self._mode(layout.width)
         self.tallies = Tallies(layout.width)
         self.tracker = Tracker(settings.turnover)
@@ -53,11 +53,11 @@ class Clusters(Stateful):
         return self.window.coordinates.shape[1]
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> Axes:
         return self._layout
 
     def learn(self, profile: Profile) -> None:
-        self._layout = layout_of(self._layout.profile.merged(profile), self._layout.fixed, self._layout.distinct_by)
+        self._layout = axes_of(self._layout.profile.merged(profile), self._layout.fixed, self._layout.distinct_by)
 
     def load(self, state: dict[str, Any]) -> None:
         self.mode = self._mode(state["window"]["coordinates"].shape[1])

@@ -11,18 +11,18 @@ import numpy as np
 from streamfold.errors import SettingError
 from streamfold.grid.cells import Cells
 from streamfold.grid.clusters import Clusters
-from streamfold.grid.eventtime import ByTime
-from streamfold.grid.floods import Floods
-from streamfold.grid.layout import layout_of
-from streamfold.grid.points import Points
-from streamfold.grid.schedule import ByCount, Parts, Schedule
+from streamfold.grid.coordinates.axes import axes_of
+from streamfold.grid.coordinates.points import Points
+from streamfold.grid.publish.floods import Floods
+from streamfold.grid.publish.updates import Event, Update, Window
 from streamfold.grid.settings import GridSettings
-from streamfold.grid.state import Stateful, pack, unpack
-from streamfold.grid.updates import Event, Update, Window
-from streamfold.grid.watermarks import NEVER
-from streamfold.grid.window import Arrivals
+from streamfold.grid.snapshot import Stateful, pack, unpack
+from streamfold.grid.window.eventtime import ByTime
+from streamfold.grid.window.schedule import ByCount, Parts, Schedule
+from streamfold.grid.window.sliding import Arrivals
+from streamfold.grid.window.watermarks import NEVER
 from streamfold.tuples.profile import Profile
-from streamfold.tuples.times import to_iso
+from streamfold.tuples.values.times import to_iso
 
 
 class Slide(NamedTuple):
@@ -45,7 +45,7 @@ class Grid(Stateful):
             ByTime(window, slide, settings.grace_length, partitions) if settings.timed else ByCount(window, slide)
         )
         self.floods = Floods(settings.turnover)
-        self.clusters = Clusters(settings, layout_of(profile, settings.fixed, settings.distinct_by))
+        self.clusters = Clusters(settings, axes_of(profile, settings.fixed, settings.distinct_by))
 
     @property
     def settings(self) -> GridSettings:

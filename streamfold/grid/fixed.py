@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from streamfold.grid.mode import Contents, Grouping
-from streamfold.grid.state import Stateful, grown
-from streamfold.grid.table import Table
+from streamfold.grid.mode import Grouping, WindowContents
+from streamfold.grid.snapshot import Stateful, grown
+from streamfold.grid.window.hash_table import Table
 
 # A cluster is firm if it has so many standard deviations more tuples than its cells need; or so many more than they
 # usually hold; or this share of the window.
@@ -57,13 +57,13 @@ class Fixed(Stateful):
         self.usual = np.zeros(0)
         self.slides = 0
 
-    def add(self, window: Contents, slots: np.ndarray) -> np.ndarray:
+    def add(self, window: WindowContents, slots: np.ndarray) -> np.ndarray:
         return self.table.add(cells_of(window.at(slots), self._cell_size))[0]
 
-    def remove(self, window: Contents, slots: np.ndarray) -> None:
+    def remove(self, window: WindowContents, slots: np.ndarray) -> None:
         self.table.remove(window.cells.take(slots))
 
-    def close(self, window: Contents) -> Grouping:
+    def close(self, window: WindowContents) -> Grouping:
         counts = self.table.counts
         dense = np.flatnonzero(counts >= self._min_density)
         groups = self.table.components(dense)

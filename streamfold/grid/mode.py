@@ -23,7 +23,7 @@ class Labeller(Protocol):
         ...
 
 
-class Contents(Protocol):
+class WindowContents(Protocol):
     """The window's distinct tuples, each in a numbered slot. The arrays go by slot; a mode only reads them.
 
     Slot numbers do not depend on how the input was cut into batches or, in a time window, into partitions.
@@ -56,15 +56,15 @@ class Grouping(NamedTuple):
 class Mode(Protocol):
     """At each slide the calls are `add`, `remove` and `close`, in that order. Any of the arrays may be empty."""
 
-    def add(self, window: Contents, slots: np.ndarray) -> np.ndarray:
+    def add(self, window: WindowContents, slots: np.ndarray) -> np.ndarray:
         """Tuples came. Return the cell of each: a small number, which may be reused once its cell is empty, or -1."""
         ...
 
-    def remove(self, window: Contents, slots: np.ndarray) -> None:
+    def remove(self, window: WindowContents, slots: np.ndarray) -> None:
         """Tuples are going; their slots are still as they were. Some may have come in this same slide."""
         ...
 
-    def close(self, window: Contents) -> Grouping: ...
+    def close(self, window: WindowContents) -> Grouping: ...
 
     def state(self) -> dict[str, Any]:
         """Arrays and plain values. `state.Stateful` gives this method and the next."""

@@ -8,12 +8,12 @@ import numpy as np
 import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from streamfold.archive.parts import Parts
+from streamfold.archive.read.parts import Parts
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import blocks
-from streamfold.mining import loops, probe
-from streamfold.mining.dataset import Dataset
-from streamfold.mining.space import Space
+from streamfold.mining.pieces import loops, probe
+from streamfold.mining.pieces.dataset import Dataset
+from streamfold.mining.pieces.space import Space
 from streamfold.tuples.batch import Matrix
 
 #: Up to this width, the covariance matrix itself is cheaper than Lanczos steps.
@@ -116,7 +116,7 @@ def _gather(data: Dataset, factors: np.ndarray, origin: np.ndarray) -> np.ndarra
     return out
 
 
-def _of_block(block: loops.Block, factors: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _of_block(block: loops.DenseBlock, factors: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """blockᵀ · factors, a run of rows at a time in the features' own precision."""
     values, steps, scales = block
     stepped = factors[: len(steps)] * steps[:, None]

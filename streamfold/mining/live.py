@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from streamfold.archive import selection
 from streamfold.archive.folder import Folder
+from streamfold.archive.format.manifest import Position
 from streamfold.archive.history import read_cells, read_updates
-from streamfold.archive.manifest import Position
-from streamfold.archive.parts import Parts
+from streamfold.archive.read import selection
+from streamfold.archive.read.parts import Parts
 from streamfold.errors import ArchiveError, SettingError
 from streamfold.grid.cells import Cells
+from streamfold.grid.coordinates.axes import axes_of
+from streamfold.grid.coordinates.ordering import Spool, in_turns
+from streamfold.grid.coordinates.points import Points, points_of
 from streamfold.grid.engine import Grid
-from streamfold.grid.layout import layout_of
-from streamfold.grid.ordering import Spool, in_turns
-from streamfold.grid.points import Points, points_of
+from streamfold.grid.publish.updates import Update
 from streamfold.grid.settings import GridSettings
-from streamfold.grid.updates import Update
 from streamfold.settings import build, refuse_unknown
 
 #: A cell's side must be this many times the error that its column may have.
@@ -102,7 +102,7 @@ def _updates(parts: Parts, grid: Grid, settings: GridSettings, partitions: int) 
 
 def _refuse_small_cells(parts: Parts, settings: GridSettings) -> None:
     """Cells near the stored error would show how the tuples were rounded, and not where they lay."""
-    columns = layout_of(parts.layout.profile, True, settings.distinct_by).direct
+    columns = axes_of(parts.layout.profile, True, settings.distinct_by).direct
     sizes, place = np.atleast_1d(np.array(settings.cell_size, float)), 0
     for column in columns:
         size = sizes[place : place + column.width].min(initial=np.inf) if len(sizes) > 1 else sizes[0]

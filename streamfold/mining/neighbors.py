@@ -8,13 +8,13 @@ from typing import Any, Literal
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.archive.parts import Parts
+from streamfold.archive.read.parts import Parts
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import blocks, scaled_rows, squared_norms
-from streamfold.mining import loops, probe
-from streamfold.mining.piece import Piece
+from streamfold.mining.pieces import loops, probe
+from streamfold.mining.pieces.piece import Piece
+from streamfold.mining.pieces.space import Space
 from streamfold.mining.queries import as_features
-from streamfold.mining.space import Space
 from streamfold.tuples.batch import Matrix
 
 Metric = Literal["euclidean", "cosine"]

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from streamfold.archive.parts import Part, Parts
-from streamfold.mining import loops, probe
-from streamfold.mining.piece import Piece
-from streamfold.mining.space import Space
+from streamfold.archive.read.parts import Part, Parts
+from streamfold.mining.pieces import loops, probe
+from streamfold.mining.pieces.piece import Piece
+from streamfold.mining.pieces.space import Space
 from streamfold.tuples.batch import Matrix
 
 _SAMPLE = 8192

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.archive.arrow import ADDED, free_name
-from streamfold.archive.layout import Layout
+from streamfold.archive.read.arrow import ADDED, free_name
+from streamfold.archive.read.layout import Layout
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import dense, entries
 from streamfold.tuples.batch import Matrix, stack

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from streamfold.tuples.cells import to_text
 from streamfold.tuples.profile import Column, Profile
+from streamfold.tuples.values.raw import to_text
 
 #: A two-dimensional `np.ndarray` or a `scipy.sparse.csr_array`.
 Matrix: TypeAlias = Any

@@ -9,18 +9,18 @@ from msgspec.structs import replace
 
 from streamfold.errors import InputError
 from streamfold.tuples.batch import Batch, Matrix, kept_table, side_by_side
-from streamfold.tuples.cells import Cells, is_matrix, present, to_json, to_objects
-from streamfold.tuples.columns import infer_column
-from streamfold.tuples.exact import count_values, fitted, widened
+from streamfold.tuples.inference.columns import infer_column
+from streamfold.tuples.inference.time_column import read_times
+from streamfold.tuples.inference.unnamed import arranged
 from streamfold.tuples.limits import MAX_FIELDS
-from streamfold.tuples.numbers import to_floats
-from streamfold.tuples.positions import arranged
 from streamfold.tuples.profile import VECTOR, Column, Profile
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.time_column import read_times
-from streamfold.tuples.times import ABSENT, UNREADABLE
-from streamfold.tuples.vectors import Faults, stored_values, to_matrix
+from streamfold.tuples.values.narrowing import count_values, fitted, widened
+from streamfold.tuples.values.numbers import to_floats
+from streamfold.tuples.values.raw import RawColumn, is_matrix, present, to_json, to_objects
+from streamfold.tuples.values.times import ABSENT, UNREADABLE
+from streamfold.tuples.values.vectors import Faults, stored_values, to_matrix
 
 #: A blank column that gets fewer values at once is kept. A stray one shows little, and a number would reject words.
 _TELLING = 20
@@ -123,7 +123,7 @@ def _holding(column: Column, matrix: Matrix) -> Column:
     return column if fits else replace(column, type="float64")
 
 
-def _times(records: Records, column: Column, settings: InputSettings) -> tuple[Cells, np.ndarray, Faults]:
+def _times(records: Records, column: Column, settings: InputSettings) -> tuple[RawColumn, np.ndarray, Faults]:
     """What the time column stores, the tuples' times, and the rows whose time cannot be read."""
     own, times = read_times(records.columns, column, settings)
     cause = "is not a time" + (f" like {column.time_format}" if column.time_format else "")
@@ -135,7 +135,7 @@ def _times(records: Records, column: Column, settings: InputSettings) -> tuple[C
     return pa.array(own, column.arrow_type, mask=own <= UNREADABLE), times, faults
 
 
-def _explained(faults: Faults, name: str, cells: Cells) -> Faults:
+def _explained(faults: Faults, name: str, cells: RawColumn) -> Faults:
     """Each cause with the column's name and, if it is short, the value."""
     explained = {}
     for row, cause in faults.items():

@@ -10,14 +10,14 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from streamfold.errors import InputError
-from streamfold.tuples.cells import Cells, is_objects, to_text
 from streamfold.tuples.limits import CHUNK_CELLS
-from streamfold.tuples.objects import STEP
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import DateOrder, InputSettings
-from streamfold.tuples.tables import from_array, from_columns, from_frame, from_python
-from streamfold.tuples.times import date_orders
+from streamfold.tuples.values.in_memory import from_array, from_columns, from_frame, from_python
+from streamfold.tuples.values.objects import STEP
+from streamfold.tuples.values.raw import RawColumn, is_objects, to_text
+from streamfold.tuples.values.times import date_orders
 
 
 def records_of(
@@ -29,7 +29,7 @@ def records_of(
     """`profile` gives the stream's profile once there is one, which lets files be read faster."""
 
     def from_files(paths: Iterable[Any]) -> Iterator[Records]:
-        from streamfold.tuples.files import Files
+        from streamfold.tuples.files.detection import Files
 
         return Files([os.fsdecode(path) for path in paths], settings, profile).records(on_progress)
 
@@ -114,7 +114,7 @@ def _with_date_order(parts: Iterator[Records]) -> Iterator[Records]:
     yield from held
 
 
-def _date_orders(cells: Cells) -> set[DateOrder] | None:
+def _date_orders(cells: RawColumn) -> set[DateOrder] | None:
     if is_objects(cells) and str in map(type, cells[:100]):
         cells = to_text(cells)
     return date_orders(cells) if isinstance(cells, pa.Array) and cells.type == pa.string() else None

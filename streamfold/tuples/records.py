@@ -12,9 +12,9 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from streamfold.tuples.cells import Cells, is_matrix, take, to_json, to_objects
 from streamfold.tuples.profile import VECTOR
 from streamfold.tuples.settings import DateOrder, Decimal, InputSettings
+from streamfold.tuples.values.raw import RawColumn, is_matrix, take, to_json, to_objects
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Hints(msgspec.Struct, frozen=True, omit_defaults=True):
 @dataclass(frozen=True)
 class Records:
     length: int
-    columns: dict[str, Cells]
+    columns: dict[str, RawColumn]
     #: Why a row could not be read. Such rows keep their place, with no values, so that offsets count them.
     faults: dict[int, str] = field(default_factory=dict)
     hints: Hints = field(default_factory=Hints)

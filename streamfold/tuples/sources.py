@@ -9,15 +9,15 @@ import numpy as np
 
 from streamfold.errors import InputError
 from streamfold.tuples.batch import Batch
-from streamfold.tuples.cells import is_matrix
 from streamfold.tuples.convert import convert
-from streamfold.tuples.infer import infer, is_sample
+from streamfold.tuples.inference.infer import infer, is_sample
+from streamfold.tuples.inference.overrides import check_settings, given_profile
 from streamfold.tuples.origins import records_of
-from streamfold.tuples.overrides import check_settings, given_profile
 from streamfold.tuples.profile import VECTOR, Profile
 from streamfold.tuples.records import Records, Reject
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.times import ABSENT
+from streamfold.tuples.values.raw import is_matrix
+from streamfold.tuples.values.times import ABSENT
 
 __all__ = ["FileStart", "Reject", "read"]
 

@@ -5,16 +5,16 @@ import gzip
 import pytest
 
 import streamfold as sf
-from streamfold.app import feed
-from streamfold.app.ingest import Source, ingest
-from streamfold.archive.archiver import Archived
+from streamfold.app.local import prefetch
+from streamfold.app.local.ingest import LocalInput, ingest
 from streamfold.archive.folder import Folder
+from streamfold.archive.write.archiver import Archived
 from streamfold.errors import InputError, SettingError, StreamfoldError
 from tests.app.test_run import ids, rows, write
 
 
 def run(out, *paths, existing="append", **given):
-    return ingest(Source.of_files(list(map(str, paths))), Folder.at(out), existing, given)
+    return ingest(LocalInput.of_files(list(map(str, paths))), Folder.at(out), existing, given)
 
 
 def test_files_that_were_read_together_and_then_grew_add_only_their_new_rows(tmp_path):
@@ -65,7 +65,7 @@ def test_a_wrong_setting_of_an_append_does_not_carry_over_to_the_next(tmp_path, 
 
 
 def test_input_with_only_bad_records_is_not_held_without_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(feed, "_MOST_AHEAD", 10)
+    monkeypatch.setattr(prefetch, "_MOST_AHEAD", 10)
     (tmp_path / "a.jsonl").write_text("{oops\n" * 50)
     with pytest.raises(InputError, match=r"first 10 records.*line 1"):
         run(tmp_path / "out", tmp_path / "a.jsonl")
@@ -87,7 +87,7 @@ def test_an_append_of_grown_files_that_is_interrupted_goes_on_without_a_gap(tmp_
             log.write(rows(start, start + 250))
     paths.append(write(tmp_path / "d", 650, 900))
     with pytest.raises(KeyboardInterrupt):
-        ingest(Source.of_files(list(map(str, paths))), Folder.at(out), "append", {}, interrupt)
+        ingest(LocalInput.of_files(list(map(str, paths))), Folder.at(out), "append", {}, interrupt)
     assert 150 < len(ids(out)) < 900
     for some in [paths] if same_command else [paths[:3], paths]:
         run(out, *some)

@@ -3,10 +3,10 @@ import pytest
 
 import streamfold as sf
 from streamfold.app import options
-from streamfold.connection import Connection, connection_of
 from streamfold.errors import SettingError
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.settings import GridSettings
+from streamfold.kafka.connection import Connection, connection_of
 from streamfold.settings import build
 from streamfold.tuples.settings import InputSettings
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pyarrow as pa
 
-from streamfold.archive.journal import partitions
-from streamfold.archive.store import MemoryStore
-from streamfold.archive.writer import Writer
+from streamfold.archive.format.journal import partitions
+from streamfold.archive.format.store import MemoryStore
+from streamfold.archive.write.writer import Writer
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Column, Profile
 

@@ -6,8 +6,8 @@ import rocksdict
 
 import streamfold as sf
 from streamfold.archive.folder import Folder
-from streamfold.archive.rocks import RocksStore
-from streamfold.archive.writer import Writer
+from streamfold.archive.format.rocks import RocksStore
+from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, InputError, SettingError
 
 from .support import groups

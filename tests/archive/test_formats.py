@@ -14,11 +14,11 @@ import pytest
 import scipy.sparse as sp
 
 import streamfold as sf
-from streamfold.app.demo_stream import demo_stream
-from streamfold.app.ingest import Source, ingest
+from streamfold.app.local.demo_stream import demo_stream
+from streamfold.app.local.ingest import LocalInput, ingest
 from streamfold.archive.folder import Folder
+from streamfold.archive.format.journal import FORMAT
 from streamfold.archive.history import read_updates
-from streamfold.archive.journal import FORMAT
 
 from .support import groups
 
@@ -38,7 +38,7 @@ def write(folder):
     for kind, (data, settings) in kinds.items():
         with sf.fold(data, folder / kind, section_size=300, **settings) as archive:
             pq.write_table(archive.table(), folder / f"{kind}.parquet", compression="zstd")
-    source = Source(groups(600)[:, :2], "run")
+    source = LocalInput(groups(600)[:, :2], "run")
     ingest(source, Folder.at(folder / "run"), "refuse", {"window": 400, "slide": 200})
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from streamfold.archive import journal
-from streamfold.archive.journal import CHUNK_BYTES, Journal, is_checkpoint, partitions
-from streamfold.archive.store import MemoryStore
+from streamfold.archive.format import journal
+from streamfold.archive.format.journal import CHUNK_BYTES, Journal, is_checkpoint, partitions
+from streamfold.archive.format.store import MemoryStore
 from streamfold.errors import ArchiveError
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfold.archive.summary import Summary
-from streamfold.grid.arrays import batch_of
+from streamfold.archive.format.summary import Summary
+from streamfold.grid.clusterer.arrays import batch_of
 from streamfold.tuples.profile import Column, Profile
 
 PROFILE = Profile(columns=(Column(name="a", role="number"), Column(name="b", role="number")))

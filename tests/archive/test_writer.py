@@ -5,14 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfold.archive import manifest, upkeep
-from streamfold.archive.manifest import Position
-from streamfold.archive.reader import Archive
-from streamfold.archive.sealing import merge, seal
-from streamfold.archive.sectioning import Sectioner
+from streamfold.api.archive import Archive
+from streamfold.archive.format import manifest
+from streamfold.archive.format.manifest import Position
+from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.settings import ArchiveSettings
-from streamfold.archive.store import MemoryStore
-from streamfold.archive.writer import Writer
+from streamfold.archive.write import upkeep
+from streamfold.archive.write.sealing import merge, seal
+from streamfold.archive.write.sectioning import Sectioner
+from streamfold.archive.write.writer import Writer
 from streamfold.factors.settings import FactorSettings
 
 from .support import batch_of, copied, groups, unreachable

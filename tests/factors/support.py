@@ -5,9 +5,9 @@ import math
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.factors.codec import decode, encode
-from streamfold.factors.folding import fold_section
+from streamfold.factors.coding.fold import fold_section
 from streamfold.factors.matrices import dense
+from streamfold.factors.section.codec import decode, encode
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Column, Profile

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamfold.factors.codec import encode
+from streamfold.factors.section.codec import encode
 from streamfold.tuples.profile import Column, Profile
 from tests.factors.support import check, clustered, documents, numbers, scales_of, stored, tolerance_of, vectors
 

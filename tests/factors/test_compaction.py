@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from streamfold.factors.codec import decode, encode
-from streamfold.factors.compaction import compact, plan
+from streamfold.factors.compaction.compact import compact, plan
 from streamfold.factors.matrices import dense
-from streamfold.factors.outline import Outline
+from streamfold.factors.section.codec import decode, encode
+from streamfold.factors.section.outline import Outline
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.batch import stack
 from tests.factors.support import check, clustered, documents, errors_of, numbers, stored, vectors

@@ -3,12 +3,12 @@ import pytest
 import scipy.sparse as sp
 
 from streamfold.errors import SettingError
-from streamfold.factors.codec import encode
-from streamfold.factors.coders import Demands, greedy, nearest
+from streamfold.factors.coding.coders import Demands, greedy, nearest
+from streamfold.factors.coding.fold import fold_section
 from streamfold.factors.factored import Factored
-from streamfold.factors.folding import fold_section
 from streamfold.factors.matrices import squared_norms
-from streamfold.factors.pddp import pddp
+from streamfold.factors.pddp.splitting import pddp
+from streamfold.factors.section.codec import encode
 from streamfold.factors.settings import FactorSettings
 from tests.factors.support import check, clustered, documents, stored, vectors
 

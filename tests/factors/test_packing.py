@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from streamfold.factors.copies import Copies
 from streamfold.factors.matrices import dense
-from streamfold.factors.packing import Magnitudes, Quanta
+from streamfold.factors.section.copies import Copies
+from streamfold.factors.section.packing import Magnitudes, Quanta
 from tests.factors.support import stored
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)

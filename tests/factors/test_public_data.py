@@ -3,9 +3,9 @@
 import numpy as np
 
 from benchmarks import workloads
-from streamfold.factors.codec import encode
-from streamfold.factors.compaction import compact
+from streamfold.factors.compaction.compact import compact
 from streamfold.factors.matrices import squared_norms
+from streamfold.factors.section.codec import encode
 from streamfold.factors.settings import FactorSettings
 from tests.factors.support import check, stored
 from tests.support import public_data

@@ -7,9 +7,9 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from streamfold.grid.arrays import batch_of, plain_profile
+from streamfold.grid.clusterer.arrays import batch_of, plain_profile
+from streamfold.grid.coordinates.points import points_of
 from streamfold.grid.engine import Grid
-from streamfold.grid.points import points_of
 from streamfold.grid.settings import GridSettings
 
 SECOND = 10**6

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial.distance import cdist
 
-from streamfold.grid.auto_cells import Cells, choose_centroids, index_of, most_cells, nearest_in, sample
-from streamfold.grid.auto_density import NEAR, Density
-from streamfold.grid.auto_draw import draw_map
-from streamfold.grid.auto_space import lattice_steps
+from streamfold.grid.auto.centroids import CellFinder, choose_centroids, index_of, most_cells, nearest_in, sample
+from streamfold.grid.auto.density import NEAR, Density
+from streamfold.grid.auto.draw import draw_map
+from streamfold.grid.auto.space import lattice_steps
 from tests.grid.shape_sets import blobs
 
 VALUES = st.sampled_from([0, 1, -1, 1 + 2**-52, 1e-300, 1e149]) | st.floats(-1e6, 1e6)
@@ -52,7 +52,7 @@ def test_levels_of_cells_are_not_far_from_those_of_their_tuples():
     X = np.random.default_rng(0).normal(size=(3000, 2))
     cells = np.unique(nearest_in(index_of(X[:1000]), X)[0], return_inverse=True)[1]
     levels = 0.5 * np.log(np.sort(cdist(X, X, "sqeuclidean"), axis=1)[:, : 2 * NEAR].mean(axis=1))
-    density = Density(Cells.of(X, cells, 2.0))
+    density = Density(CellFinder.of(X, cells, 2.0))
     assert abs(np.median(density.near[cells] - levels)) < 0.1
     assert np.corrcoef(density.near[cells], levels)[0, 1] > 0.95
 
@@ -60,7 +60,7 @@ def test_levels_of_cells_are_not_far_from_those_of_their_tuples():
 @pytest.mark.parametrize("dimension", [1, 2, 3])
 def test_the_width_is_not_taken_for_the_dimension(dimension):
     X = np.random.default_rng(0).random((2000, dimension)) @ np.random.default_rng(1).normal(size=(dimension, 8))
-    assert Density(Cells.of(X, np.arange(2000), 1.0)).dimension == pytest.approx(dimension, rel=0.2)
+    assert Density(CellFinder.of(X, np.arange(2000), 1.0)).dimension == pytest.approx(dimension, rel=0.2)
 
 
 def test_a_sample_does_not_keep_time_with_the_stream():

@@ -10,8 +10,8 @@ from sklearn.metrics import adjusted_rand_score as ari
 
 from benchmarks import workloads
 from streamfold import GridClusterer
-from streamfold.grid.auto import Automatic
-from streamfold.grid.state import pack, unpack
+from streamfold.grid.auto.automatic import Automatic
+from streamfold.grid.snapshot import pack, unpack
 from tests.grid.shape_sets import blobs
 from tests.support import public_data
 

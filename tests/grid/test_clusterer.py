@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from streamfold import GridClusterer
 from streamfold.errors import InputError, SettingError
-from streamfold.grid.updates import Update
+from streamfold.grid.publish.updates import Update
 from tests.grid.support import blobs
 
 X = blobs(np.random.default_rng(0), 600, [[0, 0], [20, 5]])

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfold.errors import InputError, SettingError
-from streamfold.grid import schedule
 from streamfold.grid.engine import Grid
 from streamfold.grid.settings import GridSettings
+from streamfold.grid.window import schedule
 from tests.grid.support import blobs, check_slide, count_window, feed, start, wire
 
 CUTS = st.lists(st.integers(0, 400), max_size=8)

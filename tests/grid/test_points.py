@@ -7,10 +7,10 @@ import scipy.sparse as sp
 from scipy.spatial.distance import pdist
 
 from streamfold.errors import SettingError
-from streamfold.grid.arrays import batch_of, plain_profile
 from streamfold.grid.cells import Cells
+from streamfold.grid.clusterer.arrays import batch_of, plain_profile
+from streamfold.grid.coordinates.points import Points, points_of
 from streamfold.grid.engine import Grid
-from streamfold.grid.points import Points, points_of
 from streamfold.grid.settings import GridSettings
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Column, Profile

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfold.errors import InputError
-from streamfold.grid import eventtime
+from streamfold.grid.coordinates.ordering import Spool, in_turns
+from streamfold.grid.coordinates.points import concatenate
 from streamfold.grid.engine import Grid
-from streamfold.grid.ordering import Spool, in_turns
-from streamfold.grid.points import concatenate
+from streamfold.grid.window import eventtime
 from tests.grid.support import SECOND, blobs, check_slide, feed, start
 
 FIXED = {"window": "10s", "slide": "2s", "grace": "1s", "cell_size": 1.0, "min_density": 2}

@@ -8,9 +8,9 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 import streamfold as sf
-from streamfold.archive.archiver import Archiver
+from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.settings import ArchiveSettings
-from streamfold.archive.store import MemoryStore
+from streamfold.archive.write.archiver import Archiver
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import read

@@ -5,7 +5,7 @@ from sklearn.cluster import KMeans
 
 import streamfold as sf
 from streamfold.errors import SettingError
-from streamfold.mining.clustering import entropy
+from streamfold.mining.clustering.result import entropy
 from tests.mining.archives import KINDS, archive_of, as_array, blobs, documents, scaled
 
 #: Beside a value of 1e12, sums of squares in float64 say nothing about the other tuples.

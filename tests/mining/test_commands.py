@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import streamfold as sf
-from streamfold.app.cli import streamfold
+from streamfold.app.cli.main import streamfold
 from streamfold.errors import SettingError
 from tests.mining.archives import START, archive_of, flows, partitioned
 from tests.support import cli

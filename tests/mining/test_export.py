@@ -16,7 +16,7 @@ from tests.mining.archives import archive_of, as_array, fold_flows
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr("streamfold.archive.parts._BATCH_CELLS", 8000)
+    monkeypatch.setattr("streamfold.archive.read.parts._BATCH_CELLS", 8000)
 
 
 def test_parquet_differs_from_the_table(archive, tmp_path):

@@ -10,8 +10,8 @@ import scipy.sparse as sp
 from sklearn.cluster import MiniBatchKMeans
 
 import streamfold as sf
-from streamfold.archive.layout import MOST_VALUES
-from streamfold.archive.stored import StoredSection
+from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.read.layout import MOST_VALUES
 from streamfold.errors import ArchiveError, SettingError
 from tests.mining.archives import START, archive_of, as_array, blobs, documents, flows, fold_flows, partitioned
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 from click.testing import CliRunner
 
-from streamfold.app.cli import streamfold
-from streamfold.grid.updates import Cluster, Update, Window
+from streamfold.app.cli.main import streamfold
+from streamfold.grid.publish.updates import Cluster, Update, Window
 from tests.support import STREAMFOLD
 
 HOSTILE = "<script>alert(1)</script>"

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import streamfold as sf
 from streamfold.app.page.frames import MOST_FRAMES, Reel, picture_of
-from streamfold.app.page.kafka import KafkaShow
-from streamfold.connection import Connection
-from streamfold.grid.updates import Event
+from streamfold.app.page.from_topics import KafkaShow
+from streamfold.grid.publish.updates import Event
+from streamfold.kafka.connection import Connection
 from tests.page.support import blobs, update
 
 

@@ -3,12 +3,12 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from streamfold import kafka, topics, wire
-from streamfold.app.page import kafka as page_kafka
+from streamfold.app.page import from_topics as page_kafka
 from streamfold.app.page.frames import MOST_FRAMES
-from streamfold.connection import Connection
-from streamfold.grid.updates import Range
-from streamfold.topics import Topics, ensure
+from streamfold.grid.publish.updates import Range
+from streamfold.kafka import clients, topics, wire
+from streamfold.kafka.connection import Connection
+from streamfold.kafka.topics import Topics, ensure
 from tests.page.support import update
 from tests.tools import support
 from tests.worker.support import Application
@@ -25,7 +25,7 @@ def test_kafka_is_read_only_while_someone_looks_and_only_so_far_back(broker, nam
         open_topics.remove(topic)
 
     async def publish(seqs, run):
-        async with kafka.producer(connection) as producer:
+        async with clients.producer(connection) as producer:
             for seq in seqs:
                 (record,) = wire.split(run, seq, msgspec.json.encode(update(seq, run)))
                 await producer.send(Topics(name).clusters, record.value, record.key)

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from streamfold.app.page.kafka import serving
-from streamfold.blocking import Background
+from streamfold.app.page.from_topics import serving
+from streamfold.client.background import Background
 from tests.page.support import HOSTILE, blobs, painted, served, swatches, tile
 from tests.worker.support import Application, block, until
 

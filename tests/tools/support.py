@@ -9,11 +9,11 @@ from contextlib import contextmanager
 import numpy as np
 from click.testing import CliRunner
 
-from streamfold import kafka, topics, wire
-from streamfold.app.cli import streamfold
-from streamfold.connection import Connection
-from streamfold.grid.updates import Update, Window
-from streamfold.logs import open_log
+from streamfold.app.cli.main import streamfold
+from streamfold.grid.publish.updates import Update, Window
+from streamfold.kafka import clients, topics, wire
+from streamfold.kafka.connection import Connection
+from streamfold.kafka.reading import open_log
 from tests.support import STREAMFOLD
 
 #: A worker that stores and publishes at once what it has.
@@ -52,7 +52,7 @@ def lines(done):
 
 def administer(broker, work):
     async def run():
-        async with kafka.admin(connect(broker)) as admin:
+        async with clients.admin(connect(broker)) as admin:
             return await work(admin)
 
     return asyncio.run(run())
@@ -75,7 +75,7 @@ def produce(broker, topic, records, **options):
     """Each record is a value, or the keywords of aiokafka's `send`. Returns their offsets."""
 
     async def run():
-        async with kafka.producer(connect(broker), **options) as producer:
+        async with clients.producer(connect(broker), **options) as producer:
             keywords = (record if isinstance(record, dict) else {"value": record} for record in records)
             sent = [await producer.send(topic, **{"partition": 0} | each) for each in keywords]
             return [(await future).offset for future in sent]

@@ -8,7 +8,7 @@ import tomllib
 
 import yaml
 
-from streamfold.app.demo_stream import SETTINGS
+from streamfold.app.local.demo_stream import SETTINGS
 from streamfold.app.options import groups
 from streamfold.settings import variable
 from tests.broker import POM, free_ports
@@ -28,7 +28,7 @@ def test_no_port_is_published_beyond_loopback():
 def test_the_image_is_built_from_all_that_the_package_needs_and_does_not_run_as_root():
     copied = {source for line in re.findall(r"^COPY ([^-].*) \S+$", DOCKERFILE, re.M) for source in line.split()}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    needed = {*project["tool"]["setuptools"]["package-dir"].values(), *project["project"]["license-files"]}
+    needed = {"streamfold", "app", "agents", "tables", "setup.py", *project["project"]["license-files"]}
     assert copied >= {*needed, project["project"]["readme"], "pyproject.toml"}
     assert all((ROOT / source).exists() for source in copied)
     assert copied == set(re.findall(r"^!(.*)$", (DOCKER / "Dockerfile.dockerignore").read_text(), re.M))

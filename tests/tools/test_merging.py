@@ -5,7 +5,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfold.app.merging import merged
+from streamfold.app.replay.interleaving import merged
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Column, Profile
 

@@ -11,16 +11,16 @@ import pyarrow as pa
 import pytest
 
 import streamfold as sf
-from streamfold import topics
-from streamfold.app.copying import Selection
-from streamfold.app.pulling import Puller, connected
+from streamfold.app.pull.partition_copy import Selection
+from streamfold.app.pull.puller import Puller, connected
 from streamfold.archive.folder import Folder
+from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.history import read_cells, read_updates
-from streamfold.archive.sealing import merge, seal
-from streamfold.archive.store import MemoryStore
-from streamfold.archive.writer import Writer
+from streamfold.archive.write.sealing import merge, seal
+from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, BrokerError
 from streamfold.factors.settings import FactorSettings
+from streamfold.kafka import topics
 from streamfold.tables.fencing import landing_at
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Column, Profile

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 
 import streamfold as sf
-from streamfold import topics
-from streamfold.app import publishing
-from streamfold.app.runner import Runner
+from streamfold.app.local.runner import Runner
+from streamfold.app.replay import publishing
 from streamfold.client import Producer
 from streamfold.errors import BrokerError
+from streamfold.kafka import topics
 from tests.tools.support import GRID, administer, application, blobs, command, consume, create, lines, produce
 
 START = 1_700_000_000

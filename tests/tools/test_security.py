@@ -11,11 +11,11 @@ from aiokafka.protocol.admin import CreateAclsRequest
 from cryptography.hazmat.primitives import serialization
 
 import streamfold as sf
-from streamfold import kafka, topics
 from streamfold.client import Subscriber
-from streamfold.connection import Connection
 from streamfold.errors import BrokerError, SettingError
-from streamfold.logs import open_log
+from streamfold.kafka import clients, topics
+from streamfold.kafka.connection import Connection
+from streamfold.kafka.reading import open_log
 from streamfold.settings import build
 from tests.broker import Broker
 from tests.tools.support import EAGER, GRID, blobs, command, lines, running
@@ -96,7 +96,7 @@ def grant(broker, name):
     rights += [(group, each, literal, operation) for each in (name, f"{name}-pace") for operation in (read, delete)]
 
     async def run():
-        async with kafka.admin(Connection(broker=broker.address)) as admin:
+        async with clients.admin(Connection(broker=broker.address)) as admin:
             for kind, resource, pattern, operation in rights:
                 response = await admin._send_request(
                     CreateAclsRequest(kind, resource, pattern, "User:app", "*", operation, allow)
@@ -159,14 +159,14 @@ def test_wrong_credentials_are_one_error_that_names_the_cause(
     monkeypatch.chdir(keys)
     caplog.set_level(logging.DEBUG)
     with pytest.raises(BrokerError, match=complaint) as failure:
-        asyncio.run(kafka.check(build(Connection, settings_for(kind, secured, keys) | changes)))
+        asyncio.run(clients.check(build(Connection, settings_for(kind, secured, keys) | changes)))
     assert PASSWORD not in str(failure.value) + caplog.text
 
 
 def test_a_reader_of_a_deleted_topic_says_so_and_never_creates_it_again(secured, name):
     async def run():
         connection = Connection(broker=secured.address)
-        async with kafka.admin(connection) as admin:
+        async with clients.admin(connection) as admin:
             await topics.create(admin, [topics.Topic(name, 1)])
             async with open_log(connection, name) as log:
                 await log.extents()

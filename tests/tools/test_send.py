@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from streamfold import kafka, topics
 from streamfold.client import AsyncProducer, Producer
 from streamfold.errors import BrokerError, InputError, SettingError
-from streamfold.tuples.messages import decode, infer_profile, original
+from streamfold.kafka import clients, topics
+from streamfold.tuples.messages.decoding import decode, infer_profile, original
 from streamfold.tuples.settings import InputSettings
 from tests.support import cli
 from tests.tools.support import administer, command, consume, create, lines, until
@@ -60,7 +60,7 @@ def test_an_unreachable_broker_is_one_message(arguments):
 
 
 def test_a_server_that_never_answers_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(kafka, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(clients, "CONNECT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(BrokerError, match="no answer"):
         Producer("t", f"127.0.0.1:{silent.getsockname()[1]}").__enter__()
 

@@ -6,12 +6,12 @@ import msgspec
 import numpy as np
 import pytest
 
-from streamfold import kafka, topics
-from streamfold.app.watching import event_lines, update_lines
+from streamfold.app.terminal.watching import event_lines, update_lines
 from streamfold.client import AsyncSubscriber, Producer, Subscriber
 from streamfold.errors import BrokerError, SettingError
-from streamfold.grid.updates import Cluster, Event, Example
-from streamfold.logs import open_log
+from streamfold.grid.publish.updates import Cluster, Event, Example
+from streamfold.kafka import clients, topics
+from streamfold.kafka.reading import open_log
 from tests.tools.support import (
     GRID,
     administer,
@@ -67,7 +67,7 @@ def test_an_aborted_transaction_is_never_read_and_its_marker_does_not_hang_the_e
     names = application(broker, name)
 
     async def write():
-        async with kafka.producer(connect(broker), transactional_id=name) as producer:
+        async with clients.producer(connect(broker), transactional_id=name) as producer:
             for seq, end in ((0, producer.commit_transaction), (1, producer.abort_transaction)):
                 await producer.begin_transaction()
                 [record] = on_wire("r1", seq, msgspec.json.encode(update(seq)))

@@ -6,10 +6,10 @@ import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import NewPartitions
 
-from streamfold import topics
-from streamfold.app.commands import topics as commands
-from streamfold.blocking import Background
+from streamfold.app.cli.commands import topics as commands
+from streamfold.client.background import Background
 from streamfold.errors import BrokerError, SettingError
+from streamfold.kafka import topics
 from tests.tools.support import administer, application, command, connect, create, produce
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow.csv
 
 import streamfold as sf
-from streamfold import topics
-from streamfold.tuples.blocks import pack
+from streamfold.kafka import topics
+from streamfold.tuples.messages.blocks import pack
 from streamfold.tuples.settings import InputSettings
 from tests import demo_kafka
 from tests.support import public_data

@@ -3,7 +3,7 @@ import random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfold import topics, wire
+from streamfold.kafka import topics, wire
 
 
 def test_an_ordinary_update_is_one_plain_message():

@@ -1,6 +1,7 @@
 import pytest
 
-from streamfold.tuples import infer, streams
+from streamfold.tuples.files import streams
+from streamfold.tuples.inference import infer
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from streamfold.settings import build
 from streamfold.tuples.batch import concatenate
-from streamfold.tuples.messages import decode, infer_profile
+from streamfold.tuples.messages.decoding import decode, infer_profile
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import read
 

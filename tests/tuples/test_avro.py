@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfold.errors import BrokerError, SettingError
-from streamfold.tuples.avro import registry
+from streamfold.tuples.messages.avro import registry
 from tests.tuples.helpers import columns, decoded, settings
 
 PLACE = {"type": "record", "name": "Place", "fields": [{"name": "y", "type": "double"}]}

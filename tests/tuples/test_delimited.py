@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfold.errors import InputError
-from streamfold.tuples import streams
+from streamfold.tuples.files import streams
 from tests.tuples.helpers import columns, roles, whole, written
 
 ROWS = [

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 import streamfold as sf
-from streamfold.tuples.blocks import pack
-from streamfold.tuples.profile_text import to_toml
+from streamfold.tuples.inference.profile_text import to_toml
+from streamfold.tuples.messages.blocks import pack
 from tests.tuples.helpers import columns, decoded, roles, settings, whole, written
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfold.tuples import messages as decoding
-from streamfold.tuples.expected import as_expected
+from streamfold.tuples.messages import decoding as decoding
+from streamfold.tuples.messages.expected import as_expected
 from tests.tuples.helpers import columns, decoded
 
 RECORDS = [{"x": at / 3, "kind": "ab"[at % 2], "y": at % 7 / 2, "v": [at / 2, 1]} for at in range(30)]

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
 from streamfold.errors import InputError
-from streamfold.tuples import streams
+from streamfold.tuples.files import streams
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import read
 from tests.support import public_data

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from streamfold.errors import InputError
 from streamfold.tuples.batch import concatenate
-from streamfold.tuples.blocks import pack
-from streamfold.tuples.messages import decode, infer_profile, original
+from streamfold.tuples.messages.blocks import pack
+from streamfold.tuples.messages.decoding import decode, infer_profile, original
 from tests.tuples.helpers import columns, decoded, dense, messages, roles, settings, whole, written
 
 X = np.array([[1, 2.5, 0], [0, 0, 4]], np.float32)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import streamfold as sf
 from streamfold.errors import InputError, SettingError
 from streamfold.tuples.features import to_features, to_values
-from streamfold.tuples.profile_text import describe, from_toml, to_toml
-from streamfold.tuples.times import to_microseconds, to_ticks
+from streamfold.tuples.inference.profile_text import describe, from_toml, to_toml
+from streamfold.tuples.values.times import to_microseconds, to_ticks
 from tests.support import cli
 from tests.tuples.helpers import columns, roles, whole, written
 

@@ -9,7 +9,7 @@ import pytest
 
 import streamfold as sf
 from streamfold.errors import InputError
-from streamfold.tuples.blocks import pack
+from streamfold.tuples.messages.blocks import pack
 from tests.tuples.helpers import columns, decoded, roles, settings, whole, written
 
 ROWS = 400

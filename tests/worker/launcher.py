@@ -11,9 +11,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from streamfold.agents import compaction, grid, pace, points_log, shelf
-from streamfold.app import cli, factory  # noqa: F401
-from streamfold.archive.journal import is_checkpoint
-from streamfold.tables import log, replica
+from streamfold.app.cli import main as cli
+from streamfold.app.worker import application  # noqa: F401
+from streamfold.archive.format.journal import is_checkpoint
+from streamfold.tables import changelog, replica
 
 #: A trap springs just before the step that it names.
 STEPS = [
@@ -69,7 +70,7 @@ def _set_traps(trap):
         restoring = asyncio.current_task().get_coro().__name__ == "_keep"
         return job.__name__ == "_write" and not restoring and f"{committer()} disk"
 
-    before(log.Writes, "send", sending)
+    before(changelog.Writes, "send", sending)
     before(replica.Replica, "on_disk", writing)
     before(shelf.Shelf, "add", lambda *_: "section")
     before(compaction, "merge", lambda *_: "merge")

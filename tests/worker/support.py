@@ -19,13 +19,13 @@ from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamfold import kafka, topics, wire
-from streamfold.archive.store import MemoryStore
-from streamfold.archive.writer import Writer
-from streamfold.connection import Connection
+from streamfold.archive.format.store import MemoryStore
+from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError
+from streamfold.kafka import clients, topics, wire
+from streamfold.kafka.connection import Connection
+from streamfold.tables.changelog import opened
 from streamfold.tables.fencing import changes
-from streamfold.tables.log import opened
 from tests.worker import launcher
 
 _forks = multiprocessing.get_context("forkserver")
@@ -170,7 +170,7 @@ class Application:
 
     def admin(self, request):
         async def ask():
-            async with kafka.admin(self.connection) as admin:
+            async with clients.admin(self.connection) as admin:
                 return await request(admin)
 
         return asyncio.run(ask())
@@ -185,7 +185,7 @@ class Application:
         """Each message is bytes, or a partition and bytes. Returns their offsets."""
 
         async def produce():
-            async with kafka.producer(self.connection, **options) as producer:
+            async with clients.producer(self.connection, **options) as producer:
                 pairs = (message if isinstance(message, tuple) else (partition, message) for message in messages)
                 sent = [await producer.send(self.source, value, partition=number) for number, value in pairs]
                 return [(await each).offset for each in sent]
@@ -194,7 +194,7 @@ class Application:
 
     def send_in_transaction(self, messages, partition, *, commit):
         async def produce():
-            async with kafka.producer(self.connection, transactional_id=self.name) as producer:
+            async with clients.producer(self.connection, transactional_id=self.name) as producer:
                 await producer.begin_transaction()
                 sent = [await producer.send_and_wait(self.source, value, partition=partition) for value in messages]
                 await (producer.commit_transaction() if commit else producer.abort_transaction())

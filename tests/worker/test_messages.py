@@ -8,7 +8,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
 from streamfold.agents import points_log
-from streamfold.topics import REJECTED_BYTES
+from streamfold.kafka.topics import REJECTED_BYTES
 from tests.worker.support import QUICK, block, tuples, until
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions
 
-from streamfold import topics
-from streamfold.archive.journal import is_checkpoint
-from streamfold.tables.log import opened
+from streamfold.archive.format.journal import is_checkpoint
+from streamfold.kafka import topics
+from streamfold.tables.changelog import opened
 from tests.broker import free_ports
 from tests.support import cli
 from tests.worker.promise import Stream

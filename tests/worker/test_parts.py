@@ -14,18 +14,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfold.agents import points_log
-from streamfold.agents.figures import Figures, PartitionFigures
-from streamfold.agents.points_log import Block, Follower, Quiet
-from streamfold.app import health, logs, metrics
-from streamfold.app.placement import GRID, place
-from streamfold.app.settings import WorkerSettings
-from streamfold.archive.manifest import Position
+from streamfold.agents.points_log import Follower, PointBlock, Quiet
+from streamfold.agents.runtime.figures import Figures, PartitionFigures
+from streamfold.agents.runtime.settings import WorkerSettings
+from streamfold.app.worker import health, log_lines, metrics
+from streamfold.app.worker.placement import GRID, place
+from streamfold.archive.format.manifest import Position
 from streamfold.errors import SettingError
-from streamfold.grid.points import Points
+from streamfold.grid.coordinates.points import Points
 from streamfold.grid.settings import GridSettings
+from streamfold.kafka.topics import MESSAGE_BYTES
 from streamfold.settings import build
 from streamfold.tables.fencing import changes, landing_at
-from streamfold.topics import MESSAGE_BYTES
 from streamfold.tuples.profile import Column, Profile
 from tests.support import ROOT
 
@@ -80,7 +80,9 @@ def published(entries, snapshot_at=None):
 
 
 def block_of(start, end):
-    return Block(0, Position(*divmod(start, 7)), Position(*divmod(end, 7)), points(200)[start:end].to_bytes(), 0, 1)
+    return PointBlock(
+        0, Position(*divmod(start, 7)), Position(*divmod(end, 7)), points(200)[start:end].to_bytes(), 0, 1
+    )
 
 
 @given(st.lists(st.tuples(st.integers(0, 199), st.integers(1, 90)), max_size=12), st.integers(0, 12))
@@ -100,7 +102,7 @@ def test_slides_wait_for_an_idle_partition_that_is_known_to_have_messages():
 
     def sent(partition):
         own = replace(points(70), times=np.arange(70) * 10**6, partition=partition)
-        return Block(partition, Position(0), Position(10), own.to_bytes(), 0, 3)
+        return PointBlock(partition, Position(0), Position(10), own.to_bytes(), 0, 3)
 
     idle = [points_log.Idle(partition, Position(0)) for partition in range(3)]
     follower = Follower(settings, "s", "r")
@@ -110,7 +112,7 @@ def test_slides_wait_for_an_idle_partition_that_is_known_to_have_messages():
 
 
 def test_blocks_fit_a_message_and_leave_no_hole():
-    whole, sent = Block(0, Position(0), Position(9999), None, 0, 1), points(5000, width=64)
+    whole, sent = PointBlock(0, Position(0), Position(9999), None, 0, 1), points(5000, width=64)
     blocks = list(points_log.blocks(sent, whole))
     assert len(blocks) > 1 and max(len(points_log.encode(each)) for each in blocks) < MESSAGE_BYTES
     assert [whole.start, *(each.end for each in blocks)] == [*(each.start for each in blocks), whole.end]
@@ -135,13 +137,13 @@ def test_manual_lists_exactly_the_metrics_that_are_served():
 def test_text_from_a_message_cannot_forge_a_log_line(as_json):
     record = logging.LogRecord("streamfold.worker", logging.WARNING, "", 0, "Rejected: %s", ("a\nb\x1b[2J",), None)
     record.partition = 2
-    line = logs.Lines(as_json).format(record)
+    line = log_lines.Lines(as_json).format(record)
     assert line.isprintable()
     assert json.loads(line)["partition"] == 2 if as_json else line.endswith("partition=2")
 
 
 def test_missing_group_coordinator_is_logged_only_if_it_lasts():
-    repeats, error = logs.Repeats(log_failure=False), GroupCoordinatorNotAvailableError()
+    repeats, error = log_lines.Repeats(log_failure=False), GroupCoordinatorNotAvailableError()
 
     def logged(second):
         record = logging.LogRecord("aiokafka", logging.ERROR, "", 0, "Request failed: %s", (error,), None)

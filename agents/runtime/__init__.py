@@ -1,0 +1,1 @@
+"""What the agents run on: a task for each partition, and what the tasks of a worker share."""

@@ -1,0 +1,85 @@
+"""What the tasks of one worker share."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import msgspec
+
+from streamfold.archive.settings import ArchiveSettings
+from streamfold.factors.settings import FactorSettings
+from streamfold.grid.settings import GridSettings
+from streamfold.kafka.connection import Connection
+from streamfold.kafka.topics import Topics
+from streamfold.tuples.settings import InputSettings
+
+from ...tables.agreement import Agreement
+from ...tables.table import JournalTable
+from .fetches import Fetch
+from .figures import Figures
+
+if TYPE_CHECKING:
+    from .settings import WorkerSettings
+
+_MOST_THREADS = 8
+#: These say only where to find something, so workers may differ in them.
+_LOCAL_SETTINGS = ("schema_registry", "schema_registry_auth", "profile")
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Config:
+    """All of a worker's settings."""
+
+    connection: Connection
+    topic: str
+    name: str
+    reading: InputSettings
+    factoring: FactorSettings
+    kept_for: ArchiveSettings
+    grid: GridSettings
+    worker: WorkerSettings
+
+    @property
+    def agreed(self) -> dict[str, Any]:
+        """The settings that every worker of the application must share, for as long as it has state."""
+        settings = {"topic": self.topic} | msgspec.structs.asdict(self.reading) | msgspec.structs.asdict(self.grid)
+        return {name: value for name, value in settings.items() if name not in _LOCAL_SETTINGS}
+
+
+class Context:
+    def __init__(self, config: Config, app: Any) -> None:
+        self.config = config
+        self.app = app
+        self.topics = Topics(config.name)
+        self.figures = Figures()
+        self.agreement = Agreement(config.connection, config.name, config.reading, config.agreed)
+        self.sections = self._table("sections", self.topics.sections_changelog, "The archive, by source partition.")
+        self.cells = self._table("cells", self.topics.cells_changelog, "The grid's window, cells and cluster ids.")
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.threads = config.worker.threads or min(cores, _MOST_THREADS)
+        # A pool for each kind of work, so that an update never queues behind a section or a compaction.
+        self.decoding = ThreadPoolExecutor(max(1, self.threads // 2), "decode")
+        self.sealing = ThreadPoolExecutor(self.threads, "seal")
+        self.compacting = ThreadPoolExecutor(1, "compact")
+        self.clustering = ThreadPoolExecutor(1, "grid")
+        #: Until there is a profile: the first messages of each partition.
+        self.samples: dict[int, Fetch] = {}
+        self.proposing = asyncio.Lock()
+
+    def _table(self, name: str, changelog: str, help: str) -> JournalTable:
+        return self.app.tables.add(JournalTable(self.app, name, changelog, self.config.connection, help))
+
+
+def off_loop(
+    pool: Executor, job: Callable[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
+) -> asyncio.Future[Result]:
+    return asyncio.get_running_loop().run_in_executor(pool, partial(job, *arguments, **options))

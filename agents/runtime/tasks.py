@@ -1,0 +1,129 @@
+"""Keeps a task running for each partition that the worker has."""
+
+import asyncio
+import gc
+import logging
+import time
+from collections.abc import Collection
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from streamfold.errors import ArchiveError, BrokerError
+from streamfold.kafka import topics
+
+from ...tables.replica import Fenced
+from ..factor import FactorTask
+from ..grid import GridTask
+from .context import Context
+from .figures import GridFigures, PartitionFigures
+from .task import Task
+
+log = logging.getLogger("streamfold.worker")
+
+_LONGEST_PAUSE = 10.0
+
+
+class Tasks:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._tasks: dict[TopicPartition, Task] = {}
+        self._keepers: list[asyncio.Task[None]] = []
+        self._finishing = False
+        #: The source's partitions when the topics were last checked.
+        self._checked = 0
+        self._checking = asyncio.Lock()
+
+    @property
+    def factors(self) -> list[FactorTask]:
+        return [task for task in self._tasks.values() if isinstance(task, FactorTask)]
+
+    async def check_topics(self) -> None:
+        config = self._context.config
+        may_create = config.worker.create_topics
+        self._checked = await topics.ensure(config.connection, config.topic, config.name, may_create=may_create)
+
+    def assign(self, assigned: Collection[tuple[str, int]]) -> None:
+        self.revoke()
+        figures, source = self._context.figures, self._context.config.topic
+        mine = sorted(partition for topic, partition in assigned if topic == source)
+        figures.partitions = {number: figures.partitions.get(number) or PartitionFigures() for number in mine}
+        figures.grid = (figures.grid or GridFigures()) if len(assigned) > len(mine) else None
+        for each in figures.tasks.values():
+            each.trouble, each.progressed = "restoring", time.monotonic()
+        figures.unassigned_since = None
+        figures.rebalances += 1
+        log.info("Assigned", extra={"partitions": mine, "grid": figures.grid is not None})
+        self._keepers = [asyncio.create_task(self._keep(TopicPartition(*where))) for where in assigned]
+
+    def revoke(self) -> None:
+        """Drop every task where it stands. To the protocol that is a crash, so a rebalance has nothing to wait for."""
+        for keeper in self._keepers:
+            keeper.cancel()
+        self._keepers, self._tasks = [], {}
+        _free_soon()
+        self._context.app.consumer.cursors.clear()
+        self._context.samples.clear()
+        figures = self._context.figures
+        figures.unassigned_since = figures.unassigned_since or time.monotonic()
+
+    async def finish(self, timeout: float) -> None:
+        """Store the tuples that wait. If that takes too long, the next owner reads them again."""
+        self._finishing = True
+        for task in self._tasks.values():
+            task.finishing = True
+        deadline = time.monotonic() + timeout
+        while any(task.running for task in self._tasks.values()) and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        self.revoke()
+
+    async def _keep(self, where: TopicPartition) -> None:
+        pause = 0.25
+        while not self._finishing:
+            task = self._tasks[where] = self._new_task(where)
+            started = time.monotonic()
+            try:
+                async with self._checking:
+                    if where.partition >= self._checked:
+                        await self.check_topics()
+                await task.run()
+            except Exception as raised:
+                error = raised
+                while isinstance(error, ExceptionGroup):
+                    error = error.exceptions[0]
+                if self._tasks.get(where) is not task or not await self._can_reload(task, error):
+                    return
+                _free_soon(_LONGEST_PAUSE + 1)
+                pause = 0.25 if time.monotonic() - started > 2 * _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
+                await asyncio.sleep(0.2 if isinstance(error, Fenced) else pause)
+
+    def _new_task(self, where: TopicPartition) -> Task:
+        context = self._context
+        if where.topic == context.config.topic:
+            replica = context.sections.replica(where.partition)
+            return FactorTask(context, where, replica, context.figures.partitions[where.partition])
+        assert context.figures.grid
+        return GridTask(context, where, context.cells.replica(0), context.figures.grid)
+
+    async def _can_reload(self, task: Task, error: Exception) -> bool:
+        context = self._context
+        place = {"topic": task.where.topic, "partition": task.where.partition}
+        task.figures.trouble = f"reloading: {error}"
+        if isinstance(error, Fenced):
+            context.figures.fenced_commits += 1
+            log.warning("Reloading, since %s", error, extra=place)
+        elif isinstance(error, KafkaError | BrokerError):
+            context.figures.kafka_failures += 1
+            log.error("Reloading after a failed request: %s", error, extra=place)
+        elif isinstance(error, ArchiveError) and not task.replica.fresh:
+            log.error("Restoring from the changelog, since the local copy failed: %s", error, extra=place)
+            await task.replica.wipe()
+        else:
+            await context.app.crash(error)
+            return False
+        return True
+
+
+def _free_soon(seconds: float = 1) -> None:
+    """A dropped task holds whole sections in reference cycles, and the collector seldom runs by itself."""
+    asyncio.get_running_loop().call_later(seconds, gc.collect)

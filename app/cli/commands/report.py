@@ -1,0 +1,40 @@
+"""`streamfold report`."""
+
+import click
+import msgspec
+
+from ...options import Command, json_option
+
+
+@click.command(cls=Command)
+@click.argument("path", metavar="DIR")
+@click.option(
+    "--outliers",
+    type=click.IntRange(0, 1000),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="How many outliers to list, with their values. 0 leaves them out, and saves a pass over all tuples.",
+)
+@json_option
+def report(path: str, outliers: int, as_json: bool) -> None:
+    """Write DIR/report.html: the clusters over time, the errors, the archive's size and the top outliers.
+
+    It is one file, which needs no server and no network.
+
+    \b
+    Examples:
+      streamfold report flows
+      streamfold report flows --outliers 50
+    """
+    from streamfold.archive.folder import Folder
+
+    from ...page.report import write_report
+    from ...terminal.progress import printable
+
+    folder = Folder.at(path)
+    write_report(folder, outliers)
+    if as_json:
+        click.echo(msgspec.json.encode({"report": str(folder.report), "bytes": folder.report.stat().st_size}))
+    else:
+        click.echo(printable(f"Wrote {folder.report}. Open it in a browser."))

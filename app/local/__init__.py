@@ -1,0 +1,1 @@
+"""Files and pipes into a folder, with no broker."""

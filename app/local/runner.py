@@ -1,0 +1,165 @@
+"""The embedded runner: the archive and the grid, hosted by a plain loop and written to a folder."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from streamfold.archive.folder import Folder
+from streamfold.archive.format.store import WritableStore
+from streamfold.archive.history import HistoryWriter
+from streamfold.archive.settings import ArchiveSettings
+from streamfold.archive.write.archiver import Archiver
+from streamfold.factors.settings import FactorSettings
+from streamfold.grid.coordinates.ordering import Spool, in_turns
+from streamfold.grid.coordinates.points import points_of
+from streamfold.grid.engine import Grid, Slide
+from streamfold.grid.settings import GridSettings
+from streamfold.tuples.batch import Batch
+from streamfold.tuples.records import Reject
+
+#: On a live stream: the seconds before a quiet slide closes, and before waiting tuples are stored.
+_QUIET_SLIDE = 10.0
+_FLUSH = 30.0
+_SYNC = 1.0
+
+
+@dataclass(frozen=True)
+class Job:
+    #: Names the input. A job that was interrupted is resumed by one with the same key.
+    key: str
+    stream: str
+    factoring: FactorSettings
+    kept_for: ArchiveSettings
+    grid: GridSettings
+    #: The input may never end, so it is clustered as it comes. Otherwise a time window sorts it first.
+    live: bool = False
+    #: The `run` of the updates, where it must not be left to chance.
+    run: str | None = None
+    #: Told of each slide once it is written.
+    on_slide: Callable[[Slide], None] | None = None
+    partitions: int = 1
+
+
+class _Unfinished(msgspec.Struct):
+    key: str
+    run: str
+    #: The sizes of the history's files when the job began, and when they were last synced.
+    start: list[int]
+    synced: list[int]
+
+
+def unfinished(notes: dict[str, Any]) -> str | None:
+    """The key of the job that was interrupted, if one was."""
+    return notes["job"]["key"] if "job" in notes else None
+
+
+class Runner:
+    """Use it in a `with` block, and call `finish` before leaving if the input has ended.
+
+    To resume, give it the whole input again. Tuples that are stored already are not factored twice, and the grid, being
+    a function of its input, writes the same updates anew.
+    """
+
+    def __init__(self, folder: Folder, store: WritableStore, notes: dict[str, Any], job: Job) -> None:
+        self.job = job
+        self.tuples = self.rejected = 0
+        #: Tuples that are archived but in no window, because their time was too late or too far ahead.
+        self.unclustered = 0
+        self._folder = folder
+        self._archiver = Archiver(store, job.factoring, job.kept_for, notes)
+        self._grid: Grid | None = None
+        self._slide_at = self._flushed_at = self._synced_at = time.monotonic()
+
+    def __enter__(self) -> Runner:
+        notes = self._archiver.notes
+        before = msgspec.convert(notes.get("job"), _Unfinished | None)
+        resumed = before if before and before.key == self.job.key else None
+        sizes = resumed.start if resumed else before.synced if before else None
+        with ExitStack() as stack:
+            self._history = stack.enter_context(closing(HistoryWriter(self._folder, sizes)))
+            stack.enter_context(self._archiver)
+            sorts = self.job.grid.timed and not self.job.live
+            self._spool = stack.enter_context(Spool()) if sorts else None
+            sizes = self._history.sync()
+            run = self.job.run or secrets.token_hex(4)
+            self._state = notes["job"] = resumed or _Unfinished(self.job.key, run, sizes, sizes)
+            self._state.synced = sizes
+            self._archiver.save_notes()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def add(self, batch: Batch) -> None:
+        if not len(batch):
+            return
+        if self._grid is None:
+            job = self.job
+            self._grid = Grid(
+                job.grid, batch.profile, stream=job.stream, run=self._state.run, partitions=job.partitions
+            )
+        self._grid.learn(batch.profile)
+        points = points_of(batch, self.job.grid)
+        self._archiver.add(batch)
+        self.tuples += len(batch)
+        if self._spool is None:
+            self._publish(self._grid.adding(points))
+        else:
+            self._spool.add(points)
+        self.tick()
+
+    def reject(self, reject: Reject, partition: int = 0) -> None:
+        self.rejected += 1
+        fields = msgspec.to_builtins(reject) | {"partition": partition}
+        if isinstance(reject.original, bytes):
+            fields["original_base64"] = fields.pop("original")
+        self._history.add_reject({name: value for name, value in fields.items() if value is not None})
+
+    def tick(self) -> None:
+        """Do what is due by the clock. Call it now and then while a live stream is quiet."""
+        self._archiver.commit_ready()
+        now = time.monotonic()
+        if self.job.live and self._grid and not self.job.grid.timed and now - self._slide_at >= _QUIET_SLIDE:
+            self._slide_at = now
+            self._publish(self._grid.flush())
+        if now - self._synced_at >= _SYNC:
+            self._synced_at, self._state.synced = now, self._history.sync()
+        if self.job.live and now - self._flushed_at >= _FLUSH:
+            self._flushed_at = now
+            self._archiver.flush(provisional=True)
+
+    def store_all(self) -> None:
+        """Store the tuples that still wait for their section to fill."""
+        self._archiver.flush()
+
+    def save_notes(self) -> None:
+        """Store the notes again, if a value in them has changed since `finish`."""
+        self._archiver.save_notes()
+
+    def finish(self) -> None:
+        self.store_all()
+        if self._grid:
+            if self._spool is not None:
+                self._publish(in_turns(self._grid, list(map(self._spool.drain, range(self.job.partitions)))))
+            self._publish(self._grid.flush(final=True))
+            self.unclustered = self._grid.late + self._grid.ahead
+        self._history.sync()
+        del self._archiver.notes["job"]
+        self._archiver.save_notes()
+
+    def _publish(self, slides: Iterable[Slide]) -> None:
+        for slide in slides:
+            update = slide.update
+            self._slide_at = time.monotonic()
+            self._history.add_cells(update.run, update.seq, slide.cells.to_bytes())
+            self._history.add_update(msgspec.json.encode(update))
+            if self.job.on_slide:
+                self.job.on_slide(slide)

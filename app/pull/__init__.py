@@ -1,0 +1,1 @@
+"""An application's archive, copied from Kafka into a folder."""

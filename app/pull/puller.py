@@ -1,0 +1,203 @@
+"""Brings a folder up to date with an application in Kafka: its archive, its updates and their cells."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
+
+import msgspec
+import xxhash
+
+from streamfold.archive.folder import Folder
+from streamfold.archive.format.journal import Journal, partitions
+from streamfold.archive.format.rocks import RocksStore
+from streamfold.archive.history import HistoryWriter
+from streamfold.archive.write.writer import Writer
+from streamfold.errors import ArchiveError, BrokerError
+from streamfold.kafka.connection import Connection
+from streamfold.kafka.reading import Log, open_log
+from streamfold.kafka.topics import Topics
+from streamfold.kafka.update_feed import UpdateFeed, source_of
+
+from ..replay.publishing import is_complete
+from .partition_copy import PartitionCopy, Selection
+
+#: Each reading after the first fetches what the one before showed to be missing: a head, its pages, the sections.
+_MOST_READINGS = 12
+
+
+class _Place(msgspec.Struct):
+    offset: int = 0
+    last: tuple[str, int] | None = None
+
+
+class _Pulled(msgspec.Struct):
+    """What the folder is a copy of, and how far its history has come. It is in the notes of partition 0."""
+
+    name: str
+    #: A hash of the application's first record, which a reset changes.
+    origin: int | None = None
+    sizes: list[int] = msgspec.field(default_factory=lambda: [0, 0])
+    clusters: _Place = msgspec.field(default_factory=_Place)
+    cells: _Place = msgspec.field(default_factory=_Place)
+
+
+@dataclass
+class Tally:
+    tuples: int = 0
+    sections: int = 0
+    size: int = 0
+    #: All tuples before this offset of the source partition were in Kafka's archive at the last pull.
+    stored: int = 0
+    #: The tuples and the bytes of the sections that are not factored yet.
+    provisional_tuples: int = 0
+    provisional_size: int = 0
+
+
+@dataclass(frozen=True)
+class Logs:
+    profile: Log
+    sections: Log
+    clusters: Log
+    cells: Log
+
+    async def source_ends(self, connection: Connection) -> dict[int, int] | None:
+        """The end of each source partition that holds anything; None until a worker has named the source.
+
+        A replay does not follow its source: this is None until it is published, and then empty.
+        """
+        if (topic := await source_of(self.profile)) is None:
+            return None
+        if (complete := await is_complete(self.profile)) is not None:
+            return {} if complete else None
+        async with open_log(connection, topic) as source:
+            return {partition: extent.stop for partition, extent in (await source.extents()).items() if extent}
+
+
+@asynccontextmanager
+async def connected(connection: Connection, name: str, wait: float = 0) -> AsyncIterator[Logs]:
+    names = Topics(name)
+    async with AsyncExitStack() as stack:
+        logs = [
+            await stack.enter_async_context(open_log(connection, topic, wait=wait, fetch_bytes=8 << 20))
+            for topic in (names.profile, names.sections_changelog, names.clusters, names.cells)
+        ]
+        yield Logs(*logs)
+
+
+class Puller:
+    def __init__(self, folder: Folder, store: RocksStore, name: str, selection: Selection) -> None:
+        #: What each partition of the copy holds.
+        self.tallies: dict[int, Tally] = {}
+        #: What this puller has added: tuples, less any that it dropped, and updates.
+        self.added = self.updates = 0
+        #: The bytes that it has read of the changelog.
+        self.fetched = 0
+        self._folder = folder
+        self._store = store
+        self._selection = selection
+        self._ends: dict[int, int] = {}
+        pulled = Writer(store, 0).notes.get("pulled")
+        self._pulled = msgspec.convert(pulled, _Pulled) if pulled else _Pulled(name)
+        if self._pulled.name != name or (not pulled and any(Journal(store, p).state for p in partitions(store))):
+            raise self._foreign(f"an archive that is not a copy of {name}")
+
+    @property
+    def wasted(self) -> bool:
+        """Whether so much more was read than the copy holds that it pays to give the disk space back at once."""
+        return self.fetched > 1.1 * sum(tally.size for tally in self.tallies.values())
+
+    def behind(self, ends: Mapping[int, int]) -> int:
+        """How many of the source's messages before `ends` were not in the archive at the last pull."""
+        return sum(max(end - self.tallies.get(partition, Tally()).stored, 0) for partition, end in ends.items())
+
+    async def pull(self, logs: Logs, show: Callable[[float, int], None] = lambda *_: None) -> None:
+        """Copy what has changed, in one write. `show` is given the share that is read, and the bytes."""
+        self._logs = logs
+        before = msgspec.to_builtins(self._pulled)
+        await self._check_origin()
+        extents = await self._logs.sections.extents()
+        copies = {
+            partition: PartitionCopy(self._store, partition, self._selection)
+            for partition, extent in extents.items()
+            if extent.stop != self._ends.get(partition)
+        }
+        await self._read_sections(copies, extents, show)
+        await self._read_history()
+        noted = msgspec.to_builtins(self._pulled) != before or not self.tallies
+        if noted and 0 not in copies:
+            copies[0] = PartitionCopy(self._store, 0, self._selection)
+        if 0 in copies:
+            copies[0].writer.notes["pulled"] = self._pulled
+        self._commit(copies, noted)
+        self._ends = {partition: extent.stop for partition, extent in extents.items()}
+
+    async def _check_origin(self) -> None:
+        first = await self._logs.profile.record_at(0, 0)
+        origin = xxhash.xxh3_64_intdigest(first.value or b"", first.timestamp) if first else None
+        if self._pulled.origin not in (None, origin):
+            raise self._foreign(f"a copy of another {self._pulled.name}: from before a reset, or from another cluster")
+        self._pulled.origin = origin
+
+    async def _read_sections(
+        self, copies: dict[int, PartitionCopy], extents: dict[int, range], show: Callable[[float, int], None]
+    ) -> None:
+        log, unsettled = self._logs.sections, list(copies)
+        for _ in range(_MOST_READINGS):
+            stretches = {p: range(max(copies[p].resume, extents[p].start), extents[p].stop) for p in unsettled}
+            stretches = {partition: stretch for partition, stretch in stretches.items() if stretch}
+            if not stretches:
+                return
+            async for records in log.read(stretches):
+                copies[records[0].partition].add(records)
+                self.fetched += sum(len(record.value or b"") for record in records)
+                done = sum(log.positions[partition] - stretch.start for partition, stretch in stretches.items())
+                show(done / sum(map(len, stretches.values())), self.fetched)
+            unsettled = [
+                partition for partition in stretches if not copies[partition].settle(stretches[partition].stop)
+            ]
+            extents = await log.extents()
+        raise BrokerError(
+            f"Partition {unsettled[0]} of {log.topic} lacks records that its newest checkpoint lists. "
+            "`streamfold topics --check` shows whether Kafka has been expiring them. The copy is unchanged."
+        )
+
+    async def _read_history(self) -> None:
+        """Updates first: since cells are sent before their update, each update then has its cells."""
+        pulled = self._pulled
+        with closing(HistoryWriter(self._folder, pulled.sizes)) as history:
+            for log, place in ((self._logs.clusters, pulled.clusters), (self._logs.cells, pulled.cells)):
+                extent, feed = (await log.extents())[0], UpdateFeed(place.last)
+                async for records in log.read({0: range(max(place.offset, extent.start), extent.stop)}):
+                    for message, record in feed.add(records):
+                        place.offset, place.last = record.offset + 1, feed.last
+                        if place is pulled.cells:
+                            history.add_cells(*message)
+                        else:
+                            history.add_update(message.value)
+                            self.updates += 1
+            pulled.sizes = history.sync()
+
+    def _commit(self, copies: dict[int, PartitionCopy], noted: bool) -> None:
+        written, deleted = [], []
+        for partition, copy in copies.items():
+            had, _ = copy.writer.totals
+            if commit := copy.commit(always=noted and partition == 0):
+                written += [*commit.chunks, commit.checkpoint]
+                deleted += commit.garbage
+            tally = self.tallies[partition] = _tally(copy)
+            self.added += tally.tuples - had
+        if written:
+            self._store.write(written, deleted)
+
+    def _foreign(self, what: str) -> ArchiveError:
+        return ArchiveError(f"{self._folder.path} holds {what}. Choose another folder, or replace it with --overwrite.")
+
+
+def _tally(copy: PartitionCopy) -> Tally:
+    tuples, size = copy.writer.totals
+    tally = Tally(tuples, len(copy.writer.entries), size, copy.mark.stored)
+    for entry in copy.writer.entries:
+        if entry.extent.outline.provisional:
+            tally.provisional_tuples += entry.tuples
+            tally.provisional_size += entry.size
+    return tally

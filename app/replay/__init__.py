@@ -1,0 +1,1 @@
+"""A stretch of a topic through the local runner."""

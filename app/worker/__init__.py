@@ -1,0 +1,1 @@
+"""The worker: the Faust application and its web port."""

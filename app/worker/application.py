@@ -1,0 +1,124 @@
+"""The Faust application."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import threading
+from typing import Any
+
+import mode
+from threadpoolctl import threadpool_limits
+
+from streamfold.archive.settings import ArchiveSettings
+from streamfold.factors.settings import FactorSettings
+from streamfold.grid.settings import GridSettings
+from streamfold.kafka.clients import explained
+from streamfold.kafka.connection import Connection, NameSettings, TopicSettings
+from streamfold.settings import build
+from streamfold.tuples.settings import InputSettings
+
+from ...agents.runtime.context import Config, Context
+from ...agents.runtime.settings import WorkerSettings
+from ...agents.runtime.tasks import Tasks
+from ...agents.streams import add_agents
+from ..options import given
+from . import log_lines, web
+from .patches import transport
+from .placement import GRID, Placement
+from .state_folder import StateFolder
+
+log = logging.getLogger("streamfold.worker")
+
+#: After a signal: seconds to store the tuples that wait, and until the process ends whatever Kafka does.
+_FINISH_SECONDS = 15
+_EXIT_SECONDS = 25
+
+
+class App(transport.PatchedApp):
+    def __init__(self, config: Config, **options: Any) -> None:
+        super().__init__(
+            config.name,
+            # It is only shown: the transport takes the connection from `config`.
+            broker=[f"kafka://{server}" for server in config.connection.servers],
+            store="rocksdb://",
+            datadir=config.worker.state_dir,
+            agent_supervisor=mode.CrashingSupervisor,
+            worker_redirect_stdouts=False,
+            **options,
+        )
+        self.config = config
+        self.context = Context(config, self)
+        self.tasks = Tasks(self.context)
+        self.placement = Placement(config.topic, self.context.topics.points, self._holdings)
+        self._last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [1])
+        add_agents(self, self.context, self.tasks)
+        self.on_partitions_revoked.connect(self._revoked)
+        self.on_partitions_assigned.connect(self._assigned)
+
+    async def on_first_start(self) -> None:
+        """All that can be wrong with the cluster or the settings shows here, before the worker joins the group."""
+        config, context = self.config, self.context
+        log_lines.set_up(config.worker, log_failure=self.in_worker)
+        # Sections are factored side by side, each on one thread, so that workers on one host do not fight for cores.
+        threadpool_limits(1)
+        # Each record is a few short-lived objects with no cycles. By default the collector would take a quarter of the
+        # time looking at them, and at all that the imports have made.
+        gc.freeze()
+        gc.set_threshold(50_000)
+        await self.tasks.check_topics()
+        with explained(config.connection):
+            async with context.app.producer.lease() as producer:
+                await context.agreement.join(producer)
+        self.folder = StateFolder(config.worker.state_dir, config.name)
+        for table in (context.sections, context.cells):
+            await table.open(self.folder.for_run(context.agreement.run))
+        address = await self.async_exit_stack.enter_async_context(web.serving(context))
+        fields = {"application": config.name, "run": context.agreement.run, "state": str(self.folder.path)}
+        log.info("Started", extra=fields | {"web": address, "pid": os.getpid()})
+
+    async def on_stop(self) -> None:
+        self._last_resort.start()
+        await self.tasks.finish(0 if self.crash_reason else _FINISH_SECONDS)
+        await super().on_stop()
+
+    async def on_shutdown(self) -> None:
+        self._last_resort.cancel()
+
+    async def _revoked(self, *_: Any, **__: Any) -> None:
+        self.tasks.revoke()
+
+    async def _assigned(self, *_: Any, **__: Any) -> None:
+        self.tasks.assign(self.consumer.assignment())
+
+    def _holdings(self) -> dict[int, int]:
+        replicas = self.context.sections.replicas | {GRID: self.context.cells.replicas.get(0)}
+        return {partition: replica.offset for partition, replica in replicas.items() if replica and replica.offset}
+
+
+def from_environment() -> App:
+    """For `faust -A streamfold.app worker`, whose settings come from STREAMFOLD_* and the file in STREAMFOLD_CONFIG."""
+    values = given({})
+    source = build(Connection, values), build(TopicSettings, values).topic, build(NameSettings, values).name
+    groups: Any = (InputSettings, FactorSettings, ArchiveSettings, GridSettings, WorkerSettings)
+    return App(Config(*source, *(build(group, values) for group in groups)))
+
+
+async def serve(config: Config) -> None:
+    """Run a worker until a signal, or raise what stopped it."""
+    loop = asyncio.get_running_loop()
+    app = App(config, loop=loop)
+
+    async def run() -> None:
+        await app.start()
+        await app.wait_until_stopped()
+
+    running = asyncio.create_task(run())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, running.cancel)
+    await asyncio.wait([running])
+    await app.stop()
+    if failure := app.crash_reason or (not running.cancelled() and running.exception()):
+        raise failure
+    log.info("Stopped")

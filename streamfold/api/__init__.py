@@ -1,0 +1,1 @@
+"""What Python callers get: `fold`, `open` and the `Archive`, which sits above both storage and mining."""

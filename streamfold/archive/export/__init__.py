@@ -1,0 +1,1 @@
+"""An archive as Parquet, CSV, npy or svmlight."""

@@ -1,0 +1,95 @@
+"""The formats of an export. Each is written a batch at a time, so that memory does not grow with the archive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import scipy.sparse as sp
+
+from streamfold.archive.read import arrow
+from streamfold.archive.read.parts import Parts
+from streamfold.archive.read.selection import exact_column
+from streamfold.errors import SettingError
+from streamfold.tuples.profile import Profile, element_names
+from streamfold.tuples.values.raw import is_number, pc
+
+#: What a spreadsheet would run: text that starts as a formula does, and is not simply a number.
+_FORMULA = r"^\s*[-=+@＝＋－＠]|^[\t\r]"
+_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+def write_parquet(tables: Iterator[pa.Table], file: Any) -> None:
+    first = next(tables)
+    coded = [field.name for field in first.schema if not pa.types.is_nested(field.type)]
+    with pq.ParquetWriter(file, first.schema, compression="zstd", use_dictionary=coded) as writer:  # type: ignore
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def write_csv(tables: Iterator[pa.Table], profile: Profile, file: Any) -> None:
+    """Text that looks like a formula gets an apostrophe before it, which spreadsheets take to mean text."""
+    for number, table in enumerate(_flattened(table, profile) for table in tables):
+        names = _defused(pa.array(table.column_names, pa.string())).to_pylist()
+        columns = [_defused(column) if pa.types.is_string(column.type) else column for column in table.columns]
+        pyarrow.csv.write_csv(pa.table(columns, names), file, pyarrow.csv.WriteOptions(include_header=not number))
+
+
+def _flattened(table: pa.Table, profile: Profile) -> pa.Table:
+    """A column for each element of a dense vector. A sparse one is written as JSON, as messages spell it."""
+    names, columns = [], []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_list(column.type):
+            lists, width = column.combine_chunks(), profile.by_name[name].width
+            values = lists.flatten()
+            values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
+            firsts, absent = lists.offsets.to_numpy()[:-1], lists.is_null().to_numpy(zero_copy_only=False)
+            firsts = firsts - lists.offsets[0].as_py()
+            names += element_names(profile.by_name[name], profile)
+            columns += [values.take(pa.array(firsts + place, mask=absent)) for place in range(width)]
+            continue
+        if pa.types.is_struct(column.type):
+            column = pa.array([cell and msgspec.json.encode(cell) for cell in column.to_pylist()], pa.string())
+        names.append(name)
+        columns.append(column)
+    return pa.table(columns, names)
+
+
+def _defused(text: Any) -> Any:
+    risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text) if pc.any(risky).as_py() else text
+
+
+def write_npy(parts: Parts, file: Any) -> None:
+    layout = parts.layout
+    header = {"descr": layout.dtype.str, "fortran_order": False, "shape": (parts.tuples, layout.width)}
+    np.lib.format.write_array_header_1_0(file, header)
+    for batch in parts.batches():
+        file.write(np.ascontiguousarray(batch.features()).reshape(-1).view(np.uint8).data)
+
+
+def write_svmlight(parts: Parts, file: Any, label: str | None) -> None:
+    """Indices start as they did in the file that the tuples came from, or else at 1."""
+    profile = parts.layout.profile
+    first = next((column.first_index for column in profile.numeric if column.first_index is not None), 1)
+    name = label or "label"
+    column = exact_column(profile, label) if label else next((c for c in profile.kept if c.name == name), None)
+    if label and column and not is_number(column.arrow_type):
+        raise SettingError(f"An svmlight label is a number, and {label!r} is not. Use Parquet or CSV.")
+    wanted = pa.schema({name: column.arrow_type}) if column and is_number(column.arrow_type) else None
+    for batch in parts.batches():
+        features = sp.csr_array(batch.features())
+        features.sort_indices()
+        indices, values = (pa.array(part).cast(pa.string()) for part in (features.indices + first, features.data))
+        pairs = pa.ListArray.from_arrays(
+            features.indptr.astype(np.int32), pc.binary_join_element_wise(indices, values, ":")
+        )
+        labels = arrow.table(batch, wanted)[0].combine_chunks().cast(pa.string()).fill_null("nan") if wanted else "0"
+        lines = pc.binary_join_element_wise(labels, " ", pc.binary_join(pairs, " "), "\n", "")
+        file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])

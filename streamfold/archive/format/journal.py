@@ -1,0 +1,155 @@
+"""Blobs and checkpoints: how one partition's state lies in a store, so that a change is all or nothing.
+
+    PARTITION/b/COMMIT/WRITER/BLOB/CHUNK    a piece of a blob, small enough for a Kafka message
+    PARTITION/c/COMMIT/WRITER               a checkpoint: the format version, and the blob that holds the state
+
+No key is ever written twice, and the highest checkpoint counts. A stale writer can therefore neither change a blob nor
+roll the state back. The archive and the grid both keep their state this way.
+"""
+
+import re
+import secrets
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+import xxhash
+import zstandard
+
+from streamfold.archive.format.store import Commit, Record, Store
+from streamfold.errors import ArchiveError
+
+FORMAT = 1
+CHUNK_BYTES = 512 * 1024
+_MAGIC = b"SFLD"
+
+Value = TypeVar("Value")
+
+
+class Blob(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Where some bytes are stored, and how to tell that they came back whole."""
+
+    key: bytes
+    size: int
+    checksum: int
+
+    def chunk_keys(self) -> list[bytes]:
+        return [b"%s/%x" % (self.key, chunk) for chunk in range(-(-self.size // CHUNK_BYTES))]
+
+    def read(self, store: Store) -> bytes:
+        data = b"".join(store.get(key) or b"" for key in self.chunk_keys())
+        if len(data) != self.size:
+            raise ArchiveError(f"its record has {len(data):,} of {self.size:,} bytes")
+        if xxhash.xxh3_64_intdigest(data) != self.checksum:
+            raise ArchiveError("its record fails its checksum")
+        return data
+
+
+class _Head(msgspec.Struct, frozen=True):
+    state: bytes
+    #: What the commit made unreachable. Its writer may have died before deleting it.
+    garbage: list[bytes]
+
+
+def pack(value: Any) -> bytes:
+    return zstandard.compress(msgspec.msgpack.encode(value))
+
+
+def unpack(data: bytes, kind: type[Value]) -> Value:
+    return msgspec.msgpack.decode(zstandard.decompress(data), type=kind)
+
+
+def is_checkpoint(key: bytes) -> bool:
+    return key.split(b"/")[1:2] == [b"c"]
+
+
+def partition_of(key: bytes) -> int:
+    return int(key.partition(b"/")[0])
+
+
+def is_foreign(store: Store) -> bool:
+    """Whether another program wrote the store, as its first key shows, or one beyond those of any partition."""
+    keys = (next(store.keys(start, b"\xff" * 256), None) for start in (b"", b":"))
+    return any(key is not None and not re.match(rb"\d{5,}/[bc]/", key) for key in keys)
+
+
+def partitions(store: Store) -> Iterator[int]:
+    """The partitions that have any record, found with one seek each."""
+    start = b"0"
+    while key := next(store.keys(start, b":"), None):
+        yield partition_of(key)
+        start = b"%05d" % (partition_of(key) + 1)
+
+
+class Journal:
+    """Loads a partition's newest state and stages its next. If a commit does not land, load a new journal."""
+
+    def __init__(self, store: Store, partition: int) -> None:
+        self.store = store
+        self.partition = partition
+        #: The state of the newest checkpoint; None before the first.
+        self.state: bytes | None = None
+        self._writer = secrets.token_hex(6).encode()
+        self._number = 0
+        self._blobs = 0
+        self._chunks: list[Record] = []
+        self._garbage: list[bytes] = []
+        self._checkpoints = list(store.keys(self._prefix(b"c"), self._prefix(b"d")))
+        self._head: Blob | None = None
+        self._undeleted: list[bytes] = []
+        if self._checkpoints:
+            self._load(self._checkpoints[-1])
+
+    def put(self, data: bytes) -> Blob:
+        """Stage `data` for the next commit."""
+        key = b"%s/%x" % (self._key(b"b"), self._blobs)
+        blob = Blob(key, len(data), xxhash.xxh3_64_intdigest(data))
+        self._blobs += 1
+        self._chunks += [
+            (key, data[i * CHUNK_BYTES : (i + 1) * CHUNK_BYTES]) for i, key in enumerate(blob.chunk_keys())
+        ]
+        return blob
+
+    def drop(self, blob: Blob) -> None:
+        """Delete `blob` once the next commit has landed."""
+        self._garbage += blob.chunk_keys()
+
+    def sweep(self) -> None:
+        """Have the next commit also delete what a writer that died in the middle of a commit left behind."""
+        unfinished = self.store.keys(b"%s%010x" % (self._prefix(b"b"), self._number + 1), self._prefix(b"c"))
+        self._garbage += [key for key in unfinished if self._writer not in key]
+        self._garbage += [key for key in self._undeleted if self.store.get(key) is not None]
+
+    def commit(self, state: bytes) -> Commit:
+        if self._head:
+            self.drop(self._head)
+        garbage = self._garbage + self._checkpoints
+        self._head = self.put(pack(_Head(state, garbage)))
+        value = _MAGIC + FORMAT.to_bytes(2, "big") + msgspec.msgpack.encode(self._head)
+        commit = Commit(self.partition, self._chunks, (self._key(b"c"), value), garbage)
+        self.state, self._checkpoints = state, [self._key(b"c")]
+        self._chunks, self._garbage, self._blobs = [], [], 0
+        self._number += 1
+        return commit
+
+    def _prefix(self, kind: bytes) -> bytes:
+        return b"%05d/%s/" % (self.partition, kind)
+
+    def _key(self, kind: bytes) -> bytes:
+        return b"%s%010x/%s" % (self._prefix(kind), self._number + 1, self._writer)
+
+    def _load(self, key: bytes) -> None:
+        value = self.store.get(key) or b""
+        version = int.from_bytes(value[4:6], "big")
+        if value.startswith(_MAGIC) and version > FORMAT:
+            raise ArchiveError(
+                f"This was stored in format {version}, and this streamfold reads up to format {FORMAT}. "
+                "Upgrade streamfold to open it."
+            )
+        try:
+            self._head = msgspec.msgpack.decode(value[6:], type=Blob)
+            head = unpack(self._head.read(self.store), _Head)
+        except (ArchiveError, msgspec.DecodeError) as error:
+            raise ArchiveError(f"The checkpoint of partition {self.partition} is damaged: {error}.") from None
+        self._number = int(key.split(b"/")[2], 16)
+        self.state, self._undeleted = head.state, head.garbage

@@ -1,0 +1,149 @@
+"""The list of a partition's sections, kept as a tree of pages so that a commit rewrites only the pages that changed."""
+
+import operator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import chain, takewhile
+from typing import Any, NamedTuple
+
+import msgspec
+import xxhash
+
+from streamfold.archive.format.journal import Blob, Journal, pack, unpack
+from streamfold.factors.section.outline import Outline
+
+_PAGE_ITEMS = 32
+
+
+class Position(NamedTuple):
+    """A place in a source partition: a message's offset, and a row in that message."""
+
+    offset: int
+    row: int = 0
+
+
+class Times(NamedTuple):
+    """Event times in microseconds since 1970."""
+
+    first: int
+    median: int
+    last: int
+
+
+class Extent(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What is known of a section without reading it."""
+
+    outline: Outline
+    first: Position
+    last: Position
+    times: Times | None
+    #: A hash of the section's profile. Only sections that share one can be merged.
+    profile: int
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    extent: Extent
+    summary: Blob
+    factors: Blob
+    kept: Blob
+
+    @property
+    def key(self) -> bytes:
+        """Names the section for good: a compacted section gets a new key."""
+        return self.summary.key
+
+    @property
+    def blobs(self) -> tuple[Blob, Blob, Blob]:
+        return self.summary, self.factors, self.kept
+
+    @property
+    def tuples(self) -> int:
+        return self.extent.outline.tuples
+
+    @property
+    def size(self) -> int:
+        return sum(blob.size for blob in self.blobs)
+
+
+class Page(msgspec.Struct, frozen=True, omit_defaults=True):
+    entries: Sequence[Entry] = ()
+    pages: Sequence[Blob] = ()
+
+
+class _Level(NamedTuple):
+    """The stored pages at one height of the tree: each one's blob, its items' keys, and where those end."""
+
+    blobs: list[Blob]
+    keys: list[tuple[bytes, ...]]
+    ends: list[int]
+
+    def add(self, blob: Blob, keys: tuple[bytes, ...]) -> None:
+        self.blobs.append(blob)
+        self.keys.append(keys)
+        self.ends.append(self.end + len(keys))
+
+    @property
+    def end(self) -> int:
+        return self.ends[-1] if self.ends else 0
+
+    def cut(self, count: int) -> dict[tuple[bytes, ...], Blob]:
+        """Remove the pages after the first `count`, and return them by their keys."""
+        removed = dict(zip(self.keys[count:], self.blobs[count:], strict=True))
+        del self.blobs[count:], self.keys[count:], self.ends[count:]
+        return removed
+
+
+class Manifest:
+    """Appending an entry and saving takes the same time however many there are."""
+
+    def __init__(self, journal: Journal, root: Page) -> None:
+        self._journal = journal
+        #: From the leaves up.
+        self._levels: list[_Level] = []
+        pages = [root]
+        while blobs := [blob for page in pages for blob in page.pages]:
+            pages = [unpack(blob.read(journal.store), Page) for blob in blobs]
+            self._levels.insert(0, level := _Level([], [], []))
+            for blob, page in zip(blobs, pages, strict=True):
+                level.add(blob, tuple(item.key for item in (*page.entries, *page.pages)))
+        self.entries: list[Entry] = []
+        self._saved = 0
+        self.replace([entry for page in pages for entry in page.entries])
+        #: So many of the first entries are as they were last saved.
+        self._saved = len(self.entries)
+
+    def append(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.tuples, self.size = self.tuples + entry.tuples, self.size + entry.size
+
+    def replace(self, entries: Sequence[Entry]) -> None:
+        same = takewhile(bool, map(operator.is_, self.entries, entries))
+        self.entries, self._saved = list(entries), min(self._saved, sum(same))
+        self.tuples, self.size = sum(entry.tuples for entry in entries), sum(entry.size for entry in entries)
+
+    def save(self) -> Page:
+        """Stage the pages that have changed, drop those that they replace, and return the root."""
+        items: list[Any] = self.entries
+        old, self._levels, dropped = self._levels, [], []
+        field, same, self._saved = "entries", self._saved, len(items)
+        while len(items) > _PAGE_ITEMS:
+            self._levels.append(level := old.pop(0) if old else _Level([], [], []))
+            same = bisect_left(level.ends, same)
+            later = level.cut(same)
+            for group in _groups(items[level.end :]):
+                keys = tuple(item.key for item in group)
+                level.add(later.pop(keys, None) or self._journal.put(pack(Page(**{field: group}))), keys)
+            dropped += later.values()
+            items, field = level.blobs, "pages"
+        for blob in chain(dropped, *(level.blobs for level in old)):
+            self._journal.drop(blob)
+        return Page(**{field: items})
+
+
+def _groups(items: list[Any]) -> Iterator[list[Any]]:
+    """Cut where an item's key hashes to a multiple of the page size: a change then moves no cut elsewhere."""
+    start = 0
+    for end, item in enumerate(items, 1):
+        if end == len(items) or xxhash.xxh3_64_intdigest(item.key) % _PAGE_ITEMS == 0:
+            yield items[start:end]
+            start = end

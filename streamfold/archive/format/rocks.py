@@ -1,0 +1,132 @@
+"""A store on the local disk: RocksDB, where a commit is one atomic, synced write."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import rocksdict
+
+from streamfold.archive.format.store import Commit, Record
+from streamfold.errors import ArchiveError
+
+_OPEN_TRIES = 20
+
+
+def options() -> rocksdict.Options:
+    """Small caches, and no compression, since the records are compressed already."""
+    chosen = rocksdict.Options(raw_mode=True)
+    chosen.create_if_missing(True)
+    chosen.set_compression_type(rocksdict.DBCompressionType.none())
+    chosen.set_write_buffer_size(8 << 20)
+    chosen.set_max_write_buffer_number(8)  # a write that waits for a buffer stops all of Python's threads
+    chosen.set_keep_log_file_num(1)
+    chosen.set_stats_dump_period_sec(0)
+    table = rocksdict.BlockBasedOptions()
+    table.disable_cache()
+    table.set_block_size(1)  # a block for each record, so that a damaged byte spoils no other
+    chosen.set_block_based_table_factory(table)
+    return chosen
+
+
+class RocksStore:
+    """A reader sees the store as it was when opened, whatever a writer does later. There is one writer at a time."""
+
+    def __init__(self, path: Path, *, writable: bool = False) -> None:
+        self.path = path
+        self.writable = writable
+        #: Whether a reader found column families beside the default one, which is all that this class reads.
+        self.has_families = False
+        with self._failures("open"):
+            self._db = self._open_to_write() if writable else self._open_to_read()
+
+    def get(self, key: bytes) -> bytes | None:
+        with self._failures("read"):
+            return self._db.get(key)
+
+    def keys(self, start: bytes, stop: bytes) -> Iterator[bytes]:
+        with self._failures("read"):
+            cursor = self._db.iter()
+            cursor.seek(start)
+            while cursor.valid() and (key := cursor.key()) < stop:
+                yield key
+                cursor.next()
+            cursor.status()
+
+    def apply(self, commit: Commit) -> None:
+        self.write([*commit.chunks, commit.checkpoint], commit.garbage)
+
+    def write(self, records: Iterable[Record], deleted: Iterable[bytes] = ()) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in records:
+            batch.put(key, value)
+        for key in deleted:
+            batch.delete(key)
+        synced = rocksdict.WriteOptions()
+        synced.sync = True
+        with self._failures("write to"):
+            self._db.write(batch, synced)
+
+    def reclaim(self) -> None:
+        """Give the space of deleted records back now. It rewrites every file; RocksDB gets there by itself in time."""
+        with self._failures("write to"):
+            self._db.compact_range(None, None)
+
+    def close(self) -> None:
+        # What was committed is in the synced log, so it is safe even if a full disk makes closing fail.
+        with suppress(Exception):
+            self._db.close()
+        if self.writable:
+            # RocksDB's own diagnostics would outweigh a small archive.
+            (self.path / "LOG").unlink(missing_ok=True)
+
+    def __enter__(self) -> RocksStore:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open_to_write(self) -> rocksdict.Rdict:
+        return rocksdict.Rdict(str(self.path), options())
+
+    def _open_to_read(self) -> rocksdict.Rdict:
+        """Opening is not atomic: if a writer changed the set of files meanwhile, some records may have been missed."""
+        for last in [False] * _OPEN_TRIES + [True]:
+            before = self._files()
+            try:
+                db = self._open_links(before)
+            except Exception:
+                if last or self._files() == before:
+                    raise
+            else:
+                if self._files() == before:
+                    return db
+        raise ArchiveError(f"{self.path} changes too quickly to be opened. Try again.")
+
+    def _open_links(self, names: set[str]) -> rocksdict.Rdict:
+        """rocksdict writes a file of its own even to read, so it gets a folder of links. It keeps the files open."""
+        with TemporaryDirectory(prefix="streamfold-") as links:
+            for name in names - {"rocksdict-config.json"}:
+                Path(links, name).symlink_to(self.path.absolute() / name)
+            try:
+                self.has_families = len(rocksdict.Rdict.list_cf(links, options())) > 1
+                return rocksdict.Rdict(links, options(), access_type=rocksdict.AccessType.read_only())
+            except Exception as error:
+                raise type(error)(str(error).replace(links, str(self.path))) from None
+
+    def _files(self) -> set[str]:
+        return {file.name for file in self.path.iterdir()}
+
+    @contextmanager
+    def _failures(self, action: str) -> Iterator[None]:
+        """rocksdict raises plain `Exception` for all that RocksDB reports."""
+        try:
+            yield
+        except Exception as error:
+            if type(error) is not Exception:
+                raise
+            if "While lock file" in str(error) or "lock hold by current process" in str(error):
+                raise ArchiveError(f"Another process is writing to {self.path}. Wait for it to end.") from None
+            raise ArchiveError(f"Cannot {action} {self.path}: {error}") from None

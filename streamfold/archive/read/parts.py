@@ -1,0 +1,199 @@
+"""The tuples that an archive, or a selection from it, is made of: some or all of each of a list of sections."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from streamfold.archive.format.journal import partitions
+from streamfold.archive.format.kept import Kept
+from streamfold.archive.format.store import Store
+from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.read.cache import Cache
+from streamfold.archive.read.layout import Layout
+from streamfold.archive.write.writer import Writer
+from streamfold.errors import ArchiveError, SettingError
+from streamfold.factors.section.contents import Section
+from streamfold.tuples.batch import Batch, Matrix, stack
+
+#: A batch has about so many features in all, unless its size is given.
+_BATCH_CELLS = 1 << 19
+
+
+class Source:
+    """What an archive and all selections from it share: the sections as they were when it was opened."""
+
+    def __init__(self, store: Store, skip_damaged: bool) -> None:
+        writers = [Writer(store, partition) for partition in partitions(store)]
+        sections = [stored for writer in writers for stored in writer.stored(writer.entries)]
+        faults = [stored.damage() if skip_damaged else None for stored in sections]
+        self.sections = [stored for stored, fault in zip(sections, faults, strict=True) if not fault]
+        #: What is wrong with each section that was left out.
+        self.skipped = [fault for fault in faults if fault]
+        self.timed = any(stored.entry.extent.times for stored in self.sections)
+        self.cache = Cache()
+        self.closed = False
+
+    @cached_property
+    def layout(self) -> Layout:
+        self.require_open()
+        summaries = []
+        for stored in self.sections:
+            # A section that cannot describe itself fails when its tuples are wanted, and spoils no other.
+            with suppress(ArchiveError):
+                summaries.append(stored.summary)
+        return Layout(summaries)
+
+    def close(self) -> None:
+        self.closed = True
+        self.cache.clear()
+
+    def require_open(self) -> None:
+        if self.closed:
+            raise ArchiveError("This archive was closed, or compacted after this selection was made. Open it again.")
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    source: Source
+    stored: StoredSection
+    #: Which of the section's tuples, in their order; None for all of them.
+    tuples: np.ndarray | None = None
+    #: Tuples that are looked up here and there are worth holding their section for. A pass over all holds nothing.
+    scattered: bool = False
+
+    def __len__(self) -> int:
+        return self.stored.entry.tuples if self.tuples is None else len(self.tuples)
+
+    def take(self, chosen: np.ndarray, scattered: bool = False) -> Part:
+        if len(chosen) == len(self) and np.array_equal(chosen, np.arange(len(self))):
+            return self
+        return Part(self.source, self.stored, self.of(np.arange(self.stored.entry.tuples))[chosen], scattered)
+
+    def of(self, whole: Any) -> Any:
+        """This part's share of an array or a matrix that has a row for each tuple of the section."""
+        return whole if self.tuples is None else whole[self.tuples]
+
+    @property
+    def nbytes(self) -> int:
+        """Those of the section and its categories, until mining has made a piece of them; then all that is held."""
+        piece, section = self.source.cache.held(self, "piece"), self.source.cache.held(self.stored, "section")
+        if piece is None:
+            return self.section().nbytes + len(self) * len(self.stored.summary.profile.categories)
+        approximation = section and section.contents.approximation
+        block = piece.block.values
+        shared = block.nbytes if approximation and approximation.residuals.block is block else 0
+        return piece.nbytes + (0 if section is None else section.nbytes - shared)
+
+    def section(self, *, hold: bool = False) -> Section:
+        self.source.require_open()
+        return self.source.cache.get(self.stored, "section", self.stored.read_factors, hold=hold or self.scattered)
+
+    def kept(self, names: Collection[str] | None = None) -> Kept:
+        """What is stored beside the factors: times, positions, and the columns of these `names`, or all."""
+        self.source.require_open()
+        kept = self.source.cache.get(self.stored, f"kept {names}", lambda: self.stored.read_kept(names), hold=False)
+        if self.tuples is None:
+            return kept
+        table = kept.table.take(self.tuples) if kept.table.num_columns else kept.table
+        return Kept(
+            table, None if kept.times is None else self.of(kept.times), *map(self.of, (kept.offsets, kept.rows))
+        )
+
+    def codes(self) -> np.ndarray:
+        """The feature of each tuple's value in each category."""
+        names = [column.name for column in self.stored.summary.profile.categories]
+        table = self.kept(names).table if names else {}
+        return self.source.layout.codes({name: table[name] for name in names}, len(self))
+
+    def batch(self) -> Batch:
+        section, kept = self.section(), self.kept()
+        values = section.values(self.tuples)
+        return Batch(section.profile, values, kept.table, kept.times, kept.offsets, kept.rows, self.stored.partition)
+
+    def features(self) -> Matrix:
+        section = self.section()
+        return self.source.layout.features(section.features(self.tuples), section.profile, self.codes())
+
+
+class Parts(Sequence[Part]):
+    def __init__(self, source: Source, parts: Sequence[Part]) -> None:
+        self.source = source
+        self._parts = [part for part in parts if len(part)]
+        #: The number of each part's first tuple, and then the count of all.
+        self.starts = np.cumsum([0, *map(len, self._parts)])
+        self.tuples = int(self.starts[-1])
+        #: Told how many tuples a pass over them has reached.
+        self.report: Callable[[int], None] = lambda done: None
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._parts[place]
+
+    def __iter__(self) -> Iterator[Part]:
+        return iter(self._parts)
+
+    @property
+    def layout(self) -> Layout:
+        return self.source.layout
+
+    def take(self, rows: Any) -> tuple[Parts, np.ndarray | None]:
+        """The parts that hold `rows`; and where each of `rows` is among their tuples, unless that is in order."""
+        if rows is None:
+            return self, None
+        rows, scattered = _numbers(rows, self.tuples), not isinstance(rows, slice)
+        order = None if (rows[1:] >= rows[:-1]).all() else np.argsort(rows, kind="stable")
+        rising = rows if order is None else rows[order]
+        cuts = np.searchsorted(rising, self.starts)
+        taken = [
+            self[place].take(rising[cuts[place] : cuts[place + 1]] - self.starts[place], scattered)
+            for place in np.flatnonzero(np.diff(cuts))
+        ]
+        return Parts(self.source, taken), None if order is None else np.argsort(order)
+
+    def batches(self, size: int | None = None) -> Iterator[Parts]:
+        if size is None:
+            size = max(_BATCH_CELLS // (256 if self.layout.sparse else max(self.layout.width, 8)), 16)
+        if size < 1:
+            raise SettingError(f"A batch cannot have {size} tuples: give 1 or more.")
+        for start in range(0, self.tuples, size):
+            yield self.take(slice(start, start + size))[0]
+            self.report(min(start + size, self.tuples))
+
+    def features(self, rows: Any = None) -> Matrix:
+        (parts, order), layout = self.take(rows), self.layout
+        if len(parts) == 1:
+            features = parts[0].features()
+        elif layout.sparse:
+            features = stack([sp.csr_array((0, layout.width), dtype=layout.dtype), *(p.features() for p in parts)])
+        else:
+            features = np.empty((parts.tuples, layout.width), layout.dtype)
+            for part, start in zip(parts, parts.starts, strict=False):
+                features[start : start + len(part)] = part.features()
+        return features if order is None else features[order]
+
+
+def _numbers(rows: Any, tuples: int) -> np.ndarray:
+    """A slice, indices or a mask, as indices from 0."""
+    if isinstance(rows, slice | range):
+        return np.arange(*rows.indices(tuples)) if isinstance(rows, slice) else _numbers(np.array(rows), tuples)
+    rows = np.asarray(rows)
+    if rows.dtype == bool:
+        if rows.shape != (tuples,):
+            raise SettingError(f"A mask needs an entry for each of the {tuples:,} tuples, not the shape {rows.shape}.")
+        return np.flatnonzero(rows)
+    if rows.size and rows.dtype.kind not in "iu":
+        raise SettingError("rows must be a slice, whole numbers or a mask.")
+    rows = rows.astype(np.int64).reshape(-1)
+    if len(rows) and not -tuples <= rows.min() <= rows.max() < tuples:
+        beyond = rows[(rows < -tuples) | (rows >= tuples)][0]
+        raise IndexError(f"There is no row {beyond}: the archive has {tuples:,} tuples.")
+    return np.where(rows < 0, rows + tuples, rows)

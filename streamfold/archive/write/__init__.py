@@ -1,0 +1,1 @@
+"""Cutting, sealing and committing sections, and their upkeep."""

@@ -1,0 +1,136 @@
+"""Archives batches in this process: sections are factored on several threads, and committed in order."""
+
+from __future__ import annotations
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import msgspec
+from threadpoolctl import ThreadpoolController
+
+from streamfold.archive.format.journal import partitions
+from streamfold.archive.format.store import Store, WritableStore
+from streamfold.archive.settings import ArchiveSettings
+from streamfold.archive.write import upkeep
+from streamfold.archive.write.sealing import Sealed, seal
+from streamfold.archive.write.sectioning import Sectioner
+from streamfold.archive.write.writer import Writer
+from streamfold.factors.settings import FactorSettings
+from streamfold.tuples.batch import Batch
+from streamfold.tuples.profile import Profile
+
+#: Each thread holds a section in memory, and more than this outrun any one reader.
+_MOST_THREADS = 8
+
+
+class Archived:
+    """What a store already holds, as far as it bears on adding to it."""
+
+    def __init__(self, store: Store) -> None:
+        writers = [Writer(store, partition) for partition in partitions(store)]
+        self.notes: dict[str, Any] = writers[0].notes if writers else {}
+        #: The settings that it was written with. They carry over unless others are given.
+        self.settings: dict[str, Any] = msgspec.structs.asdict(writers[0].settings) if writers else {}
+        self.profile: Profile | None = None
+        #: The latest time in the last section.
+        self.last_time: int | None = None
+        for writer in writers:
+            for stored in writer.stored(writer.entries[-1:]):
+                self.profile = (self.profile or stored.summary.profile).merged(stored.summary.profile)
+                self.last_time = stored.entry.extent.times.last if stored.entry.extent.times else None
+        self.positions = {writer.journal.partition: writer.position for writer in writers}
+
+
+class Archiver:
+    """Use it in a `with` block. It takes as many threads as BLAS would have, and gives each section one of them.
+
+    The sections are therefore the same on any number of cores, and `OMP_NUM_THREADS=1` means one thread.
+    """
+
+    def __init__(
+        self,
+        store: WritableStore,
+        settings: FactorSettings,
+        kept_for: ArchiveSettings,
+        notes: dict[str, Any],
+        *,
+        compacts: bool = True,
+    ) -> None:
+        self.store = store
+        self.notes = notes
+        self._settings = settings
+        self._kept_for = kept_for
+        self._compacts = compacts
+        self._writers: dict[int, Writer] = {}
+        self._sectioners: dict[int, Sectioner] = {}
+        self._sealing: deque[tuple[int, Future[Sealed]]] = deque()
+        for partition in list(partitions(store)):
+            self._load(partition)
+
+    def __enter__(self) -> Archiver:
+        blas = _blas()
+        self._threads = min([_MOST_THREADS, *(library["num_threads"] for library in blas.info())])
+        self._limit = blas.limit(limits=1)
+        self._pool = ThreadPoolExecutor(self._threads, "seal")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._limit.restore_original_limits()
+
+    def add(self, batch: Batch) -> None:
+        """Take a batch, whose arrays must not change afterwards. Tuples that the store already has are dropped."""
+        if batch.partition not in self._writers:
+            self._load(batch.partition)
+        for section in self._sectioners[batch.partition].add(batch):
+            self._seal(section)
+        self.commit_ready()
+
+    def commit_ready(self) -> None:
+        """Commit the sections that have been factored meanwhile, and wait for none."""
+        self._commit(leave=len(self._sealing))
+
+    def flush(self, *, provisional: bool = False) -> None:
+        """Store all that waits as short sections: factored, or provisional if the stream goes on."""
+        for sectioner in self._sectioners.values():
+            for section in sectioner.drain():
+                self._seal(section, provisional)
+        self._commit(leave=0)
+
+    def save_notes(self) -> None:
+        """The first partition's notes are the ones that `Archived` reads, so it is written last."""
+        for _, writer in sorted(self._writers.items(), reverse=True):
+            self.store.apply(writer.commit())
+
+    def _load(self, partition: int) -> None:
+        writer = self._writers[partition] = Writer(self.store, partition)
+        upkeep.keep_bounds(self.store, writer, self._settings)
+        writer.notes = self.notes
+        self._sectioners[partition] = Sectioner(self._settings.section_size, writer.position)
+
+    def _seal(self, section: Batch, provisional: bool = False) -> None:
+        self._sealing.append(
+            (section.partition, self._pool.submit(seal, section, self._settings, provisional=provisional))
+        )
+        # One more than there are threads keeps them all busy. With one thread, nothing else may run beside it.
+        self._commit(leave=self._threads + 1 if self._threads > 1 else 0)
+
+    def _commit(self, leave: int) -> None:
+        """Commit the sections that are ready, and wait for more until at most `leave` remain."""
+        while self._sealing and (len(self._sealing) > leave or self._sealing[0][1].done()):
+            partition, sealing = self._sealing.popleft()
+            writer = self._writers[partition]
+            # Settings carry over to later runs, so they are stored with a section, and not by a run that added none.
+            writer.settings = self._settings
+            self.store.apply(writer.append(sealing.result()))
+            upkeep.expire(self.store, writer, self._kept_for)
+            if self._compacts:
+                upkeep.compact(self.store, writer, self._kept_for)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    """Finding the libraries takes as long as factoring a small section. This module's imports have loaded ours."""
+    return ThreadpoolController().select(user_api="blas")

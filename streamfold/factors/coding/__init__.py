@@ -1,0 +1,1 @@
+"""From a section's tuples to its centroids, loadings and residuals."""

@@ -1,0 +1,1 @@
+"""Making neighbouring sections into one."""

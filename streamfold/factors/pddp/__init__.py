@@ -1,0 +1,1 @@
+"""Principal Direction Divisive Partitioning."""

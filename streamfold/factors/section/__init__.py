@@ -1,0 +1,1 @@
+"""A section in memory, and its bytes."""

@@ -1,0 +1,1 @@
+"""Automatic mode: cells that fit the data, and clusters with no tuning."""

@@ -1,0 +1,110 @@
+"""Automatic mode: it draws a map of the window, and keeps it for as long as it fits.
+
+Between drawings a tuple costs one search for its cell, and the clusters cannot change, so a steady stream is both
+quick and free of flicker.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from streamfold.grid.auto.centroids import most_cells, unit_of_mass
+from streamfold.grid.auto.draw import draw_map
+from streamfold.grid.auto.map import Map
+from streamfold.grid.auto.merge import LEAST_MASS
+from streamfold.grid.mode import Grouping, WindowContents
+from streamfold.grid.snapshot import Stateful
+
+#: A region has changed when its count has moved by this many standard errors, and by this factor.
+_SURPRISE, _FACTOR = 4.6, 1.4
+#: However fast the stream drifts, a map lasts until this share of the window has changed, or for this many slides.
+_LEAST_CHANGE, _PATIENCE = 0.02, 10
+
+
+class Automatic(Stateful):
+    def __init__(self, own_units: np.ndarray, detail: float) -> None:
+        """`own_units` has an entry for each coordinate: True for a named number, whose scale means nothing."""
+        self._own_units, self._detail = np.asarray(own_units, bool), detail
+        self._map = draw_map(np.zeros((1, len(own_units))), np.full(1, -1), self._own_units, detail).map
+        #: The tuples in each cell.
+        self.counts = np.zeros(2, np.int64)
+        #: The tuples in the window, and in each region, when the map was drawn.
+        self.drawn_tuples, self.drawn_regions = 0, self._by_region()
+        #: For each cluster, whether it is beyond doubt more than noise, and no part of a larger one.
+        self.firm, self.apart = np.zeros((2, 0), bool)
+        #: Since the map was drawn: the tuples that came or went, and the slides.
+        self.changes = self.slides = 0
+        #: Whether no tuple has left yet.
+        self.filling = True
+
+    def add(self, window: WindowContents, slots: np.ndarray) -> np.ndarray:
+        cells = self._map.cells(window.at(slots))
+        self._count(cells, 1)
+        return cells
+
+    def remove(self, window: WindowContents, slots: np.ndarray) -> None:
+        self._count(window.cells[slots], -1)
+        self.filling = self.filling and not len(slots)
+
+    def close(self, window: WindowContents) -> Grouping:
+        self.slides += 1
+        moved = self._redraw(window) if self._is_stale() else None
+        cells = np.flatnonzero(self._map.clusters >= 0)
+        return Grouping(cells, self._map.clusters[cells].astype(np.int64), self._map, self.firm, moved, self.apart.copy)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"map": self._map.state()}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._map = Map.from_state(state["map"])
+        super().load({name: value for name, value in state.items() if name != "map"})
+
+    @staticmethod
+    def labeller(state: dict[str, Any]) -> Map:
+        return Map.from_state(state)
+
+    def _count(self, cells: np.ndarray, sign: int) -> None:
+        self.counts = self.counts + sign * np.bincount(cells, minlength=len(self.counts))
+        self.changes += len(cells)
+
+    def _redraw(self, window: WindowContents) -> np.ndarray:
+        slots = np.flatnonzero(window.placed)
+        # Early maps are drawn from too few tuples to deserve loyalty.
+        early = self.filling and self.drawn_tuples < max(2 * most_cells(len(self._own_units)), len(slots) / 2)
+        before = np.full(len(slots), -1) if early else self._map.clusters_of(window.cells[slots])
+        self._map, cells, self.firm, self.apart = draw_map(window.at(slots), before, self._own_units, self._detail)
+        self.counts = np.bincount(cells, minlength=2 * len(self._map))
+        self.drawn_tuples, self.drawn_regions = len(slots), self._by_region()
+        self.changes = self.slides = 0
+        moved = np.full(len(window.placed), -1, np.int32)
+        moved[slots] = cells
+        return moved
+
+    def _is_stale(self) -> bool:
+        tuples, drawn_tuples, width = int(self.counts.sum()), self.drawn_tuples, len(self._own_units)
+        if not tuples or (self.changes < _LEAST_CHANGE * tuples and self.slides < _PATIENCE):
+            return False
+        # A small window is cheap to map, and each further tuple tells more.
+        if self.filling and drawn_tuples + 50 <= tuples <= 4 * most_cells(width):
+            return True
+        if max(tuples, drawn_tuples) >= (1.2 if min(tuples, drawn_tuples) <= most_cells(width) else 5) * min(
+            tuples, drawn_tuples
+        ):
+            return True
+        inside, beyond = self._by_region()
+        expected, expected_beyond = self.drawn_regions * (tuples / drawn_tuples)
+        least_cluster = LEAST_MASS * unit_of_mass(tuples, width, self._detail)
+        if (beyond - expected_beyond >= least_cluster + 0.03 * expected).any():
+            return True
+        moved = np.flatnonzero(np.abs(inside - expected) >= least_cluster)
+        low, high = np.sort([inside[moved], expected[moved]], axis=0)
+        error = 0.5 * (1 + tuples / drawn_tuples) ** 0.5  # of the difference between the roots of two such counts
+        return bool(((np.sqrt(high) - np.sqrt(low) > _SURPRISE * error) & (high > _FACTOR * low)).any())
+
+    def _by_region(self) -> np.ndarray:
+        """Counts within reach and beyond it, at every scale: for each cell, and for each region of the index."""
+        index = self._map.index
+        counts, (starts, ends) = self.counts.reshape(2, -1).take(index.order, axis=1), index.regions.T
+        running = np.zeros((2, counts.shape[1] + 1), np.int64)
+        np.cumsum(counts, axis=1, out=running[:, 1:])
+        return np.hstack([counts, running.take(ends, axis=1) - running.take(starts, axis=1)])

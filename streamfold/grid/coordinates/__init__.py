@@ -1,0 +1,1 @@
+"""From batches to points: where each tuple lies in the grid."""

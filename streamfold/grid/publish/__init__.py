@@ -1,0 +1,1 @@
+"""What is told of each slide: clusters, their ids, and events."""

@@ -1,0 +1,130 @@
+"""Running totals for each cell, from which clusters are described without going through the window."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.grid.mode import Grouping
+from streamfold.grid.snapshot import Stateful, grown
+from streamfold.grid.window.sliding import TIME, SlidingWindow
+from streamfold.kernels import kernel
+
+#: The cells of a cluster, fullest first, that its examples and its remembered place come from.
+LANDMARKS = 8
+_DISTINCT, _COPIES, _EXAMPLE = range(3)
+_SUM, _LOW, _HIGH = range(3)
+
+
+class CellTotals(NamedTuple):
+    """A row for each group."""
+
+    distinct: np.ndarray
+    tuples: np.ndarray
+    #: The centroid, the low corner and the high corner.
+    shapes: np.ndarray
+    #: The slot of the latest tuple in each of its fullest cells, then -1.
+    landmarks: np.ndarray
+
+
+class Tallies(Stateful):
+    """A cell's box only widens while it holds tuples, so it may be a little larger than the window needs."""
+
+    def __init__(self, width: int) -> None:
+        self.counts = np.zeros((0, 3), np.int64)
+        self.shapes = np.zeros((0, 3, width))
+
+    @property
+    def distinct(self) -> np.ndarray:
+        return self.counts[:, _DISTINCT]
+
+    def means(self, cells: np.ndarray) -> np.ndarray:
+        return self.shapes[cells, _SUM] / self.distinct[cells, None]
+
+    def count(self, window: SlidingWindow, slots: np.ndarray, sign: int) -> None:
+        """Distinct tuples came (1), to cells that are reserved, or went (-1)."""
+        _count(slots, sign, window.cells, window.coordinates, self.counts, self.shapes)
+
+    def count_copies(self, window: SlidingWindow, slots: np.ndarray, copies: np.ndarray) -> None:
+        """Copies came or, if `copies` is negative, went. The latest to come is its cell's example, and leaves last."""
+        _count_copies(slots, copies, window.cells, window.sources, self.counts)
+
+    def reserve(self, cells: np.ndarray) -> None:
+        size = int(cells.max(initial=-1)) + 1
+        self.counts, self.shapes = grown(self.counts, size), grown(self.shapes, size)
+
+    def summary(self, grouping: Grouping) -> CellTotals:
+        self.reserve(grouping.cells)
+        groups = int(grouping.groups.max(initial=-1)) + 1
+        totals, landmarks = np.zeros((groups, 2), np.int64), np.full((groups, LANDMARKS), -1)
+        shapes = np.zeros((groups, *self.shapes.shape[1:]))
+        _summarise(grouping.cells, grouping.groups, self.counts, self.shapes, totals, shapes, landmarks)
+        shapes[:, _SUM] /= np.maximum(totals[:, _DISTINCT, None], 1)
+        shapes[:, _SUM] = shapes[:, _SUM].clip(shapes[:, _LOW], shapes[:, _HIGH])
+        slots = np.where(landmarks >= 0, self.counts[landmarks, _EXAMPLE], -1)
+        return CellTotals(totals[:, _DISTINCT], totals[:, _COPIES], shapes, slots)
+
+
+@kernel
+def _count(
+    slots: np.ndarray, sign: int, cells: np.ndarray, coordinates: np.ndarray, counts: np.ndarray, shapes: np.ndarray
+) -> None:
+    for slot in slots:
+        cell = cells[slot]
+        if cell < 0:
+            continue
+        if counts[cell, _DISTINCT] == 0:
+            counts[cell, _EXAMPLE] = slot
+            for j in range(coordinates.shape[1]):
+                shapes[cell, _SUM, j], shapes[cell, _LOW, j], shapes[cell, _HIGH, j] = 0.0, np.inf, -np.inf
+        counts[cell, _DISTINCT] += sign
+        for j in range(coordinates.shape[1]):
+            value = coordinates[slot, j]
+            shapes[cell, _SUM, j] += sign * value
+            if sign > 0:
+                shapes[cell, _LOW, j] = min(shapes[cell, _LOW, j], value)
+                shapes[cell, _HIGH, j] = max(shapes[cell, _HIGH, j], value)
+
+
+@kernel
+def _count_copies(
+    slots: np.ndarray, copies: np.ndarray, cells: np.ndarray, sources: np.ndarray, counts: np.ndarray
+) -> None:
+    for i in range(len(slots)):
+        slot = slots[i]
+        cell = cells[slot]
+        if cell >= 0:
+            counts[cell, _COPIES] += copies[i]
+            if copies[i] > 0 and sources[slot, TIME] >= sources[counts[cell, _EXAMPLE], TIME]:
+                counts[cell, _EXAMPLE] = slot
+
+
+@kernel
+def _summarise(
+    cells: np.ndarray,
+    groups: np.ndarray,
+    counts: np.ndarray,
+    shapes: np.ndarray,
+    totals: np.ndarray,
+    joined: np.ndarray,
+    fullest: np.ndarray,
+) -> None:
+    for i in range(len(cells)):
+        cell, group = cells[i], groups[i]
+        distinct = counts[cell, _DISTINCT]
+        if distinct == 0:
+            continue
+        first = totals[group, _DISTINCT] == 0
+        totals[group, _DISTINCT] += distinct
+        totals[group, _COPIES] += counts[cell, _COPIES]
+        for j in range(shapes.shape[2]):
+            low, high = shapes[cell, _LOW, j], shapes[cell, _HIGH, j]
+            joined[group, _SUM, j] += shapes[cell, _SUM, j]
+            joined[group, _LOW, j] = low if first else min(joined[group, _LOW, j], low)
+            joined[group, _HIGH, j] = high if first else max(joined[group, _HIGH, j], high)
+        rank = LANDMARKS
+        while rank > 0 and (fullest[group, rank - 1] < 0 or counts[fullest[group, rank - 1], _DISTINCT] < distinct):
+            if rank < LANDMARKS:
+                fullest[group, rank] = fullest[group, rank - 1]
+            rank -= 1
+        if rank < LANDMARKS:
+            fullest[group, rank] = cell

@@ -1,0 +1,188 @@
+"""Ids that last, and events. A cluster goes on as the group that now holds most of what it held.
+
+Every cluster has an id, but events tell only of firm ones: a cluster that comes and goes on the edge of chance is never
+announced, and so it neither vanishes nor merges.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamfold.grid.coordinates.points import widened
+from streamfold.grid.publish.updates import Event, Example
+from streamfold.grid.snapshot import Stateful
+
+#: Vanished clusters that are remembered, so as to know them again.
+_REMEMBERED = 500
+# A track's row: its id; its size at best, fading over a few windows; whether an event has told of it, and if that is
+# only start-up; the id that it split from; the seq before which it is not announced, and that for a part of it.
+_ID, _PEAK, _ANNOUNCED, _STARTUP, _PARENT, _HELD, _HOLDS = range(7)
+_NO_TRACK = np.array([[-1, 0, 0, 0, -1, 0, 0]])
+
+
+class Groups(NamedTuple):
+    """A slide's groups, as tracking needs them. Those of size 0 get no id."""
+
+    sizes: np.ndarray
+    firm: np.ndarray
+    apart: Callable[[], np.ndarray] | None
+    examples: list[tuple[Example, ...]]
+    #: Points from each group's fullest cells.
+    landmarks: np.ndarray
+    label: Callable[[np.ndarray], np.ndarray]
+    #: Whether the window is still filling; and for each group, whether its tuples have been coming from the start.
+    filling: bool
+    from_the_start: Callable[[], np.ndarray]
+
+
+class Overlaps(NamedTuple):
+    """How many tuples went from an old group to a new one or, as -1, to noise. The largest counts come first."""
+
+    before: np.ndarray
+    after: np.ndarray
+    counts: np.ndarray
+
+    @staticmethod
+    def of(before: np.ndarray, after: np.ndarray, weights: np.ndarray | None) -> "Overlaps":
+        width = int(after.max(initial=0)) + 2
+        pairs = (before.astype(np.int64) + 1) * width + after + 1
+        if pairs.max(initial=0) > 16 * len(pairs):
+            kinds, pairs = np.unique(pairs, return_inverse=True)
+            counts = np.bincount(pairs, weights)
+        else:
+            counts = np.bincount(pairs, weights)
+            kinds = np.flatnonzero(counts > 0)
+            counts = counts.take(kinds)
+        found = np.flatnonzero((counts > 0) & (kinds >= width))
+        found = found[np.argsort(-counts[found], kind="stable")]
+        old, new = np.divmod(kinds[found], width)
+        return Overlaps(old - 1, new - 1, counts[found])
+
+
+class Tracker(Stateful):
+    def __init__(self, turnover: int) -> None:
+        """`turnover` is the number of slides in a window."""
+        self._turnover = turnover
+        #: By group of the last slide: its track (and one more row, for -1), its landmarks at its peak, its examples.
+        self.tracks = _NO_TRACK.copy()
+        self.landmarks = np.zeros((0, 0, 0))
+        self.examples: list = []
+        #: The id and the landmarks of each cluster that has vanished and not come back.
+        self.vanished: dict[int, np.ndarray] = {}
+        self.next_id = 0
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The id of each group, and then -1."""
+        return self.tracks[:, _ID].copy()
+
+    def follow(self, moves: Overlaps, groups: Groups, seq: int) -> list[Event]:
+        old, sizes = self.tracks, groups.sizes
+        left = np.bincount(moves.before, moves.counts, len(old))
+        # Each old group's heir is its largest fair share; each heir goes on as the one that gave most, if announced.
+        fair = (moves.after >= 0) & (
+            4 * moves.counts >= np.minimum(left[moves.before], np.append(sizes, 0)[moves.after])
+        )
+        claims = _firsts(moves.before, np.flatnonzero(fair), len(old))
+        ranked = np.sort(claims[claims >= 0])
+        ranked = ranked[np.argsort(-old[moves.before[ranked], _ANNOUNCED], kind="stable")]
+        sources = np.append(moves.before, -1)[_firsts(moves.after, ranked, len(sizes))]
+        self.tracks = old[np.append(sources, -1)]
+        self._begin(np.flatnonzero((sources < 0) & (sizes > 0)), old, moves, groups)
+
+        ended = old[:, _ANNOUNCED] > 0
+        ended[sources] = False
+        merged: dict[int, list[int]] = {}
+        events = []
+        for before in np.flatnonzero(ended).tolist():
+            claim, name = claims[before], int(old[before, _ID])
+            # The last tuples of a fading cluster may fall to a neighbour, but that is no merge.
+            if claim >= 0 and moves.counts[claim] >= max(left[before] / 2, old[before, _PEAK] / 5):
+                merged.setdefault(int(moves.after[claim]), []).append(name)
+            else:
+                events.append(self._vanish(name, before, groups.filling))
+        events += [self._merge(heir, others, groups, seq) for heir, others in merged.items()]
+        self._remember(sources, groups)
+        return events + self._announce(groups, seq)
+
+    def _begin(self, new: np.ndarray, old: np.ndarray, moves: Overlaps, groups: Groups) -> None:
+        """Give tracks to new groups, the largest first. One that is mostly from an old cluster has split from it."""
+        if not len(new):
+            return
+        new = new[np.argsort(-groups.sizes[new], kind="stable")]
+        self.tracks[new, _ID] = self.next_id + np.arange(len(new))
+        self.next_id += len(new)
+        self.tracks[new, _STARTUP] = groups.from_the_start()[new]
+        most = np.flatnonzero((moves.after >= 0) & (2 * moves.counts >= np.append(groups.sizes, 0)[moves.after]))
+        parents = old[np.append(moves.before, -1)[_firsts(moves.after, most, len(groups.sizes))[new]]]
+        self.tracks[new, _PARENT] = np.where(parents[:, _ANNOUNCED], parents[:, _ID], parents[:, _PARENT])
+        self.tracks[new, _HELD] = parents[:, _HOLDS]
+
+    def _vanish(self, name: int, before: int, filling: bool) -> Event:
+        """While no tuple has left the window, only a better view of it can make a cluster vanish."""
+        self.vanished[name] = self.landmarks[before].copy()
+        if len(self.vanished) > _REMEMBERED:
+            del self.vanished[next(iter(self.vanished))]
+        return Event(
+            "vanish", [name], [], filling, examples=msgspec.convert(self.examples[before], tuple[Example, ...])
+        )
+
+    def _merge(self, heir: int, others: list[int], groups: Groups, seq: int) -> Event:
+        name = int(self.tracks[heir, _ID])
+        self.tracks[np.isin(self.tracks[:, _PARENT], others), _PARENT] = name
+        # If they part again within a window, the bridge is on the edge of chance: wait to see if the parting lasts.
+        self.tracks[heir, _HOLDS] = seq + self._turnover
+        startup = groups.filling and seq < self._turnover
+        return Event("merge", sorted([name, *others]), [name], startup, examples=groups.examples[heir])
+
+    def _remember(self, sources: np.ndarray, groups: Groups) -> None:
+        peaks = self.tracks[:-1, _PEAK]
+        peaks[:] = np.maximum(groups.sizes, peaks * (1 - 0.5 / self._turnover))
+        fading = np.flatnonzero(groups.sizes < 0.8 * peaks)
+        if len(fading) and self.landmarks.shape[1:] == groups.landmarks.shape[1:]:
+            groups.landmarks[fading] = self.landmarks[sources[fading]]
+        self.landmarks, self.examples = groups.landmarks, groups.examples
+
+    def _announce(self, groups: Groups, seq: int) -> list[Event]:
+        tracks = self.tracks[:-1]
+        ready = (tracks[:, _ANNOUNCED] == 0) & (groups.sizes > 0) & groups.firm & (tracks[:, _HELD] <= seq)
+        if not ready.any():
+            return []
+        alive = set(tracks[:, _ID].tolist()) - {-1}
+        known = cache(partial(self._returned, groups))
+        appeared: list[Event] = []
+        splits: dict[int, Event] = {}
+        for name, group in sorted(zip(tracks[ready, _ID].tolist(), np.flatnonzero(ready).tolist(), strict=True)):
+            parent, startup = int(tracks[group, _PARENT]), bool(tracks[group, _STARTUP])
+            if parent not in alive:
+                previous = known().get(group)
+                self.vanished.pop(-1 if previous is None else previous, None)
+                seen = previous is not None
+                appeared.append(Event("appear", [], [name], startup, seen, previous, examples=groups.examples[group]))
+            elif not groups.apart or groups.apart()[group]:
+                split = splits.setdefault(parent, Event("split", [parent], [parent], startup))
+                split.to.append(name)
+                split.examples += groups.examples[group]
+            else:
+                tracks[group, _HELD] = seq + self._turnover // 3  # the gap will not clear at once
+                continue
+            tracks[group, _ANNOUNCED] = 1
+        return [*splits.values(), *appeared]
+
+    def _returned(self, groups: Groups) -> dict[int, int]:
+        """For each group that covers a landmark of a vanished cluster, the id of the latest such."""
+        if not self.vanished:
+            return {}
+        landmarks = np.concatenate([widened(points, groups.landmarks.shape[2]) for points in self.vanished.values()])
+        ids = [name for name, points in self.vanished.items() for _ in points]
+        return dict(zip(groups.label(landmarks).tolist(), ids, strict=True))
+
+
+def _firsts(keys: np.ndarray, among: np.ndarray, size: int) -> np.ndarray:
+    """For each key below `size`, the first of the places `among` that has it, or -1."""
+    ranks = np.full(size, len(among))
+    np.minimum.at(ranks, keys[among], np.arange(len(among)))
+    return np.append(among, -1)[ranks]

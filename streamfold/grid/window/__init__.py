@@ -1,0 +1,1 @@
+"""Count windows and time windows."""

@@ -1,0 +1,153 @@
+"""The sliding window: its distinct tuples, each in a numbered slot."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.grid.coordinates.axes import Axes
+from streamfold.grid.coordinates.points import Points, widened
+from streamfold.grid.publish.updates import Example
+from streamfold.grid.snapshot import Stateful, grown
+from streamfold.grid.window.hash_table import Table
+from streamfold.grid.window.watermarks import NEVER
+from streamfold.kernels import kernel
+
+#: The columns of `Arrivals.sources`.
+PARTITION, OFFSET, ROW, TIME = range(4)
+
+
+class Arrivals(NamedTuple):
+    """Points of any partitions, as the window takes them."""
+
+    coordinates: np.ndarray
+    fingerprints: np.ndarray
+    sources: np.ndarray
+
+    @staticmethod
+    def of(points: Points) -> Arrivals:
+        sources = np.empty((len(points), 4), np.int64)
+        sources[:, PARTITION], sources[:, OFFSET], sources[:, ROW] = points.partition, points.offsets, points.rows
+        sources[:, TIME] = NEVER if points.times is None else points.times
+        return Arrivals(points.coordinates.copy(), points.fingerprints.copy(), sources)
+
+    @staticmethod
+    def joined(parts: Sequence[Sequence[np.ndarray]], width: int) -> Arrivals:
+        """All of `parts`, with at least `width` coordinates."""
+        if len(parts) == 1 and parts[0][0].shape[1] >= width:
+            return Arrivals(*parts[0])
+        empty = np.zeros((0, width), np.float32), np.zeros(0, np.uint64), np.zeros((0, 4), np.int64)
+        coordinates, fingerprints, sources = zip(empty, *parts, strict=True)
+        width = max(part.shape[1] for part in coordinates)
+        coordinates = [widened(part, width) for part in coordinates]
+        return Arrivals(np.concatenate(coordinates), np.concatenate(fingerprints), np.concatenate(sources))
+
+    def take(self, rows: np.ndarray) -> Arrivals:
+        return Arrivals(*(part.take(rows, axis=0) for part in self))
+
+
+class Departures(NamedTuple):
+    #: Copies that left: of which slots, and how many of each. A slot may be named more than once.
+    slots: np.ndarray
+    copies: np.ndarray
+    #: The slots whose last copy that was. They keep their contents until tuples next enter.
+    freed: np.ndarray
+
+
+class SlidingWindow(Stateful):
+    """A tuple stays while any copy of it does, so a slot counts its copies, and copies leave oldest first."""
+
+    def __init__(self, layout: Axes, suppress_duplicates: bool, timed: bool) -> None:
+        self._limit = layout.limit
+        self._suppress_duplicates, self._timed = suppress_duplicates, timed
+        self.table = Table(1)
+        self.coordinates = np.zeros((0, layout.width), layout.dtype)
+        self.cells = np.zeros(0, np.int32)
+        self.placed = np.zeros(0, bool)
+        #: Where each tuple's latest copy came from, and the slide in which its first one came. In a count window the
+        #: column for time holds the copy's place in the stream, so that there too the lowest leaves first.
+        self.sources = np.zeros((0, 4), np.int64)
+        self.entered = np.zeros(0, np.int64)
+        #: Copies that have entered, and those of them that are still here.
+        self.arrived = 0
+        self.tuples = 0
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def copies(self) -> np.ndarray:
+        return self.table.counts
+
+    def at(self, slots: np.ndarray) -> np.ndarray:
+        return self.coordinates.take(slots, axis=0).astype(np.float64, copy=False)
+
+    def enter(self, arrivals: Arrivals, seq: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slot of each arrival, and the slots of the tuples that are new."""
+        keys, count = arrivals.fingerprints, len(arrivals.fingerprints)
+        if not self._suppress_duplicates:
+            keys = np.arange(self.arrived, self.arrived + count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        slots, firsts = self.table.add(keys.reshape(-1, 1))
+        size = len(self.copies)
+        self.cells = grown(self.cells, size, -1)
+        self.coordinates, self.placed = grown(self.coordinates, size), grown(self.placed, size)
+        self.sources, self.entered = grown(self.sources, size), grown(self.entered, size)
+        new = slots.take(firsts)
+        self.entered[new] = seq
+        order = arrivals.sources[:, TIME].copy() if self._timed else np.arange(self.arrived, self.arrived + count)
+        _store(
+            arrivals.coordinates,
+            arrivals.sources,
+            order,
+            slots,
+            firsts,
+            self.coordinates,
+            self.sources,
+            self.placed,
+            self._limit,
+        )
+        self.arrived += count
+        self.tuples += count
+        return slots, new
+
+    def examples(self, slots: np.ndarray) -> list[tuple[Example, ...]]:
+        """The tuples in each row of `slots`, leaving out -1."""
+        known = slots >= 0
+        examples = tuple(map(Example, *self.sources[slots[known], :TIME].T.tolist()))
+        return [examples[a:b] for a, b in pairwise([0, *known.sum(axis=1).cumsum().tolist()])]
+
+    def leave(self, slots: np.ndarray, copies: np.ndarray, keep: int = -1) -> Departures:
+        """Copies leave in order, until `keep` distinct tuples are left."""
+        used, freed = self.table.remove(slots, copies, keep)
+        self.tuples -= int(copies[:used].sum())
+        return Departures(slots[:used], copies[:used], freed)
+
+
+@kernel
+def _store(
+    coordinates: np.ndarray,
+    sources: np.ndarray,
+    order: np.ndarray,
+    slots: np.ndarray,
+    firsts: np.ndarray,
+    stored: np.ndarray,
+    latest: np.ndarray,
+    placed: np.ndarray,
+    limit: float,
+) -> None:
+    for i in firsts:
+        slot, finite = slots[i], True
+        for j in range(coordinates.shape[1]):
+            stored[slot, j] = coordinates[i, j]
+            finite &= abs(coordinates[i, j]) < limit
+        placed[slot] = finite
+        latest[slot, TIME] = NEVER
+    for i in range(len(slots)):
+        slot = slots[i]
+        if order[i] >= latest[slot, TIME]:
+            latest[slot, TIME] = order[i]
+            for j in range(TIME):
+                latest[slot, j] = sources[i, j]

@@ -1,0 +1,1 @@
+"""Kafka without Faust: connections, topics, and reading and writing their records."""

@@ -1,0 +1,153 @@
+"""aiokafka's clients, opened so that whatever goes wrong with the cluster ends soon, and as one `BrokerError`."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.protocol.metadata import MetadataRequest
+
+from streamfold.errors import BrokerError
+from streamfold.kafka.connection import Connection
+
+#: Seconds that a broker has to accept a connection and the credentials.
+CONNECT_SECONDS = 8
+#: Seconds that a broker may then be away, as in a restart, before a job that should end by itself gives up.
+PATIENCE_SECONDS = 45
+_CLOSE_SECONDS = 5
+
+
+def _hides_credentials(record: logging.LogRecord) -> bool:
+    """At its debug level aiokafka logs each request in full, and SASL's carry the password."""
+    arguments = record.args if isinstance(record.args, tuple) else ()
+    return not any(type(argument).__name__.startswith("SaslAuthenticate") for argument in arguments)
+
+
+logging.getLogger("aiokafka.conn").addFilter(_hides_credentials)
+# Without a handler, Python would print each of aiokafka's retries beside our one message.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+
+
+async def check(connection: Connection) -> None:
+    """Raise the reason why the cluster cannot be used, if there is one. aiokafka's own error never names it."""
+    security = connection.security()
+    try:
+        advertised = await _ask_any([(host, port) for host, port, _ in collect_hosts(connection.servers)], security)
+    except (OSError, errors.KafkaError) as error:
+        raise BrokerError(f"Cannot use Kafka at {connection.broker}: {_cause(error, connection)}") from None
+    try:
+        await _ask_any(advertised, security)
+    except (OSError, errors.KafkaError) as error:
+        listed = ", ".join(f"{host}:{port}" for host, port in advertised)
+        raise BrokerError(
+            f"Kafka at {connection.broker} sends its clients on to {listed}, which cannot be used from here "
+            f"({str(error) or 'no answer'}). Correct the broker's advertised.listeners."
+        ) from None
+
+
+@contextmanager
+def explained(connection: Connection) -> Iterator[None]:
+    """Turn aiokafka's errors into a `BrokerError`."""
+    try:
+        yield
+    except errors.KafkaError as error:
+        refused = "Authorization" in type(error).__name__
+        remedy = " Grant this user the ACLs that the manual's page on deploying lists." if refused else ""
+        raise BrokerError(f"Kafka at {connection.broker} failed a request: {error}.{remedy}") from error
+
+
+@asynccontextmanager
+async def admin(connection: Connection) -> AsyncIterator[AIOKafkaAdminClient]:
+    client = AIOKafkaAdminClient(**connection.options())
+    async with _started(connection, client.start, client.close):
+        yield client
+
+
+@asynccontextmanager
+async def producer(connection: Connection, **options: Any) -> AsyncIterator[AIOKafkaProducer]:
+    """An idempotent producer: its retries neither double nor reorder records."""
+    client = AIOKafkaProducer(**connection.options(), enable_idempotence=True, **options)
+    async with _started(connection, client.start, client.stop):
+        yield client
+
+
+@asynccontextmanager
+async def consumer(connection: Connection, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+    """A consumer of committed data, in no group, to which the caller assigns partitions."""
+    client = AIOKafkaConsumer(
+        **connection.options(),
+        isolation_level="read_committed",
+        enable_auto_commit=False,
+        auto_offset_reset="none",
+        fetch_max_wait_ms=100,
+        **options,
+    )
+    async with _started(connection, client.start, client.stop):
+        yield client
+
+
+@asynccontextmanager
+async def _started(connection: Connection, start: Any, stop: Any) -> AsyncIterator[None]:
+    with explained(connection):
+        try:
+            await check(connection)
+            await start()
+            # aiokafka's `stop` raises CancelledError if a task that `start` made has not had its first turn.
+            await asyncio.sleep(0)
+            yield
+        finally:
+            # A producer would wait for ever to deliver what it holds to a broker that is gone.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop(), _CLOSE_SECONDS)
+
+
+async def _ask_any(addresses: list[tuple[str, int]], security: dict[str, Any]) -> list[tuple[str, int]]:
+    """The cluster's brokers, according to whichever of `addresses` answers first."""
+    asking = [asyncio.ensure_future(_ask(host, port, security)) for host, port in addresses]
+    failure: Exception = TimeoutError()
+    try:
+        for answer in asyncio.as_completed(asking, timeout=CONNECT_SECONDS):
+            try:
+                return await answer
+            except (OSError, errors.KafkaError) as error:
+                failure = error
+        raise failure
+    finally:
+        for task in asking:
+            task.cancel()
+        await asyncio.gather(*asking, return_exceptions=True)
+
+
+async def _ask(host: str, port: int, security: dict[str, Any]) -> list[tuple[str, int]]:
+    link = await create_conn(host, port, client_id="streamfold", **security)
+    try:
+        metadata: Any = await link.send(MetadataRequest([]))
+    finally:
+        link.close()
+    return [(host, port) for _, host, port, *_ in metadata.brokers] or [(host, port)]
+
+
+def _cause(error: BaseException, connection: Connection) -> str:
+    if isinstance(error, errors.KafkaConnectionError) and isinstance(error.__cause__, ssl.SSLError):
+        error = error.__cause__
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}). Check ssl_cafile and the host's name."
+    if isinstance(error, errors.UnsupportedSaslMechanismError):
+        return f"it does not offer {connection.sasl_mechanism}. Set sasl_mechanism to one that it does."
+    if "Authentication" in type(error).__name__:
+        return f"it refused the {connection.sasl_mechanism} password of {connection.sasl_username!r}."
+    if isinstance(error, TimeoutError):
+        return f"no answer in {CONNECT_SECONDS} s. Check the address, and that it speaks {connection.protocol}."
+    if isinstance(error, ssl.SSLError | ConnectionResetError | errors.KafkaError):
+        certificate = ", and whether it wants another ssl_certfile" if "SSL" in connection.protocol else ""
+        return (
+            f"it broke off the connection. Check that it speaks {connection.protocol} (security_protocol){certificate}."
+        )
+    if isinstance(error, ConnectionRefusedError) or "Connect call failed" in str(error):
+        return "nothing is listening there. Start a broker (`make kafka` in a checkout), or correct --broker."
+    return f"{error}. Check --broker."

@@ -1,0 +1,1 @@
+"""PDDP and k-means on the factors."""

@@ -1,0 +1,1 @@
+"""Sections in the form in which they are mined."""

@@ -1,0 +1,111 @@
+"""All of an archive's pieces at once, for the algorithms that pass over them many times."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from streamfold.mining.pieces import loops, probe
+from streamfold.mining.pieces.piece import Piece
+from streamfold.mining.pieces.space import Space
+from streamfold.tuples.batch import Matrix
+
+
+class Dataset:
+    """Its rows are those of the pieces, one after another. Sparse features that no piece uses are left out."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.pieces = [piece for _, piece in space]
+        if space.layout.sparse:
+            self.columns = np.unique(np.concatenate([np.arange(1), *(piece.columns for piece in self.pieces)]))
+            self.pieces = [replace(p, columns=np.searchsorted(self.columns, p.columns)) for p in self.pieces]
+        else:
+            self.columns = np.arange(space.layout.width)
+        self.width = len(self.columns)
+        self.firsts = np.cumsum([0, *map(len, self.pieces)])
+        self.weights = np.concatenate([np.zeros(0), *(piece.weights for piece in self.pieces)])
+        #: A point among the tuples. Sums are taken about it, so that a large offset costs no precision.
+        self.origin = np.zeros(self.width)
+        if self.pieces and not space.layout.sparse:
+            self.origin = np.median([piece.centre for piece in self.pieces], axis=0)
+
+    def spans(self) -> list[tuple[Piece, slice]]:
+        return [(piece, slice(*self.firsts[place : place + 2])) for place, piece in enumerate(self.pieces)]
+
+    def distances(self, vectors: np.ndarray, rough: bool = True) -> np.ndarray:
+        """Each row's squared distance from each of a few `vectors`."""
+        return np.concatenate([probe.distances(piece, vectors, rough=rough).all() for piece in self.pieces]).clip(0)
+
+    def nearest(self, centroids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's nearest centroid, and its squared distance from it."""
+        labels, distances = np.empty(len(self.weights), np.int32), np.empty(len(self.weights))
+        for piece, span in self.spans():
+            for run, scores in probe.distances(piece, centroids, rough=True).scores():
+                loops.least(scores, labels[span][run], distances[span][run])
+        distances[distances < 1e-14 * self.norms] = 0  # all rounding
+        return labels, distances
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """Each row's squared distance from the origin."""
+        return self.distances(self.origin[None], rough=False)[:, 0]
+
+    @cached_property
+    def transposed(self) -> list[Matrix]:
+        """Each piece's entries, transposed and in float64, for a solver that asks for many products."""
+        return [piece.matrix().astype(np.float64).T for piece in self.pieces]
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return self.origin + self.sums(np.zeros(len(self.weights), np.int64), 1)[0] / self.weights.sum()
+
+    @cached_property
+    def scatter(self) -> float:
+        offset = self.mean - self.origin
+        return max(float(self.weights @ self.norms - self.weights.sum() * (offset @ offset)), 0.0)
+
+    def sums(
+        self, labels: np.ndarray, count: int, rows: np.ndarray | None = None, factors: np.ndarray | None = None
+    ) -> np.ndarray:
+        """For each label, the sum about the origin of its `rows`, which rise, times their `factors` or weights."""
+        rows = np.arange(len(labels)) if rows is None else rows
+        factors = self.weights[rows] if factors is None else factors
+        sums, cuts = np.zeros((count, self.width)), np.searchsorted(rows, self.firsts)
+        for place in np.flatnonzero(np.diff(cuts)):
+            piece, run = self.pieces[place], slice(*cuts[place : place + 2])
+            own = piece.sums(rows[run] - self.firsts[place], labels[run], factors[run], count)
+            if piece.sparse:
+                sums[:, piece.columns] += own
+            else:
+                totals = np.bincount(labels[run], factors[run], count)
+                sums += own + np.outer(totals, piece.centre - self.origin)
+        return sums
+
+    def changes(self, former: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+        """How the `sums` change as rows move from their `former` labels. Only those that move are touched."""
+        moved = np.flatnonzero(labels != former)
+        moves = np.column_stack([labels[moved], former[moved]]).reshape(-1)
+        return self.sums(moves, count, np.repeat(moved, 2), np.outer(self.weights[moved], [1, -1]).reshape(-1))
+
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        order = np.argsort(rows)
+        return self.origin + self.sums(order, len(rows), rows[order], np.ones(len(rows)))
+
+    def for_tuples(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each row, one for each tuple."""
+        if all(piece.in_order for piece in self.pieces):
+            return values
+        return np.concatenate([piece.for_tuples(values[span]) for piece, span in self.spans()])
+
+    def for_rows(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each tuple, their sum for each row."""
+        if all(piece.in_order for piece in self.pieces):
+            return values
+        shares = zip(self.pieces, np.split(values, self.space.parts.starts[1:-1]), strict=False)
+        return np.concatenate([piece.for_rows(share) for piece, share in shares])
+
+    def features(self, vectors: np.ndarray) -> Matrix:
+        return self.space.unscaled(vectors, self.columns)

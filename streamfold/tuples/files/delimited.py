@@ -1,0 +1,148 @@
+"""CSV and its kin, a chunk at a time."""
+
+from collections.abc import Callable, Collection, Iterator
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from streamfold.errors import InputError
+from streamfold.tuples.files.dialect import HEAD, Dialect, sniff
+from streamfold.tuples.files.rows import NOT_TEXT, Parsed, decoded, parse
+from streamfold.tuples.files.streams import Chunk
+from streamfold.tuples.records import Hints, Records
+from streamfold.tuples.settings import Decimal, InputSettings
+from streamfold.tuples.values.in_memory import unique_names
+from streamfold.tuples.values.numbers import decimal_marks
+from streamfold.tuples.values.raw import pc, present
+
+_COMMENTS = (b"# ", b"##", b"#close\t")
+
+
+def from_delimited(
+    text: Iterator[Chunk], settings: InputSettings, numbers: Callable[[], Collection[str]]
+) -> Iterator[Records]:
+    """`numbers` gives the columns known by now to be numbers, in lower case. All others are read as text."""
+    first = next(text)
+    # A lone line does not show whether it is a header.
+    while b"\n" not in first.data.strip() and (more := next(text, None)):
+        first = Chunk(first.data + more.data, more.paused)
+    layout = _layout(first.data, settings)
+    names = unique_names(layout.names)
+    first = Chunk(first.data.split(b"\n", layout.skipped)[-1], first.paused)
+    decimal, unread, started, line = settings.decimal, b"", False, layout.skipped + 1
+    for piece in chain([first], text, [None]):
+        data = unread + (piece.data if piece else b"")
+        if not data:
+            continue
+        known = numbers() if started else ()
+        typed = [name.casefold() in known for name in names]
+        parsed = parse(data, layout, typed, decimal, final=piece is None)
+        if not started:
+            decimal, started = decimal or _decimal(parsed.columns, layout), True
+        chunk = _Chunk(data, line, parsed, layout)
+        unread, line = chunk.unread(), line + int(parsed.starts[-1])
+        yield chunk.records(names, Hints(decimal), bool(piece and piece.paused))
+
+
+class _Chunk:
+    def __init__(self, data: bytes, line: int, parsed: Parsed, layout: Dialect) -> None:
+        self.data, self.line, self.parsed, self.layout = data, line, parsed, layout
+        self.lines: list[bytes] = []
+
+    def text(self, row: int) -> bytes:
+        self.lines = self.lines or self.data.split(b"\n")
+        return b"\n".join(self.lines[self.parsed.starts[row] : self.parsed.starts[row + 1]])
+
+    def unread(self) -> bytes:
+        """The lines of a row whose quoted text goes on in the next chunk."""
+        whole = b'"' not in self.data or self.parsed.starts[-1] == self.data.count(b"\n")
+        return b"" if whole else self.data.split(b"\n", int(self.parsed.starts[-1]))[-1]
+
+    def records(self, names: list[str], hints: Hints, paused: bool) -> Records:
+        """Without the blank rows and comments, and without columns that have neither a name nor a value."""
+        columns, faults = self.parsed.columns, self._headings() | self.parsed.faults
+        rows = np.arange(len(self.parsed.starts) - 1)
+        if all(column.null_count for column in columns):
+            empty = np.flatnonzero(~np.any(list(map(present, columns)), axis=0)).tolist()
+            rows = np.delete(rows, [row for row in empty if self._is_blank(self.text(row))])
+            columns = [column.take(rows) for column in columns]
+            faults = {int(np.searchsorted(rows, row)): faults[row] for row in np.intersect1d(rows, list(faults))}
+        if len(rows) > 1 and _ends_with_totals(columns[0]):
+            faults[len(rows) - 1] = "it is a row of totals"
+        used = [
+            bool(name) or column.null_count < len(rows) for name, column in zip(self.layout.names, columns, strict=True)
+        ]
+        if not self.layout.headed:
+            used = [*[True] * (len(used) - 1), used[-1]]
+
+        def source(row: int) -> tuple[int, str | bytes]:
+            return self.line + int(self.parsed.starts[rows[row]]), decoded(text := self.text(rows[row])) or text
+
+        table = {name: column for name, column, use in zip(names, columns, used, strict=True) if use}
+        return Records(len(rows), table, faults, hints, source=source, paused=paused)
+
+    def _headings(self) -> dict[int, str]:
+        rows = np.flatnonzero(np.isin(self.line + self.parsed.starts[:-1][:HEAD], self.layout.wordy))
+        return dict.fromkeys(rows.tolist(), "it has words where numbers belong, like a title or a row of units")
+
+    def _is_blank(self, text: bytes) -> bool:
+        return text.startswith(_COMMENTS) or not text.strip(b' \t"\x1a' + self.layout.delimiter.encode())
+
+
+def _ends_with_totals(column: pa.Array) -> bool:
+    last = column[-1].as_py()
+    total = isinstance(last, str) and last.lower().rstrip(":") in ("total", "totals", "grand total", "sum")
+    return total and pc.index(column, last).as_py() == len(column) - 1
+
+
+def _layout(data: bytes, settings: InputSettings) -> Dialect:
+    # Of a wide table a few lines are enough.
+    head = data.split(b"\n", min(max(data.count(b"\n", 0, 1 << 17), 8), HEAD))[:-1]
+    lines = [decoded(line + b"\n") for line in head]
+    if lines[0] is None or "\0" in lines[0]:
+        raise InputError(f"it is in no format that streamfold reads, or {NOT_TEXT}.")
+    layout = sniff([line or "\n" for line in lines], settings)
+    if None in lines[: layout.skipped]:
+        raise InputError(f"{NOT_TEXT}.")
+    return layout
+
+
+def _decimal(columns: list[pa.Array], layout: Dialect) -> Decimal | None:
+    """The file's decimal mark, where its numbers show one. Numbers that it leaves in doubt stop the run."""
+    heads = [column[: max(40_000 // len(columns), 20)] for column in columns]
+    values = pa.concat_arrays(heads).unique()
+    marks = decimal_marks(values)
+    proven = marks & {".", ","}
+    if not proven and ("?," in marks or ("?." in marks and layout.delimiter == ";")):
+        raise InputError(
+            f"it has numbers like {'1,234' if '?,' in marks else '1.234'}, and none shows whether that mark is for "
+            "decimals or for thousands. Give --decimal . or --decimal ,"
+        )
+    if "," in proven and marks != proven:
+        pads = "," in decimal_marks(values.filter(pc.match_substring_regex(values, r",\d*0\D*$")))
+        for name, head in zip(unique_names(layout.names), heads, strict=True):
+            if example := _at_odds(head, "." in proven, pads):
+                raise InputError(
+                    f"other columns have decimal commas, but the mark in {example!r}, in the column {name!r}, may be "
+                    "for decimals or for thousands. If the comma is the decimal mark throughout, give --decimal , "
+                    "and otherwise save the file with one mark."
+                )
+    return "." if proven == {"."} else "," if proven == {","} else None
+
+
+def _at_odds(column: pa.Array, points: bool, pads: bool) -> str | None:
+    """A value like 1,360 that a file with decimal commas does not settle.
+
+    It is no fraction if 980 stands beside it and no 1,36 does; nor, unless the file `pads` fractions, if it ends in 0.
+    Where the file has decimal `points` too, only the column itself can tell.
+    """
+    own = decimal_marks(column.unique())
+    signs = r"^\D*[1-9]\d{0,2}\D*$" + ("" if pads else r"|,\d\d0\D*$")
+    if "?," in own and "," not in own and (points or pc.any(pc.match_substring_regex(column, signs)).as_py()):
+        mark = ","
+    elif "?." in own and "." not in own and points:
+        mark = "."
+    else:
+        return None
+    return column.filter(pc.match_substring(column, mark))[0].as_py()

@@ -1,0 +1,1 @@
+"""From the first records and the user's settings to a profile."""

@@ -1,0 +1,1 @@
+"""From Kafka messages to records, and from records to blocks."""

@@ -1,0 +1,1 @@
+"""Columns as their sources give them, read as numbers, times, vectors and text."""

@@ -1,0 +1,211 @@
+"""Records from what is already in memory: arrays, sparse matrices, data frames, Arrow tables, lists and dicts."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from streamfold.errors import InputError
+from streamfold.tuples.batch import Matrix
+from streamfold.tuples.limits import CHUNK_CELLS, MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
+from streamfold.tuples.profile import VECTOR
+from streamfold.tuples.records import Hints, Records
+from streamfold.tuples.values.objects import Unreadable, decode_msgpack, from_objects, uniform
+from streamfold.tuples.values.raw import RawColumn, is_number, pc, to_text
+from streamfold.tuples.values.vectors import canonical
+
+
+def from_array(array: Matrix) -> Iterator[Records]:
+    """Rows are tuples. One that needs no conversion is cut into few, large views."""
+    if not sp.issparse(array):
+        if array.dtype.names:
+            yield from from_columns({name: array[name] for name in array.dtype.names})
+            return
+        masked = np.ma.is_masked(array) and array.dtype.kind in "biuf"
+        array = np.asarray(array.astype(np.result_type(array.dtype, np.float32)).filled(np.nan) if masked else array)
+    array = array.reshape(-1, 1) if array.ndim == 1 else array
+    if array.ndim == 2 and array.dtype.kind in "OUS":
+        yield from from_python(array.astype(str).tolist() if array.dtype.kind == "S" else array.tolist())
+        return
+    check_matrix(array.shape, array.dtype, sp.issparse(array))
+    if sp.issparse(array):
+        array = sp.csr_array(array)
+    ready = isinstance(array, np.ndarray) and array.flags.carray and array.dtype in (np.float32, np.float64)
+    # The size of a sparse matrix counts its stored values.
+    width = array.size // max(array.shape[0], 1)
+    step = int(np.clip(CHUNK_CELLS * (16 if ready else 1) // max(width, 1), 1, 1 << 20))
+    for start in range(0, array.shape[0], step):
+        part = as_matrix(array if step >= array.shape[0] else array[start : start + step])
+        yield Records(part.shape[0], {VECTOR: part})
+
+
+def check_matrix(shape: tuple[int, ...], dtype: np.dtype, sparse: bool) -> None:
+    if len(shape) != 2 or not shape[1]:
+        raise InputError(f"Tuples must be the rows of a two-dimensional array, and its shape is {shape}.")
+    if dtype.kind not in "biuf":
+        raise InputError(f"An array of {dtype} cannot be read: tuples are real numbers.")
+    if shape[1] > (widest := MAX_SPARSE_WIDTH if sparse else MAX_DENSE_WIDTH):
+        raise InputError(f"The tuples have {shape[1]:,} numbers each, and the limit is {widest:,}.")
+
+
+def as_matrix(matrix: Matrix) -> Matrix:
+    """In a number type that Arrow has too, in this machine's byte order."""
+    if matrix.dtype.itemsize > 8 or not matrix.dtype.isnative:
+        with np.errstate(over="ignore"):
+            matrix = matrix.astype(np.float64 if matrix.dtype.itemsize > 8 else matrix.dtype.newbyteorder("="))
+    return canonical(matrix) if sp.issparse(matrix) else matrix
+
+
+def from_columns(arrays: dict[str, np.ndarray]) -> Iterator[Records]:
+    """Named arrays of one length. A matrix among them is a vector column."""
+    if len(lengths := {len(array) for array in arrays.values()}) != 1:
+        raise InputError(f"The columns {', '.join(arrays)} differ in length.")
+    length, step = lengths.pop(), max(CHUNK_CELLS // sum(array[:1].size or 1 for array in arrays.values()), 1)
+    for start in range(0, length, step):
+        columns = {name: from_numpy(array[start : start + step]) for name, array in arrays.items()}
+        yield Records(min(step, length - start), columns)
+
+
+def from_frame(frame: Any) -> Iterator[Records]:
+    """A pandas, polars or Arrow table, or anything else that Arrow can stream."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(frame, pandas.DataFrame | pandas.Series):
+        return _from_pandas(pandas.DataFrame(frame))
+    if isinstance(frame, pa.RecordBatch):
+        return from_arrow([frame])
+    try:
+        return from_arrow(
+            frame.to_batches() if isinstance(frame, pa.Table) else pa.RecordBatchReader.from_stream(frame)
+        )
+    except pa.ArrowInvalid:
+        return from_frame(pa.table({getattr(frame, "name", None) or VECTOR: pa.chunked_array(frame)}))
+
+
+def from_arrow(batches: Any) -> Iterator[Records]:
+    for batch in batches:
+        step = max(CHUNK_CELLS * 8 * len(batch) // max(batch.nbytes, 1), 1)
+        for start in range(0, len(batch), step):
+            part = batch.slice(start, step)
+            yield _table(len(part), part.schema.names, part.columns)
+
+
+def from_python(records: Sequence[Any]) -> Iterator[Records]:
+    """A caller's own records go by way of msgpack, so that they are read just as their messages would be."""
+    encoded: list[Any] = list(map(_encoded, records))
+    same = uniform(encoded, msgspec.msgpack) if Unreadable not in map(type, encoded) else None
+    start = 0
+    objects = (each if isinstance(each, Unreadable) else decode_msgpack(each) for each in encoded)
+    for part in [same] if same else from_objects(list(objects)):
+        yield replace(part, source=lambda row, start=start: (None, repr(records[start + row])))
+        start += part.length
+
+
+def unique_names(names: Sequence[Any]) -> list[str]:
+    """Trimmed names. A column with none is named by its position, and a repeated one gets .1, .2, ..."""
+    found: dict[str, None] = {}
+    for at, name in enumerate(names):
+        name = candidate = str(name).strip() or str(at)
+        while candidate in found:
+            suffix = int(candidate[len(name) + 1 :] or 0) + 1
+            candidate = f"{name}.{suffix}"
+        found[candidate] = None
+    return list(found)
+
+
+def _from_pandas(frame: Any) -> Iterator[Records]:
+    """An index that is more than the row numbers is a column too."""
+    if any(frame.index.names) or frame.index.dtype.kind not in "iu":
+        frame = frame.reset_index(allow_duplicates=True)
+    names = [".".join(filter(None, map(str, name))) if type(name) is tuple else name for name in frame.columns]
+    step = max(CHUNK_CELLS // max(len(names), 1), 1)
+    for start in range(0, len(frame), step):
+        part = frame.iloc[start : start + step]
+        yield _table(len(part), names, [_from_series(series) for _, series in part.items()])
+
+
+def _from_series(series: Any) -> Any:
+    series = series.dt.to_timestamp() if str(series.dtype).startswith("period") else series
+    try:
+        array = pa.array(series.sparse.to_dense() if hasattr(series, "sparse") else series)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return [None if absent else value for value, absent in zip(series.tolist(), series.isna(), strict=True)]
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def from_numpy(array: np.ndarray, missing: np.ndarray | None = None) -> RawColumn:
+    """One column."""
+    if array.ndim > 1:
+        check_matrix(array.shape, array.dtype, sparse=False)
+        return as_matrix(array)
+    if array.dtype.kind in "OUSc":
+        return (array if array.dtype.kind == "O" else array.astype(str)).tolist()
+    coarse = array.dtype.kind in "Mm" and np.datetime_data(array.dtype)[0] not in ("s", "ms", "us", "ns")
+    return _cells(pa.array(array.astype(f"{array.dtype.kind}8[s]") if coarse else as_matrix(array), mask=missing))
+
+
+def _table(length: int, names: Sequence[str], arrays: Sequence[Any]) -> Records:
+    leaves = list(_leaves(unique_names(names), arrays))
+    columns = dict(zip(unique_names([name for name, _ in leaves]), (array for _, array in leaves), strict=True))
+    codes = tuple(name for name, array in columns.items() if isinstance(array, pa.DictionaryArray))
+    cells = {name: _cells(array) if isinstance(array, pa.Array) else array for name, array in columns.items()}
+    return Records(length, cells, hints=Hints(codes=codes))
+
+
+def _leaves(names: Sequence[str], arrays: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """The columns, with the fields of structs under dotted names."""
+    for name, array in zip(names, arrays, strict=True):
+        fields = [field.name for field in array.type] if isinstance(array, pa.StructArray) else []
+        if fields and not {"indices", "values"} <= set(fields):
+            yield from _leaves([f"{name}.{field}" for field in fields], array.flatten())
+        else:
+            yield name, array
+
+
+def _cells(array: Any) -> RawColumn:
+    """Arrow's many types as few: int64, uint64, float64, bool, string, timestamp, a matrix, or objects."""
+    kind, types = array.type, pa.types
+    if types.is_dictionary(kind):
+        values = array.dictionary.cast(pa.string()) if _is_text(kind.value_type) else array.dictionary
+        return _cells(values.take(array.indices))
+    if isinstance(array, pa.ExtensionArray) and not types.is_fixed_size_binary(kind.storage_type):
+        return _cells(array.storage)
+    if is_number(kind):
+        wide = pa.float64() if types.is_floating(kind) else pa.uint64() if kind == pa.uint64() else pa.int64()
+        return array.cast(wide)
+    if types.is_timestamp(kind) or types.is_date(kind):
+        return array if types.is_timestamp(kind) else array.cast(pa.timestamp("us"))
+    if types.is_duration(kind):
+        per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
+        return pc.divide(array.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
+    if _is_text(kind) or types.is_null(kind) or types.is_decimal(kind) or types.is_time(kind):
+        return array.cast(pa.string())
+    if types.is_boolean(kind):
+        return array
+    listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    if listed and is_number(kind.value_type) and not array.null_count:
+        lengths = pc.min_max(pc.list_value_length(array)).as_py()
+        if 0 < lengths["min"] == lengths["max"] <= MAX_DENSE_WIDTH:
+            return array.flatten().to_numpy(zero_copy_only=False).reshape(len(array), -1)
+    return array.to_pylist() if types.is_nested(kind) else to_text(array.to_pylist())
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _encoded(record: Any) -> bytes | Unreadable:
+    try:
+        return msgspec.msgpack.encode(record._asdict() if hasattr(record, "_asdict") else record, enc_hook=_builtin)
+    except (TypeError, OverflowError, ValueError, RecursionError) as error:
+        return Unreadable(f"it cannot be read ({error})")
+
+
+def _builtin(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.number | np.bool_) and value.dtype.kind != "c":
+        return (value.astype(np.float64) if value.dtype.itemsize > 8 else value).tolist()
+    return dict(value) if isinstance(value, Mapping) else str(value)
