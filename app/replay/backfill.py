@@ -160,6 +160,6 @@ def _only(batch: Batch, wanted: np.ndarray) -> Batch:
         return batch
     rows = np.flatnonzero(wanted)
     assert batch.times is not None
-    kept = batch.kept.take(rows) if batch.kept.num_columns else batch.kept
+    table = batch.table.take(rows) if batch.table.num_columns else batch.table
     places = {"times": batch.times[rows], "offsets": batch.offsets[rows], "rows": batch.rows[rows]}
-    return replace(batch, values=batch.values[rows], kept=kept, **places)
+    return replace(batch, values=batch.values[rows], table=table, **places)

@@ -47,7 +47,7 @@ class Cells:
         labels = [np.zeros(0, np.int64)]
         for batch in batches_like(data, self.layout):
             layout = axes_of(batch.profile, self.layout.fixed, self.layout.distinct_by)
-            labels.append(self.label_coordinates(coordinates_of(batch.values, batch.kept, layout)))
+            labels.append(self.label_coordinates(coordinates_of(batch.values, batch.table, layout)))
         return np.concatenate(labels)
 
     def label_coordinates(self, coordinates: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ def _of_records(records: Any, layout: Layout) -> Matrix:
             raise SettingError(f"The archive has no column {strange[0]!r}. Its features come from: {names}.")
         blocks = [batch.values[:, batch.profile.spans[c.name]][:, : c.width] for c in profile.numeric]
         values = sp.hstack(blocks, format="csr") if layout.sparse else np.hstack([batch.values[:, :0], *blocks])
-        named = {column.name: batch.kept[column.name] for column in profile.categories}
+        named = {column.name: batch.table[column.name] for column in profile.categories}
         features = layout.features(to_features(values, profile), profile, layout.codes(named, len(batch)))
         lacking = layout.spanning({name: column.is_null().to_numpy() for name, column in named.items()}, len(batch))
         rows.append(features + lacking * np.nan if layout.sparse else features + dense(lacking * np.nan))

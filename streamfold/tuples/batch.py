@@ -12,6 +12,7 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from streamfold.tuples.profile import Column, Profile
+from streamfold.tuples.values.numbers import to_floats
 from streamfold.tuples.values.raw import to_text
 
 #: A two-dimensional `np.ndarray` or a `scipy.sparse.csr_array`.
@@ -22,10 +23,10 @@ Matrix: TypeAlias = Any
 class Batch:
     profile: Profile
     #: Numbers and vectors side by side, in the user's own units. C-ordered float32 or float64, or CSR with sorted
-    #: indices if the profile is sparse. NaN is a missing value; nothing is infinite.
+    #: indices if the profile is sparse. NaN is a missing value; nothing is infinite. Numbers are derived from `table`.
     values: Matrix
-    #: Categories, the time column and kept columns, by name. It has no columns if the profile has none of those.
-    kept: pa.Table
+    #: Every column that is not a vector, exactly as it came, in the type that the profile gives. It may have none.
+    table: pa.Table
     #: Event time in microseconds since 1970 (int64), or None where the source has no time.
     times: np.ndarray | None
     #: The source position, which only rises: a message's offset (int64) and the tuple's row in that message (int32).
@@ -41,24 +42,19 @@ class Batch:
         return replace(
             self,
             values=self.values[part],
-            kept=self.kept[part] if self.kept.num_columns else self.kept,
+            table=self.table[part] if self.table.num_columns else self.table,
             times=None if self.times is None else self.times[part],
             offsets=self.offsets[part],
             rows=self.rows[part],
         )
 
     def conformed(self, profile: Profile) -> Batch:
-        """The same tuples under a profile that has grown from this one. Its new columns are missing in them."""
+        """The same tuples under a profile that has grown from this one, or has other roles. New columns are missing."""
         if profile is self.profile or profile == self.profile:
             return self
-        values = {name: self.values[:, span] for name, span in self.profile.spans.items()}
-        kept = dict(zip(self.kept.column_names, self.kept.columns, strict=True))
-        return replace(
-            self,
-            profile=profile,
-            values=side_by_side(values, profile, len(self)),
-            kept=kept_table(kept, profile, len(self)),
-        )
+        known = {name: self.values[:, span] for name, span in self.profile.spans.items()}
+        values = values_of(self.table, profile, len(self), known)
+        return replace(self, profile=profile, values=values, table=table_of(columns_of(self.table), profile, len(self)))
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
@@ -71,7 +67,7 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     return replace(
         batches[0],
         values=stack([batch.values for batch in batches]),
-        kept=pa.concat_tables([batch.kept for batch in batches]),
+        table=pa.concat_tables([batch.table for batch in batches]),
         times=np.concatenate(times) if times else None,
         offsets=np.concatenate([batch.offsets for batch in batches]),
         rows=np.concatenate([batch.rows for batch in batches]),
@@ -81,6 +77,26 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
 def stack(matrices: Sequence[Matrix]) -> Matrix:
     """The rows of all `matrices`, which are all dense or all sparse."""
     return sp.vstack(matrices, format="csr") if sp.issparse(matrices[0]) else np.concatenate(matrices)
+
+
+def numbers_of(cells: pa.Array | pa.ChunkedArray, column: Column, markers: Sequence[str] = ()) -> np.ndarray:
+    """A column of any type as a feature: float64, with NaN where a value is missing, infinite or no number."""
+    array = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    values, faults = to_floats(array, None, column.unit, markers)
+    return np.where(np.isinf(values), np.nan, values) if faults else values
+
+
+def values_of(table: pa.Table, profile: Profile, length: int, known: Mapping[str, Matrix] | None = None) -> Matrix:
+    """`Batch.values` under any profile. `known` has a matrix for each vector, and for numbers not to derive again."""
+    parts = {name: part for name, part in (known or {}).items() if name in profile.spans}
+    for name, cells in columns_of(table).items():
+        if name not in parts and name in profile.spans and profile.by_name[name].role == "number":
+            parts[name] = numbers_of(cells, profile.by_name[name], profile.missing)[:, None]
+    return side_by_side(parts, profile, length)
+
+
+def columns_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))
 
 
 def side_by_side(parts: Mapping[str, Matrix], profile: Profile, length: int) -> Matrix:
@@ -98,10 +114,10 @@ def side_by_side(parts: Mapping[str, Matrix], profile: Profile, length: int) -> 
     return np.ascontiguousarray(values)
 
 
-def kept_table(parts: Mapping[str, Any], profile: Profile, length: int) -> pa.Table:
-    """`Batch.kept` from an Arrow array for each column, of the column's type or one that it has widened from."""
+def table_of(parts: Mapping[str, Any], profile: Profile, length: int) -> pa.Table:
+    """`Batch.table` from an Arrow array for each column, of the column's type or one that it has widened from."""
     arrays = {}
-    for column in profile.kept:
+    for column in profile.scalars:
         part, wanted = parts.get(column.name), column.arrow_type
         if part is None:
             part = pa.nulls(length, wanted)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamfold.errors import InputError
-from streamfold.tuples.batch import Batch, Matrix, kept_table, side_by_side
+from streamfold.tuples.batch import Batch, Matrix, side_by_side, table_of
 from streamfold.tuples.inference.columns import infer_column
 from streamfold.tuples.inference.time_column import read_times
 from streamfold.tuples.inference.unnamed import arranged
@@ -38,7 +38,7 @@ def convert(records: Records, profile: Profile, settings: InputSettings) -> tupl
         good, rows = records.without(faults)
         batch, more = _attempt(good, profile, settings)
         if not more:
-            return Batch(batch.profile, batch.values, batch.kept, batch.times, rows, batch.rows), faults
+            return Batch(batch.profile, batch.values, batch.table, batch.times, rows, batch.rows), faults
         faults |= {int(rows[row]): cause for row, cause in more.items()}
 
 
@@ -73,6 +73,10 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
         if column.role == "number":
             values, wrong = to_floats(cells, settings.decimal, column.unit, settings.missing)
             numeric[column.name] = values[:, None]
+            array = fitted(cells, column, settings.decimal)
+            if array.type == pa.string() or settings.missing:
+                array = pa.array(values, from_pandas=True)
+            kept[column.name], columns[at] = array, widened(column, array)
         elif column.role == "vector":
             numeric[column.name], wrong = to_matrix(cells, column, settings.missing)
             columns[at] = _holding(column, numeric[column.name])
@@ -87,7 +91,7 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
         profile = replace(profile, columns=tuple(columns))
     if times is None and profile.time:
         times = np.full(records.length, ABSENT)
-    values, table = side_by_side(numeric, profile, records.length), kept_table(kept, profile, records.length)
+    values, table = side_by_side(numeric, profile, records.length), table_of(kept, profile, records.length)
     nothing = np.zeros(records.length, np.int32)
     return Batch(profile, values, table, times, nothing, nothing), faults
 

@@ -75,12 +75,12 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
         """This column, widened to hold what `later` holds too. Types only widen: whole, then float64, then string."""
         if self.blank:
             return later
-        if later.role != self.role or self.role == "number" or later.blank:
+        if later.role != self.role or later.blank:
             return self
         width = max(self.width, later.width) if self.sparse and later.sparse else self.width
         types, large = {self.type, later.type}, self.large or later.large
         if len(types) > 1:
-            types = {"float64" if self.numeric or (types == {"int64", "float64"} and not large) else "string"}
+            types = {"float64" if self.role == "vector" or (types == {"int64", "float64"} and not large) else "string"}
         return replace(self, width=width, type=types.pop(), large=large)
 
 
@@ -132,8 +132,13 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, forbid_unkno
         return any(column.sparse for column in self.numeric)
 
     @cached_property
+    def scalars(self) -> tuple[Column, ...]:
+        """The columns of `Batch.table`: all but the vectors."""
+        return tuple(column for column in self.columns if column.role != "vector")
+
+    @cached_property
     def kept(self) -> tuple[Column, ...]:
-        """The columns of `Batch.kept`: categories, the time column and kept columns."""
+        """The columns that are not in `Batch.values`: categories, the time column and kept columns."""
         return tuple(column for column in self.columns if not column.numeric)
 
     @cached_property

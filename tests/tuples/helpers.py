@@ -44,7 +44,7 @@ def dense(values):
 
 def columns(batch):
     """Each column as a list, with None where a number is missing."""
-    found = batch.kept.to_pydict()
+    found = batch.table.to_pydict()
     for column in batch.profile.numeric:
         values = dense(batch.values[:, batch.profile.spans[column.name]])
         values = np.where(np.isnan(values), None, values)

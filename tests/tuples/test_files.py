@@ -145,7 +145,7 @@ def test_svmlight_matches_what_scikit_learn_wrote(tmp_path, small_chunks, zero_b
     batch = whole(written(tmp_path, data.replace(b"\n1 ", b"\n+1 "), "data"))
     assert sp.issparse(batch.values)
     assert np.array_equal(batch.values.toarray(), matrix)
-    assert batch.kept.to_pydict() == {"label": [-1, 1] * 20}
+    assert batch.table.to_pydict() == {"label": [-1, 1] * 20}
 
 
 def test_an_appended_svmlight_file_keeps_the_first_index_of_the_archive(tmp_path):
@@ -247,7 +247,7 @@ def test_public_files_run_as_they_are():
     )
     assert uber.times.max() < np.datetime64("2014-05-01", "us").astype(int)
     cover = whole(public_data("covertype/covertype-15k.csv.gz"))
-    assert (cover.values.shape, cover.kept.column_names) == ((15_120, 54), ["Id", "Cover_Type"])
+    assert (cover.values.shape, [column.name for column in cover.profile.kept]) == ((15_120, 54), ["Id", "Cover_Type"])
     assert whole(public_data("gas-drift/gas-drift.svm.gz")).values.shape == (6697, 128)
     kdd = next(read(public_data("kdd99/kddcup.data_10_percent.gz"), InputSettings(keep=("41",)))).profile
     assert ([column.name for column in kdd.categories], kdd.width) == (["1", "2", "3"], 38)

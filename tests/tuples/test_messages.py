@@ -64,7 +64,7 @@ def test_key_order_number_spelling_and_blocks_change_nothing():
     ]
     for values in (other, list(map(msgpack.packb, other)), packed(RECORDS), [*packed(other[:9]), *RECORDS[9:]]):
         batch, rejects = decoded(values, plain.profile)
-        assert (batch.profile, batch.kept, rejects) == (plain.profile, plain.kept, [])
+        assert (batch.profile, batch.table, rejects) == (plain.profile, plain.table, [])
         assert batch.values.tobytes() == plain.values.tobytes()
     assert decoded(packed(RECORDS))[0].profile == plain.profile
 

@@ -259,7 +259,7 @@ def test_a_time_column_is_found_and_comes_back(tmp_path, name, cell, stored, tim
 
 def test_nanoseconds_come_back():
     batch = whole([{"at": "2024-01-31T12:00:00.123456789Z", "x": 1}])
-    assert (batch.kept["at"][0].value, batch.times[0]) == (1706702400123456789, 1706702400123456)
+    assert (batch.table["at"][0].value, batch.times[0]) == (1706702400123456789, 1706702400123456)
 
 
 def with_empty_column(folder, empty=""):

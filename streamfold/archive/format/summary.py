@@ -71,8 +71,8 @@ class Summary(msgspec.Struct, frozen=True):
         return Summary(
             profile,
             _numbers(batch),
-            {column.name: _counts(batch.kept[column.name]) for column in profile.categories},
-            {name: limits for name in kept if (limits := _range(batch.kept[name]))},
+            {column.name: _counts(batch.table[column.name]) for column in profile.categories},
+            {name: limits for name in kept if (limits := _range(batch.table[name]))},
         )
 
     @staticmethod

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from streamfold.archive.read.layout import Layout
 from streamfold.archive.read.parts import Part, Parts
 from streamfold.factors.matrices import dense
-from streamfold.tuples.batch import Matrix, kept_table
+from streamfold.tuples.batch import Matrix, columns_of, table_of
 from streamfold.tuples.features import to_values
 from streamfold.tuples.profile import Column, Profile
 
@@ -56,8 +56,8 @@ def tables(parts: Parts, wanted: pa.Schema, size: int | None = None) -> Iterator
 
 def _table(part: Part, wanted: pa.Schema) -> pa.Table:
     profile, kept, length = part.source.layout.profile, part.kept(), len(part)
-    own = kept_table(dict(zip(kept.table.column_names, kept.table.columns, strict=True)), profile, length)
-    arrays: dict[str, Any] = dict(zip(own.column_names, own.columns, strict=True))
+    own = table_of(columns_of(kept.table), profile, length).select([column.name for column in profile.kept])
+    arrays: dict[str, Any] = columns_of(own)
     added = kept.times, np.full(length, part.stored.partition), kept.offsets, kept.rows
     for (name, kind), values in zip(ADDED.items(), added, strict=True):
         if values is not None:

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from streamfold.archive.format.summary import Summary
 from streamfold.factors.matrices import csr, dense
-from streamfold.tuples.batch import Matrix, kept_table
+from streamfold.tuples.batch import Matrix, table_of
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Column, Profile, element_names
 
@@ -116,7 +116,7 @@ class Layout:
         codes = np.full((length, len(self._counts)), -1, np.int64)
         if not self._counts:
             return codes
-        table = kept_table(kept, Profile(columns=self.profile.categories), length)
+        table = table_of(kept, Profile(columns=self.profile.categories), length)
         for place, (name, counts) in enumerate(self._counts.items()):
             found = pc.call_function("index_in", [table[name]], pc.SetLookupOptions(counts["value"].combine_chunks()))
             ranks = found.fill_null(-1).to_numpy()
@@ -153,7 +153,7 @@ def _counted(column: Column, summaries: Sequence[Summary]) -> pa.Table:
         if pairs := summary.categories.get(column.name):
             values, counts = zip(*pairs, strict=True)
             own = pa.array(values, summary.profile.by_name[column.name].arrow_type)
-            tables.append(pa.table({"value": kept_table({column.name: own}, only, len(own))[0], "count": counts}))
+            tables.append(pa.table({"value": table_of({column.name: own}, only, len(own))[0], "count": counts}))
     table = pa.concat_tables(tables)
     coded = table["value"].combine_chunks().dictionary_encode()
     totals = np.bincount(coded.indices.to_numpy(), table["count"].to_numpy(), len(coded.dictionary))

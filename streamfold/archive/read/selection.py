@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamfold.archive.format.manifest import Position
 from streamfold.archive.read.parts import Part, Parts
 from streamfold.errors import SettingError
-from streamfold.tuples.batch import kept_table
+from streamfold.tuples.batch import table_of
 from streamfold.tuples.profile import Column, Profile
 from streamfold.tuples.values.raw import pc, to_mask, to_text
 from streamfold.tuples.values.times import to_microseconds, to_tick
@@ -111,7 +111,7 @@ def exact_column(profile: Profile, name: str) -> Column:
 def _values(part: Part, column: Column) -> pa.Array:
     table = part.kept((column.name,)).table
     own = {column.name: table[column.name]} if column.name in table.column_names else {}
-    return kept_table(own, Profile(columns=(column,)), len(part))[0].combine_chunks()
+    return table_of(own, Profile(columns=(column,)), len(part))[0].combine_chunks()
 
 
 def _typed(values: list[Any], column: Column) -> pa.Array:

@@ -32,7 +32,8 @@ class Sealed:
 def seal(batch: Batch, settings: FactorSettings, *, provisional: bool = False) -> Sealed:
     """Factor `batch` as one section. A provisional one is stored exactly, until compaction merges it with others."""
     section = fold_section(batch.values, batch.profile, settings, provisional=provisional)
-    return _sealed(section, Summary.of(batch), Kept(batch.kept, batch.times, batch.offsets, batch.rows))
+    table = batch.table.select([column.name for column in batch.profile.kept])
+    return _sealed(section, Summary.of(batch), Kept(table, batch.times, batch.offsets, batch.rows))
 
 
 def merge(

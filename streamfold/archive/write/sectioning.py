@@ -58,7 +58,7 @@ class Sectioner:
     def _hold(self, piece: Batch) -> None:
         self._pieces.append(piece)
         self._tuples += len(piece)
-        self._bytes += piece.kept.nbytes + (piece.values.data.nbytes if piece.profile.sparse else 0)
+        self._bytes += piece.table.nbytes + (piece.values.data.nbytes if piece.profile.sparse else 0)
         if len(self._pieces) == _MOST_PIECES:
             self._joined.append(concatenate(self._pieces))
             self._pieces = []

@@ -101,19 +101,19 @@ def points_of(batch: Batch, settings: GridSettings) -> Points:
         fingerprints = np.zeros(len(batch), np.uint64)
     for column in layout.identity:
         if not column.numeric:
-            hashes, kinds = hashing.hash_texts(column.name, batch.kept[column.name])
+            hashes, kinds = hashing.hash_texts(column.name, batch.table[column.name])
             fingerprints += hashes[kinds]
     kinds, firsts = _copies(fingerprints, layout.width if layout.sketched or layout.categories else 0)
     if kinds is None:
-        coordinates = coordinates_of(batch.values, batch.kept, layout)
+        coordinates = coordinates_of(batch.values, batch.table, layout)
     else:
-        kept = batch.kept.select([column.name for column in layout.categories]).take(firsts)
+        kept = batch.table.select([column.name for column in layout.categories]).take(firsts)
         coordinates = coordinates_of(batch.values[firsts], kept, layout).take(kinds, axis=0)
     return Points(coordinates, fingerprints, batch.times, batch.offsets, batch.rows, batch.partition)
 
 
 def coordinates_of(values: Matrix, kept: pa.Table, layout: Axes) -> np.ndarray:
-    """Where tuples lie in the grid, given their `Batch.values` and `Batch.kept`."""
+    """Where tuples lie in the grid, given their `Batch.values` and `Batch.table`."""
     if layout.sketched:
         wide = _selected(values, layout.profile, layout.sketched)
         coordinates = hashing.sketch(_measured(wide, layout, layout.sketched), layout.sketched)

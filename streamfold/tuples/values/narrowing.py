@@ -65,14 +65,16 @@ def fitted(cells: RawColumn, column: Column, decimal: Decimal | None) -> pa.Arra
     """The values in the column's type, or in the next wider one if a value does not fit."""
     kind = column.arrow_type
     wider = (pa.float64(),) if kind == pa.int64() and not column.large else ()
-    return _first(to_scalars(cells), (kind, *wider), decimal, column.role == "time" or column.precision == 0)
+    return _first(
+        to_scalars(cells), (kind, *wider), decimal, column.role in ("time", "number") or column.precision == 0
+    )
 
 
 def widened(column: Column, array: pa.Array) -> Column:
     """The column once it holds `array`, which was fitted to it."""
     if array.type != column.arrow_type:
         return replace(column, type=type_name(array.type))
-    if array.type == pa.int64() and not column.large and column.role != "time":
+    if array.type == pa.int64() and not column.large and column.role not in ("time", "number"):
         ends = pc.min_max(array).as_py().values()
         return replace(column, large=True) if any(abs(end or 0) > WHOLE_LIMIT for end in ends) else column
     return column
