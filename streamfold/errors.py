@@ -17,5 +17,9 @@ class ArchiveError(StreamfoldError):
     """An archive is missing, damaged, in use or too new."""
 
 
+class DamageError(ArchiveError):
+    """Stored bytes are missing or wrong. Unlike a bucket that does not answer, trying again will not help."""
+
+
 class BrokerError(StreamfoldError):
     """Kafka cannot be reached, or is not set up as the application needs."""

@@ -14,7 +14,7 @@ import msgspec
 from streamfold.archive.format.journal import is_checkpoint
 from streamfold.archive.format.manifest import Entry
 from streamfold.archive.format.rocks import RocksStore
-from streamfold.archive.format.store import Commit, Record
+from streamfold.archive.format.store import Commit, Record, Store
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError
 
@@ -54,7 +54,7 @@ class _Mark(msgspec.Struct):
     stored: int = 0
 
 
-class _Upstream:
+class _Upstream(Store):
     """The store as the worker had it at one checkpoint. It notes which keys are asked for."""
 
     def __init__(self, store: RocksStore, checkpoint: Record) -> None:

@@ -54,3 +54,16 @@ def test_a_damaged_checkpoint_is_an_error_and_not_an_empty_partition(spoil):
     store.records[commit.checkpoint[0]] = spoil(commit.checkpoint[1])
     with pytest.raises(ArchiveError, match="partition 0 is damaged"):
         Journal(store, 0)
+
+
+def test_ranges_of_a_blob_may_cross_its_chunks():
+    store, data = MemoryStore(), bytes(range(251)) * (CHUNK_BYTES // 100)
+    writing = Journal(store, 0)
+    blob = writing.put(data)
+    store.apply(writing.commit(b"state"))
+    ranges = [(5, 5), (CHUNK_BYTES - 3, 2 * CHUNK_BYTES + 9), (0, 7), (len(data) - 1, len(data))]
+    assert blob.read_ranges(store, ranges) == [data[start:stop] for start, stop in ranges]
+    del store.records[blob.chunk_keys()[1]]
+    assert blob.read_ranges(store, [(0, 7)]) == [data[:7]]
+    with pytest.raises(ArchiveError, match="cut short"):
+        blob.read_ranges(store, ranges)

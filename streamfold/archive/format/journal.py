@@ -9,15 +9,15 @@ roll the state back. The archive and the grid both keep their state this way.
 
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 import xxhash
 import zstandard
 
-from streamfold.archive.format.store import Commit, Record, Store
-from streamfold.errors import ArchiveError
+from streamfold.archive.format.store import ByteRange, Commit, Record, Store, side_by_side
+from streamfold.errors import ArchiveError, DamageError
 
 FORMAT = 1
 CHUNK_BYTES = 512 * 1024
@@ -37,12 +37,26 @@ class Blob(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return [b"%s/%x" % (self.key, chunk) for chunk in range(-(-self.size // CHUNK_BYTES))]
 
     def read(self, store: Store) -> bytes:
-        data = b"".join(store.get(key) or b"" for key in self.chunk_keys())
+        data = b"".join(chunk or b"" for chunk in side_by_side(store.remote, store.get, self.chunk_keys()))
         if len(data) != self.size:
-            raise ArchiveError(f"its record has {len(data):,} of {self.size:,} bytes")
+            raise DamageError(f"its record has {len(data):,} of {self.size:,} bytes")
         if xxhash.xxh3_64_intdigest(data) != self.checksum:
-            raise ArchiveError("its record fails its checksum")
+            raise DamageError("its record fails its checksum")
         return data
+
+    def read_ranges(self, store: Store, ranges: Sequence[ByteRange]) -> list[bytes]:
+        """Only these bytes are fetched. The blob's checksum cannot vouch for them, so the caller checks its own."""
+        pieces: list[list[bytes]] = [[] for _ in ranges]
+        for chunk, key in enumerate(self.chunk_keys()):
+            base, end = chunk * CHUNK_BYTES, min((chunk + 1) * CHUNK_BYTES, self.size)
+            clipped = ((max(start, base) - base, min(stop, end) - base) for start, stop in ranges)
+            if wanted := {at: (start, stop) for at, (start, stop) in enumerate(clipped) if start < stop}:
+                for at, piece in zip(wanted, store.get_ranges(key, list(wanted.values())), strict=True):
+                    pieces[at].append(piece)
+        found = [b"".join(each) for each in pieces]
+        if any(len(data) != stop - start for data, (start, stop) in zip(found, ranges, strict=True)):
+            raise DamageError("its record is missing or cut short")
+        return found
 
 
 class _Head(msgspec.Struct, frozen=True):
@@ -149,7 +163,7 @@ class Journal:
         try:
             self._head = msgspec.msgpack.decode(value[6:], type=Blob)
             head = unpack(self._head.read(self.store), _Head)
-        except (ArchiveError, msgspec.DecodeError) as error:
-            raise ArchiveError(f"The checkpoint of partition {self.partition} is damaged: {error}.") from None
+        except (DamageError, msgspec.DecodeError) as error:
+            raise DamageError(f"The checkpoint of partition {self.partition} is damaged: {error}.") from None
         self._number = int(key.split(b"/")[2], 16)
         self.state, self._undeleted = head.state, head.garbage

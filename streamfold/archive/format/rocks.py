@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 import rocksdict
 
-from streamfold.archive.format.store import Commit, Record
-from streamfold.errors import ArchiveError
+from streamfold.archive.format.store import Commit, Record, WritableStore
+from streamfold.errors import ArchiveError, DamageError
 
 _OPEN_TRIES = 20
 
@@ -31,7 +31,7 @@ def options() -> rocksdict.Options:
     return chosen
 
 
-class RocksStore:
+class RocksStore(WritableStore):
     """A reader sees the store as it was when opened, whatever a writer does later. There is one writer at a time."""
 
     def __init__(self, path: Path, *, writable: bool = False) -> None:
@@ -129,4 +129,5 @@ class RocksStore:
                 raise
             if "While lock file" in str(error) or "lock hold by current process" in str(error):
                 raise ArchiveError(f"Another process is writing to {self.path}. Wait for it to end.") from None
-            raise ArchiveError(f"Cannot {action} {self.path}: {error}") from None
+            kind = DamageError if str(error).startswith("Corruption") else ArchiveError
+            raise kind(f"Cannot {action} {self.path}: {error}") from None

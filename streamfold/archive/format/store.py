@@ -1,10 +1,18 @@
 """What the stored format needs from a key-value mapping, and the mapping of an archive that stays in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 Record = tuple[bytes, bytes]
+#: From a first byte up to but not including a last.
+ByteRange = tuple[int, int]
+
+_REQUESTS_AT_ONCE = 16
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -21,7 +29,15 @@ class Commit:
 
 
 class Store(Protocol):
+    #: Whether each read is a request over the network.
+    remote: bool = False
+
     def get(self, key: bytes) -> bytes | None: ...
+
+    def get_ranges(self, key: bytes, ranges: Sequence[ByteRange]) -> list[bytes]:
+        """Parts of a record. What is missing comes back short."""
+        value = self.get(key) or b""
+        return [value[start:stop] for start, stop in ranges]
 
     def keys(self, start: bytes, stop: bytes) -> Iterator[bytes]:
         """The keys from `start` up to but not including `stop`, in order."""
@@ -32,7 +48,15 @@ class WritableStore(Store, Protocol):
     def apply(self, commit: Commit) -> None: ...
 
 
-class MemoryStore:
+def side_by_side(remote: bool, job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`job` of each item, in order: several at once if they wait for the network, as those of a `remote` store do."""
+    if not remote or len(items) < 2:
+        return list(map(job, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE, "request") as pool:
+        return list(pool.map(job, items))
+
+
+class MemoryStore(WritableStore):
     def __init__(self) -> None:
         self.records: dict[bytes, bytes] = {}
 
