@@ -12,6 +12,7 @@ from streamfold.archive.format.manifest import Position
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import StreamfoldError
 from streamfold.grid.coordinates.points import points_of
+from streamfold.kafka.schemas.reader import schemas_for
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.messages.decoding import decode, first_problem
 from streamfold.tuples.profile import Profile
@@ -139,10 +140,11 @@ class FactorTask(Task[PartitionFigures]):
         self, messages: Sequence[Any], profile: Profile | None, whole: PointBlock
     ) -> tuple[Batch | None, list[Reject], list[bytes]]:
         """There are no blocks if the batch has grown the profile, which must then be agreed on first."""
+        schemas = schemas_for(self.config.reading)
         if profile is None or not messages:
-            rejects = [first_problem([each], self.config.reading) or _no_tuple(each) for each in messages]
+            rejects = [first_problem([each], schemas) or _no_tuple(each) for each in messages]
             return None, rejects, [points_log.encode(whole)]
-        batch, rejects = decode(messages, self.where.partition, profile, self.config.reading)
+        batch, rejects = decode(messages, self.where.partition, profile, self.config.reading, schemas)
         if profile.merged(batch.profile) is not profile:
             return batch, [], []
         points = points_of(batch, self.config.grid) if len(batch) else None

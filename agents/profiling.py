@@ -6,6 +6,7 @@ from itertools import chain, zip_longest
 from typing import Any
 
 from streamfold.grid.engine import Grid
+from streamfold.kafka.schemas.reader import schemas_for
 from streamfold.tuples.messages.decoding import infer_profile
 from streamfold.tuples.profile import Profile
 
@@ -44,7 +45,7 @@ async def find_profile(task: Task, fetch: Fetch) -> None:
 
 def _usable_profile(sample: list[Any], config: Config) -> Profile | None:
     """Settings that do not fit the stream must fail before they are agreed on, or they could not be corrected."""
-    if profile := infer_profile(sample, config.reading):
+    if profile := infer_profile(sample, config.reading, schemas_for(config.reading)):
         Grid(config.grid, profile, stream="", run="")
     return profile
 

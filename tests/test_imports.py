@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 CORE = ["tuples", "factors", "grid", "archive", "mining"]
 SERVICE = ["app", "agents", "tables"]
-KAFKA = ["aiokafka", "confluent_kafka", "faust", "mode", "asyncio"]
+KAFKA = ["aiokafka", "confluent_kafka", "faust", "mode", "asyncio", "http", "httpx", "urllib.request"]
 #: From the top down. A part imports only from the layers after its own.
 LAYERS = [
     ["app"],

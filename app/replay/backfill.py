@@ -10,6 +10,7 @@ import numpy as np
 from streamfold.client.background import Background
 from streamfold.errors import InputError, SettingError
 from streamfold.kafka.reading import Log, Record
+from streamfold.kafka.schemas.reader import schemas_for
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.messages.decoding import decode, infer_profile
 from streamfold.tuples.profile import Profile
@@ -89,11 +90,11 @@ def nothing_in(topic: str, span: Span) -> str:
 
 
 def _have_own_times(messages: Sequence[Record], settings: InputSettings) -> bool:
-    if (profile := infer_profile(messages, settings)) is None:
+    if (profile := infer_profile(messages, settings, schemas_for(settings))) is None:
         return False
     if profile.time is not None:
         return True
-    times = decode(messages, 0, profile, settings)[0].times
+    times = decode(messages, 0, profile, settings, schemas_for(settings))[0].times
     stamps = [message.timestamp * 1000 for message in messages]
     return times is not None and not np.isin(times, stamps).all()
 
@@ -117,7 +118,7 @@ class Backfill:
 
     async def _begin(self) -> Profile:
         messages = await first_messages(self._log, self._span.stretches)
-        if (profile := infer_profile(messages, self._settings)) is None:
+        if (profile := infer_profile(messages, self._settings, schemas_for(self._settings))) is None:
             read = f" Its first {len(messages):,} messages cannot be read as tuples." * bool(messages)
             raise InputError(nothing_in(self._log.topic, self._span) + read)
         self._log.seek(self._span.starts, self._span.stops)
@@ -125,7 +126,7 @@ class Backfill:
 
     def _decoded(self, partition: int, advanced: Callable[[int], None]) -> Iterator[Batch]:
         for lot in self._lots(partition, advanced):
-            batch, rejects = decode(lot, partition, self._profile, self._settings)
+            batch, rejects = decode(lot, partition, self._profile, self._settings, schemas_for(self._settings))
             self._profile = batch.profile
             self._rejects += [(partition, reject) for reject in rejects]
             assert batch.times is not None, "every Kafka record has a time"

@@ -40,9 +40,15 @@ class InputSettings(Settings, frozen=True, kw_only=True):
     first_index: Annotated[
         int | None, about("An svmlight file's first index. By default 1, unless 0 occurs in the files.")
     ] = None
-    schema_registry: Annotated[str | None, about("The URL of the Schema Registry, for Avro messages.")] = None
+    schema_registry: Annotated[str | None, about("The URL of the Schema Registry, for Avro and Protobuf.")] = None
     schema_registry_auth: Annotated[
         str | None, about("The Schema Registry's credentials, as USER:PASSWORD.", secret=True)
+    ] = None
+    protobuf_descriptor: Annotated[
+        str | None, about("A descriptor set from `protoc`, for Protobuf messages with no registry.")
+    ] = None
+    protobuf_message: Annotated[
+        str | None, about("The messages' type in it, such as shop.Order. By default the last file's only one.")
     ] = None
 
     def __post_init__(self) -> None:
@@ -59,6 +65,8 @@ class InputSettings(Settings, frozen=True, kw_only=True):
             raise SettingError(
                 "Give the Schema Registry's credentials in STREAMFOLD_SCHEMA_REGISTRY_AUTH, not its URL."
             )
+        if ":" not in (self.schema_registry_auth or ":"):
+            raise SettingError("schema_registry_auth must be USER:PASSWORD.")
         try:
             "".encode(self.encoding)
         except LookupError:

@@ -15,6 +15,7 @@ class Message(NamedTuple):
     offset: int
     timestamp: int
     value: bytes | None
+    headers: tuple = ()
 
 
 def settings(**values):

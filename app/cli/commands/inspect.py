@@ -55,12 +55,13 @@ def _of_files(files: tuple[str, ...], settings: InputSettings) -> Profile:
 
 
 def _of_topic(topic: str, connection: Connection, settings: InputSettings) -> Profile:
+    from streamfold.kafka.schemas.reader import schemas_for
     from streamfold.tuples.messages.decoding import first_problem, infer_profile
 
     from ...replay.first_messages import sample
 
     messages = sample(connection, topic)
-    if (profile := infer_profile(messages, settings)) is None:
-        problem = first_problem(messages, settings)
+    if (profile := infer_profile(messages, settings, schemas_for(settings))) is None:
+        problem = first_problem(messages, schemas_for(settings))
         raise InputError(f"The topic {topic} has no tuples to judge by." + (f" {problem}." if problem else ""))
     return profile

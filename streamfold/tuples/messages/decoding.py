@@ -1,4 +1,4 @@
-"""Batches from messages: JSON, msgpack and Avro with one tuple each, and blocks of many."""
+"""Batches from messages: one tuple each, as JSON, msgpack or by a schema, and blocks of many."""
 
 import codecs
 import json
@@ -24,12 +24,12 @@ from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.objects import STEP, Unreadable, decode_json, decode_msgpack, from_objects, uniform
 from streamfold.tuples.values.times import ABSENT
 
-__all__ = ["Message", "Reject", "decode", "first_problem", "infer_profile", "original"]
+__all__ = ["Message", "Reject", "Schemas", "decode", "first_problem", "infer_profile", "original"]
 
 #: Fewer messages than this, with no number among them, are more likely greetings and probes than tuples.
 _CONVINCING = 20
 #: What a message is, by its first byte. No JSON text starts like a msgpack array or map.
-_KINDS = {0: "avro"} | dict.fromkeys([*range(0x80, 0x90), 0xDE, 0xDF], "map")
+_KINDS = {0: "framed"} | dict.fromkeys([*range(0x80, 0x90), 0xDE, 0xDF], "map")
 _KINDS |= dict.fromkeys([*range(0x90, 0xA0), 0xDC, 0xDD], "array")
 
 
@@ -40,6 +40,18 @@ class Message(Protocol):
     def timestamp(self) -> int: ...
     @property
     def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Sequence[tuple[str, bytes]]: ...
+
+
+class Schemas(Protocol):
+    """Reads the messages that need a schema, which may have to be fetched."""
+
+    def explains(self, message: Message) -> bool: ...
+
+    def objects(self, messages: Sequence[Message]) -> list[Any]:
+        """Each message as plain values, or `Unreadable`."""
+        ...
 
 
 class _Part(NamedTuple):
@@ -49,12 +61,14 @@ class _Part(NamedTuple):
     block: bool = False
 
 
-def infer_profile(messages: Sequence[Message], settings: InputSettings) -> Profile | None:
+def infer_profile(
+    messages: Sequence[Message], settings: InputSettings, schemas: Schemas | None = None
+) -> Profile | None:
     """The profile that the settings give, or else that of most of the messages; None if none of them is usable."""
     if profile := given_profile(settings):
         return profile
     sample: list[Records] = []
-    for part in _parts(messages, settings):
+    for part in _parts(messages, schemas):
         if part.records.columns:
             sample.append(part.records)
             if is_sample(sample):
@@ -65,13 +79,17 @@ def infer_profile(messages: Sequence[Message], settings: InputSettings) -> Profi
     return profile if profile.categories and sum(part.length for part in sample) >= _CONVINCING else None
 
 
-def first_problem(messages: Sequence[Message], settings: InputSettings) -> Reject | None:
+def first_problem(messages: Sequence[Message], schemas: Schemas | None = None) -> Reject | None:
     """Why the first message that cannot be read under any profile cannot be, such as Avro with no registry."""
-    return next((reject for part in _parts(messages, settings) for reject in _rejects(part, part.records.faults)), None)
+    return next((reject for part in _parts(messages, schemas) for reject in _rejects(part, part.records.faults)), None)
 
 
 def decode(
-    messages: Sequence[Message], partition: int, profile: Profile, settings: InputSettings
+    messages: Sequence[Message],
+    partition: int,
+    profile: Profile,
+    settings: InputSettings,
+    schemas: Schemas | None = None,
 ) -> tuple[Batch, list[Reject]]:
     """The tuples of consecutive messages, and the rest with their causes.
 
@@ -79,7 +97,7 @@ def decode(
     """
     batches, rejects = [], []
     width = profile.row_size
-    for part in _parts(messages, settings, min(STEP, 4 * CHUNK_CELLS // width + 1), profile):
+    for part in _parts(messages, schemas, min(STEP, 4 * CHUNK_CELLS // width + 1), profile):
         records = _bounded(part, width)
         batch, faults = convert(records, profile, settings)
         rejects += _rejects(part._replace(records=records), faults)
@@ -91,29 +109,38 @@ def decode(
     return replace(concatenate(batches), partition=partition), rejects
 
 
-def original(value: bytes, row: int, settings: InputSettings | None = None) -> Any:
+def original(value: bytes, row: int) -> Any:
     """The `row`th tuple of a message or a block as plain lists and dicts, with no profile; None if it is unreadable."""
     kind = _kind(value)
     if kind == "map" and is_block(value):
         records = _block(value)
         return json.loads(records.as_json(row)) if records.columns and 0 <= row < records.length else None
-    found = _object(value, kind, settings or InputSettings())
+    found = _object(value, kind)
     return None if isinstance(found, Unreadable) else found
 
 
 def _parts(
-    messages: Sequence[Message], settings: InputSettings, step: int = STEP, profile: Profile | None = None
+    messages: Sequence[Message], schemas: Schemas | None, step: int = STEP, profile: Profile | None = None
 ) -> Iterator[_Part]:
     """Each block, and the single messages between blocks, `step` at a time."""
     values = [message.value or b"" for message in messages]
     kinds = list(map(_kind, values))
     blocks = [kind == "map" and is_block(value) for kind, value in zip(kinds, values, strict=True)]
+    forms = ["block" if block else "single" for block in blocks]
+    if schemas:
+        pairs = zip(forms, messages, strict=True)
+        forms = [
+            "schema" if form == "single" and each.value and schemas.explains(each) else form for form, each in pairs
+        ]
     done = 0
-    for block, run in groupby(blocks):
-        end = done + len(list(run))
+    for form, run in groupby(forms):
+        end, block = done + len(list(run)), form == "block"
         for start in range(done, end, 1 if block else step):
             some = slice(start, min(start + (1 if block else step), end))
-            found = [_block(values[start])] if block else _singles(values[some], kinds[some], settings, profile)
+            if schemas and form == "schema":
+                found = from_objects(schemas.objects(messages[some]))
+            else:
+                found = [_block(values[start])] if block else _singles(values[some], kinds[some], profile)
             for records in found:
                 count = 1 if block else records.length
                 yield _Part(records, messages[done : done + count], block)
@@ -131,29 +158,23 @@ def _block(value: bytes) -> Records:
         return Records(1, {}, {0: str(error)})
 
 
-def _singles(
-    values: list[bytes], kinds: list[str], settings: InputSettings, profile: Profile | None
-) -> Iterator[Records]:
+def _singles(values: list[bytes], kinds: list[str], profile: Profile | None) -> Iterator[Records]:
     codec = {"json": msgspec.json, "map": msgspec.msgpack, "array": msgspec.msgpack}.get(kinds[0])
     if codec and len(set(kinds)) == 1:
         records = as_expected(values, codec, profile) if profile else None
         if records := records or uniform(values, codec):
             return iter([records])
-    return from_objects([_object(value, kind, settings) for value, kind in zip(values, kinds, strict=True)])
+    return from_objects([_object(value, kind) for value, kind in zip(values, kinds, strict=True)])
 
 
-def _object(value: bytes, kind: str, settings: InputSettings) -> Any:
+def _object(value: bytes, kind: str) -> Any:
     if kind == "json":
         return decode_json(value.removeprefix(codecs.BOM_UTF8))
     if kind == "empty":
         return Unreadable("it has no value")
-    if kind != "avro":
-        return decode_msgpack(value)
-    if not settings.schema_registry:
-        return Unreadable("it is not JSON or msgpack. If it is Avro, give --schema-registry")
-    from streamfold.tuples.messages.avro import registry
-
-    return registry(settings.schema_registry, settings.schema_registry_auth).decode(value)
+    if kind == "framed":
+        return Unreadable("it is not JSON or msgpack. If it is Avro or Protobuf, give --schema-registry")
+    return decode_msgpack(value)
 
 
 def _bounded(part: _Part, width: int) -> Records:
