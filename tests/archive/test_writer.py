@@ -83,7 +83,7 @@ def test_provisional_sections_are_factored_once_another_profile_follows_them():
     later = batch_of(groups(100), 3000, times=np.arange(100))
     store.apply(writer.append(seal(later, SETTINGS, provisional=True)))
     for _ in range(2):
-        upkeep.compact(store, writer, FOREVER)
+        upkeep.carry_out(store, upkeep.steps(writer, FOREVER, writer.settings))
     assert [(entry.tuples, entry.extent.outline.provisional) for entry in writer.entries] == [
         (3000, False),
         (100, True),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,7 @@ from streamfold.archive.format.journal import partitions
 from streamfold.archive.format.store import Store, WritableStore
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write import upkeep
-from streamfold.archive.write.sealing import Sealed, seal
+from streamfold.archive.write.sealing_queue import SealingQueue
 from streamfold.archive.write.sectioning import Sectioner
 from streamfold.archive.write.writer import Writer
 from streamfold.factors.settings import FactorSettings
@@ -63,17 +64,22 @@ class Archiver:
         self._settings = settings
         self._kept_for = kept_for
         self._compacts = compacts
-        self._writers: dict[int, Writer] = {}
+        self._queues: dict[int, SealingQueue] = {}
         self._sectioners: dict[int, Sectioner] = {}
-        self._sealing: deque[tuple[int, Future[Sealed]]] = deque()
-        for partition in list(partitions(store)):
-            self._load(partition)
+        #: The queue of each section that is being sealed, oldest first.
+        self._sealing: deque[SealingQueue] = deque()
 
     def __enter__(self) -> Archiver:
         blas = _blas()
         self._threads = min([_MOST_THREADS, *(library["num_threads"] for library in blas.info())])
         self._limit = blas.limit(limits=1)
         self._pool = ThreadPoolExecutor(self._threads, "seal")
+        try:
+            for partition in list(partitions(self.store)):
+                self._load(partition)
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -82,7 +88,7 @@ class Archiver:
 
     def add(self, batch: Batch) -> None:
         """Take a batch, whose arrays must not change afterwards. Tuples that the store already has are dropped."""
-        if batch.partition not in self._writers:
+        if batch.partition not in self._queues:
             self._load(batch.partition)
         for section in self._sectioners[batch.partition].add(batch):
             self._seal(section)
@@ -101,33 +107,31 @@ class Archiver:
 
     def save_notes(self) -> None:
         """The first partition's notes are the ones that `Archived` reads, so it is written last."""
-        for _, writer in sorted(self._writers.items(), reverse=True):
-            self.store.apply(writer.commit())
+        for partition in sorted(self._queues, reverse=True):
+            self.store.apply(self._queues[partition].writer.commit())
 
     def _load(self, partition: int) -> None:
-        writer = self._writers[partition] = Writer(self.store, partition)
+        writer = Writer(self.store, partition)
+        self._queues[partition] = SealingQueue(writer, self._settings, self._pool)
         upkeep.keep_bounds(self.store, writer, self._settings)
         writer.notes = self.notes
         self._sectioners[partition] = Sectioner(self._settings.section_size, writer.position)
 
     def _seal(self, section: Batch, provisional: bool = False) -> None:
-        self._sealing.append(
-            (section.partition, self._pool.submit(seal, section, self._settings, provisional=provisional))
-        )
+        self._sealing.append(queue := self._queues[section.partition])
+        queue.put(section, provisional=provisional, now=time.time_ns() // 1000)
         # One more than there are threads keeps them all busy. With one thread, nothing else may run beside it.
         self._commit(leave=self._threads + 1 if self._threads > 1 else 0)
 
     def _commit(self, leave: int) -> None:
         """Commit the sections that are ready, and wait for more until at most `leave` remain."""
-        while self._sealing and (len(self._sealing) > leave or self._sealing[0][1].done()):
-            partition, sealing = self._sealing.popleft()
-            writer = self._writers[partition]
-            # Settings carry over to later runs, so they are stored with a section, and not by a run that added none.
-            writer.settings = self._settings
-            self.store.apply(writer.append(sealing.result()))
-            upkeep.expire(self.store, writer, self._kept_for)
+        while self._sealing and (len(self._sealing) > leave or self._sealing[0].oldest.done()):
+            queue = self._sealing.popleft()
+            self.store.apply(queue.commit_oldest())
             if self._compacts:
-                upkeep.compact(self.store, writer, self._kept_for)
+                upkeep.carry_out(self.store, upkeep.steps(queue.writer, self._kept_for, self._settings))
+            elif commit := queue.writer.expire(self._kept_for):
+                self.store.apply(commit)
 
 
 @cache

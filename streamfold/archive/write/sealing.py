@@ -29,7 +29,7 @@ class Sealed:
     kept: bytes
 
 
-def seal(batch: Batch, settings: FactorSettings, *, provisional: bool = False) -> Sealed:
+def seal(batch: Batch, settings: FactorSettings, *, provisional: bool = False, now: int | None = None) -> Sealed:
     """Factor `batch` as one section. A provisional one is stored exactly, until compaction merges it with others."""
     section = fold_section(batch.values, batch.profile, settings, provisional=provisional)
     table = batch.table.select([column.name for column in batch.profile.kept])

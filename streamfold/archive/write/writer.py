@@ -57,9 +57,12 @@ class Writer:
     def stored(self, entries: Sequence[Entry]) -> list[StoredSection]:
         return [StoredSection(self.journal.store, self.journal.partition, entry) for entry in entries]
 
-    def append(self, sealed: Sealed) -> Commit:
-        self._manifest.append(self._put(sealed))
-        self.position = Position(sealed.extent.last.offset, sealed.extent.last.row + 1)
+    def append(self, sealed: Sealed | None, then: Position | None = None) -> Commit:
+        """Add a section, and move the position past it, or on to `then`."""
+        if sealed:
+            self._manifest.append(self._put(sealed))
+            self.position = Position(sealed.extent.last.offset, sealed.extent.last.row + 1)
+        self.position = then or self.position
         return self.commit()
 
     def runs(
