@@ -19,7 +19,7 @@ from streamfold.grid.publish.tallies import Tallies
 from streamfold.grid.publish.tracking import Groups, Overlaps, Tracker
 from streamfold.grid.publish.updates import Cluster, Event, Novel
 from streamfold.grid.settings import GridSettings
-from streamfold.grid.snapshot import Stateful, grown
+from streamfold.grid.snapshot import State, grown
 from streamfold.grid.window.sliding import TIME, Arrivals, Departures, SlidingWindow
 from streamfold.tuples.profile import Profile
 
@@ -29,7 +29,7 @@ _ANCHORS = 256
 _PICTURED = 32_000
 
 
-class Clusters(Stateful):
+class Clusters:
     """For each slide the calls are `enter`, `leave` and `close`; the rest describe the slide that closed."""
 
     def __init__(self, settings: GridSettings, layout: Axes) -> None:
@@ -59,9 +59,22 @@ class Clusters(Stateful):
     def learn(self, profile: Profile) -> None:
         self._layout = axes_of(self._layout.profile.merged(profile), self._layout.fixed, self._layout.distinct_by)
 
-    def load(self, state: dict[str, Any]) -> None:
-        self.mode = self._mode(state["window"]["coordinates"].shape[1])
-        super().load(state)
+    def state(self) -> State:
+        return {
+            "window": self.window.state(),
+            "mode": self.mode.state(),
+            "tallies": self.tallies.state(),
+            "tracker": self.tracker.state(),
+            "groups": self.groups,
+        }
+
+    def load(self, state: State) -> None:
+        self.window.load(state["window"])
+        self.mode = self._mode(self.width)
+        self.mode.load(state["mode"])
+        self.tallies.load(state["tallies"])
+        self.tracker.load(state["tracker"])
+        self.groups = state["groups"]
 
     def enter(self, arrivals: Arrivals, seq: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the slot of each arrival, and the slots of the tuples that are new."""

@@ -16,7 +16,7 @@ from streamfold.grid.coordinates.points import Points
 from streamfold.grid.publish.floods import Floods
 from streamfold.grid.publish.updates import Event, Update, Window
 from streamfold.grid.settings import GridSettings
-from streamfold.grid.snapshot import Stateful, pack, unpack
+from streamfold.grid.snapshot import State, pack, unpack
 from streamfold.grid.window.eventtime import ByTime
 from streamfold.grid.window.schedule import ByCount, Parts, Schedule
 from streamfold.grid.window.sliding import Arrivals
@@ -30,7 +30,7 @@ class Slide(NamedTuple):
     cells: Cells
 
 
-class Grid(Stateful):
+class Grid:
     def __init__(self, settings: GridSettings, profile: Profile, *, stream: str, run: str, partitions: int = 1) -> None:
         self._settings = settings
         self._first_profile = profile
@@ -117,6 +117,25 @@ class Grid(Stateful):
         grid.learn(msgspec.convert(profile, Profile))
         grid.load(state)
         return grid
+
+    def state(self) -> State:
+        return {
+            "stream": self.stream,
+            "run": self.run,
+            "seq": self.seq,
+            "duplicates": self.duplicates,
+            "late_told": self.late_told,
+            "schedule": self.schedule.state(),
+            "floods": self.floods.state(),
+            "clusters": self.clusters.state(),
+        }
+
+    def load(self, state: State) -> None:
+        self.schedule.load(state["schedule"])
+        self.floods.load(state["floods"])
+        self.clusters.load(state["clusters"])
+        self.stream, self.run, self.seq = state["stream"], state["run"], state["seq"]
+        self.duplicates, self.late_told = state["duplicates"], state["late_told"]
 
     def _close(self, parts: Parts) -> Slide:
         clusters, schedule = self.clusters, self.schedule

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from streamfold.grid.mode import Grouping, WindowContents
-from streamfold.grid.snapshot import Stateful, grown
+from streamfold.grid.snapshot import State, grown
 from streamfold.grid.window.hash_table import Table
 
 # A cluster is firm if it has so many standard deviations more tuples than its cells need; or so many more than they
@@ -35,7 +34,7 @@ class DenseCells:
     def label(self, coordinates: np.ndarray) -> np.ndarray:
         return np.append(self.groups, -1)[self._table.find(cells_of(coordinates, self.cell_size))]
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         order = np.lexsort(self.cells.T)  # sorted cells compress to a fraction
         return {"cell_size": self.cell_size, "cells": self.cells[order], "groups": self.groups[order]}
 
@@ -46,7 +45,7 @@ class DenseCells:
         return table
 
 
-class Fixed(Stateful):
+class Fixed:
     def __init__(self, cell_size: np.ndarray, min_density: int, turnover: int) -> None:
         """`turnover` is the number of slides in a window."""
         self._turnover = turnover
@@ -75,6 +74,13 @@ class Fixed(Stateful):
         cells = self.table.keys.take(dense, axis=0).view(np.float64)
         return Grouping(dense, groups, DenseCells(self._cell_size, cells, groups), firm, apart=apart)
 
+    def state(self) -> State:
+        return {"table": self.table.state(), "usual": self.usual, "slides": self.slides}
+
+    def load(self, state: State) -> None:
+        self.table.load(state["table"])
+        self.usual, self.slides = state["usual"], state["slides"]
+
     def _usual_counts(self, cells: np.ndarray) -> np.ndarray:
         counts = self.table.counts
         total = max(int(counts.sum()), 1)
@@ -96,5 +102,5 @@ class Fixed(Stateful):
         return held == largest[families]
 
     @staticmethod
-    def labeller(state: dict[str, Any]) -> DenseCells:
+    def labeller(state: State) -> DenseCells:
         return DenseCells(**state)

@@ -6,9 +6,11 @@ a function of the calls that it gets: no clock, no unseeded randomness, no BLAS.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+
+from streamfold.grid.snapshot import State
 
 
 class Labeller(Protocol):
@@ -18,7 +20,7 @@ class Labeller(Protocol):
         """The group of each point, or -1 for noise."""
         ...
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         """Arrays and plain values, from which the mode's `labeller` builds it again. It is published at every slide."""
         ...
 
@@ -66,13 +68,11 @@ class Mode(Protocol):
 
     def close(self, window: WindowContents) -> Grouping: ...
 
-    def state(self) -> dict[str, Any]:
-        """Arrays and plain values. `state.Stateful` gives this method and the next."""
-        ...
+    def state(self) -> State: ...
 
-    def load(self, state: dict[str, Any]) -> None:
+    def load(self, state: State) -> None:
         """Make a newly built mode go on as the one that gave `state` would have."""
         ...
 
     @staticmethod
-    def labeller(state: dict[str, Any]) -> Labeller: ...
+    def labeller(state: State) -> Labeller: ...

@@ -1,7 +1,11 @@
-"""Saving the grid's state: plain values and arrays as compressed msgpack."""
+"""How the grid's records are stored: plain values and arrays as compressed msgpack, with a version.
+
+Each part of the grid names what it stores in a `state` method, and takes it back in `load`. Those names are the format.
+To change one, raise `VERSION` and add a step to `migration.py`.
+"""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -9,26 +13,11 @@ import zstandard
 
 from streamfold.errors import InputError
 
-_VERSION = 1
+VERSION = 2
 _PIECE = 1 << 20
 
-
-class Stateful:
-    """An object whose attributes are its state: arrays, plain values, lists and dicts of those, and other such objects.
-
-    Attributes that start with an underscore are left to the constructor. Tuples come back as lists.
-    """
-
-    def state(self) -> dict[str, Any]:
-        saved = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return {name: value.state() if hasattr(value, "load") else value for name, value in saved.items()}
-
-    def load(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
-            if hasattr(part := getattr(self, name), "load"):
-                part.load(value)
-            else:
-                setattr(self, name, value)
+#: Arrays, plain values, and lists and dicts of those. Tuples come back as lists.
+State: TypeAlias = dict[str, Any]
 
 
 def pack(state: Any, level: int = -1) -> bytes:
@@ -44,7 +33,7 @@ def pack(state: Any, level: int = -1) -> bytes:
         contents.append(value.ravel().view(np.uint8).data)
         return msgspec.msgpack.Ext(1, msgspec.msgpack.encode([value.dtype.str, value.shape]))
 
-    head = msgspec.msgpack.encode([_VERSION, state], enc_hook=encode)
+    head = msgspec.msgpack.encode([VERSION, state], enc_hook=encode)
     parts = [len(head).to_bytes(4), head, *contents]
     compressor = zstandard.ZstdCompressor(level=level, write_checksum=True).compressobj(sum(map(len, parts)))
     pieces = [compressor.compress(part[at : at + _PIECE]) for part in parts for at in range(0, len(part), _PIECE)]
@@ -52,6 +41,11 @@ def pack(state: Any, level: int = -1) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
+    """What was packed, where its form is the same in every version."""
+    return unpack_versioned(data)[1]
+
+
+def unpack_versioned(data: bytes) -> tuple[int, Any]:
     def decode(_code: int, form: memoryview) -> np.ndarray:
         nonlocal at
         dtype, shape = msgspec.msgpack.decode(form, type=tuple[str, list[int]])
@@ -65,9 +59,9 @@ def unpack(data: bytes) -> Any:
         version, state = msgspec.msgpack.decode(plain[4:at], ext_hook=decode)
     except (zstandard.ZstdError, ValueError, TypeError) as error:
         raise InputError(f"A record of the grid is damaged, or was not written by streamfold: {error}") from None
-    if version != _VERSION:
+    if version not in range(1, VERSION + 1):
         raise InputError(f"A record of the grid has version {version}. Upgrade streamfold to read it.")
-    return state
+    return version, state
 
 
 def grown(array: np.ndarray, rows: int, fill: float = 0) -> np.ndarray:

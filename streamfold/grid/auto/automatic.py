@@ -4,8 +4,6 @@ Between drawings a tuple costs one search for its cell, and the clusters cannot 
 quick and free of flicker.
 """
 
-from typing import Any
-
 import numpy as np
 
 from streamfold.grid.auto.centroids import most_cells, unit_of_mass
@@ -13,7 +11,7 @@ from streamfold.grid.auto.draw import draw_map
 from streamfold.grid.auto.map import Map
 from streamfold.grid.auto.merge import LEAST_MASS
 from streamfold.grid.mode import Grouping, WindowContents
-from streamfold.grid.snapshot import Stateful
+from streamfold.grid.snapshot import State
 
 #: A region has changed when its count has moved by this many standard errors, and by this factor.
 _SURPRISE, _FACTOR = 4.6, 1.4
@@ -21,7 +19,7 @@ _SURPRISE, _FACTOR = 4.6, 1.4
 _LEAST_CHANGE, _PATIENCE = 0.02, 10
 
 
-class Automatic(Stateful):
+class Automatic:
     def __init__(self, own_units: np.ndarray, detail: float) -> None:
         """`own_units` has an entry for each coordinate: True for a named number, whose scale means nothing."""
         self._own_units, self._detail = np.asarray(own_units, bool), detail
@@ -52,15 +50,31 @@ class Automatic(Stateful):
         cells = np.flatnonzero(self._map.clusters >= 0)
         return Grouping(cells, self._map.clusters[cells].astype(np.int64), self._map, self.firm, moved, self.apart.copy)
 
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"map": self._map.state()}
+    def state(self) -> State:
+        return {
+            "map": self._map.state(),
+            "counts": self.counts,
+            "drawn_tuples": self.drawn_tuples,
+            "drawn_regions": self.drawn_regions,
+            "firm": self.firm,
+            "apart": self.apart,
+            "changes": self.changes,
+            "slides": self.slides,
+            "filling": self.filling,
+        }
 
-    def load(self, state: dict[str, Any]) -> None:
+    def load(self, state: State) -> None:
+        self.counts, self.drawn_tuples, self.drawn_regions = (
+            state["counts"],
+            state["drawn_tuples"],
+            state["drawn_regions"],
+        )
+        self.firm, self.apart, self.changes = state["firm"], state["apart"], state["changes"]
+        self.slides, self.filling = state["slides"], state["filling"]
         self._map = Map.from_state(state["map"])
-        super().load({name: value for name, value in state.items() if name != "map"})
 
     @staticmethod
-    def labeller(state: dict[str, Any]) -> Map:
+    def labeller(state: State) -> Map:
         return Map.from_state(state)
 
     def _count(self, cells: np.ndarray, sign: int) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfold.grid.snapshot import Stateful
+from streamfold.grid.snapshot import State
 
 _LEAST_COPIES = 20
 # A burst is this many times the usual copies per distinct tuple within a slide, or this much more than the usual share
@@ -11,7 +11,7 @@ _TIMES = 1.4
 _MORE = 0.3
 
 
-class Floods(Stateful):
+class Floods:
     """Usual means the recent peak, so a stream that always repeats itself raises one flood and no more."""
 
     def __init__(self, turnover: int) -> None:
@@ -19,6 +19,13 @@ class Floods(Stateful):
         self.ratio, self.share = 1.0, 0.0
         self.rising = False
         self.slides = 0
+
+    def state(self) -> State:
+        return {"ratio": self.ratio, "share": self.share, "rising": self.rising, "slides": self.slides}
+
+    def load(self, state: State) -> None:
+        self.ratio, self.share, self.rising = state["ratio"], state["share"], state["rising"]
+        self.slides = state["slides"]
 
     def begins(self, slots: np.ndarray, new: int) -> bool:
         """Whether a flood begins with the slide whose arrivals went to `slots`, `new` of them unseen."""

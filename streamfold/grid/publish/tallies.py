@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.grid.mode import Grouping
-from streamfold.grid.snapshot import Stateful, grown
+from streamfold.grid.snapshot import State, grown
 from streamfold.grid.window.sliding import TIME, SlidingWindow
 from streamfold.kernels import kernel
 
@@ -26,7 +26,7 @@ class CellTotals(NamedTuple):
     landmarks: np.ndarray
 
 
-class Tallies(Stateful):
+class Tallies:
     """A cell's box only widens while it holds tuples, so it may be a little larger than the window needs."""
 
     def __init__(self, width: int) -> None:
@@ -36,6 +36,12 @@ class Tallies(Stateful):
     @property
     def distinct(self) -> np.ndarray:
         return self.counts[:, _DISTINCT]
+
+    def state(self) -> State:
+        return {"counts": self.counts, "shapes": self.shapes}
+
+    def load(self, state: State) -> None:
+        self.counts, self.shapes = state["counts"], state["shapes"]
 
     def means(self, cells: np.ndarray) -> np.ndarray:
         return self.shapes[cells, _SUM] / self.distinct[cells, None]

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamfold.grid.coordinates.points import widened
 from streamfold.grid.publish.updates import Event, Example
-from streamfold.grid.snapshot import Stateful
+from streamfold.grid.snapshot import State
 
 #: Vanished clusters that are remembered, so as to know them again.
 _REMEMBERED = 500
@@ -62,7 +62,7 @@ class Overlaps(NamedTuple):
         return Overlaps(old - 1, new - 1, counts[found])
 
 
-class Tracker(Stateful):
+class Tracker:
     def __init__(self, turnover: int) -> None:
         """`turnover` is the number of slides in a window."""
         self._turnover = turnover
@@ -78,6 +78,19 @@ class Tracker(Stateful):
     def ids(self) -> np.ndarray:
         """The id of each group, and then -1."""
         return self.tracks[:, _ID].copy()
+
+    def state(self) -> State:
+        return {
+            "tracks": self.tracks,
+            "landmarks": self.landmarks,
+            "examples": self.examples,
+            "vanished": self.vanished,
+            "next_id": self.next_id,
+        }
+
+    def load(self, state: State) -> None:
+        self.tracks, self.landmarks, self.examples = state["tracks"], state["landmarks"], state["examples"]
+        self.vanished, self.next_id = state["vanished"], state["next_id"]
 
     def follow(self, moves: Overlaps, groups: Groups, seq: int) -> list[Event]:
         old, sizes = self.tracks, groups.sizes

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.publish.updates import Range
-from streamfold.grid.snapshot import Stateful
+from streamfold.grid.snapshot import State
 from streamfold.grid.window.schedule import Parts
 from streamfold.grid.window.sliding import TIME, Arrivals, Departures, SlidingWindow
 from streamfold.grid.window.watermarks import FOREVER, NEVER, Watermarks
@@ -17,7 +17,7 @@ _MOST_AHEAD = 100_000
 _LEAST_COST = 100
 
 
-class ByTime(Stateful):
+class ByTime:
     def __init__(self, window: int, slide: int, grace: int, partitions: int) -> None:
         self._window, self._slide, self._grace = window, slide, grace
         self.watermarks = Watermarks(partitions, window, slide, grace)
@@ -95,6 +95,25 @@ class ByTime(Stateful):
 
     def ranges(self) -> list[Range]:
         return [Range(partition, (0, 0), (last[0], last[1])) for partition, last in sorted(self.last.items())]
+
+    def state(self) -> State:
+        return {
+            "watermarks": self.watermarks.state(),
+            "waiting": self.waiting,
+            "behind": self.behind,
+            "leaving": self.leaving,
+            "last": self.last,
+            "start": self.start,
+            "end": self.end,
+            "late": self.late,
+            "discarded": self.discarded,
+        }
+
+    def load(self, state: State) -> None:
+        self.watermarks.load(state["watermarks"])
+        self.waiting, self.behind, self.leaving = state["waiting"], state["behind"], state["leaving"]
+        self.last, self.start, self.end = state["last"], state["start"], state["end"]
+        self.late, self.discarded = state["late"], state["discarded"]
 
     def _due(self) -> int:
         """The end of the next slide to publish. Once the window is empty, those that hold nothing are skipped."""

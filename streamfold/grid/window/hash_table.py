@@ -6,11 +6,11 @@ number reused; no tombstone stays behind, so the table is as fast after a billio
 
 import numpy as np
 
-from streamfold.grid.snapshot import Stateful, grown
+from streamfold.grid.snapshot import State, grown
 from streamfold.kernels import kernel
 
 
-class Table(Stateful):
+class Table:
     def __init__(self, width: int) -> None:
         #: By number: the row, its hash and its count, which is 0 where the number is free.
         self.keys = np.zeros((0, width), np.uint64)
@@ -52,8 +52,12 @@ class Table(Stateful):
         _components(numbers.astype(np.int32), above, *self._arrays(), parents, groups)
         return groups.take(numbers)
 
-    def load(self, state: dict) -> None:
-        super().load(state)
+    def state(self) -> State:
+        return {"keys": self.keys, "hashes": self.hashes, "counts": self.counts, "free": self.free, "size": self.size}
+
+    def load(self, state: State) -> None:
+        self.keys, self.hashes, self.counts = state["keys"], state["hashes"], state["counts"]
+        self.free, self.size = state["free"], state["size"]
         self._rehash()
 
     def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

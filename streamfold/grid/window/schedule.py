@@ -8,7 +8,7 @@ import numpy as np
 
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.publish.updates import Range
-from streamfold.grid.snapshot import Stateful
+from streamfold.grid.snapshot import State
 from streamfold.grid.window.sliding import OFFSET, PARTITION, ROW, TIME, Arrivals, Departures, SlidingWindow
 from streamfold.grid.window.watermarks import FOREVER, NEVER
 
@@ -58,8 +58,12 @@ class Schedule(Protocol):
 
     def ranges(self) -> list[Range]: ...
 
+    def state(self) -> State: ...
 
-class ByCount(Stateful):
+    def load(self, state: State) -> None: ...
+
+
+class ByCount:
     """The window is the longest run of latest arrivals that has no more than `window` distinct tuples."""
 
     late = ahead = 0
@@ -128,6 +132,23 @@ class ByCount(Stateful):
     def ranges(self) -> list[Range]:
         spans = ((partition, self.first[partition], last) for partition, last in sorted(self.last.items()))
         return [Range(partition, (a[0], a[1]), (b[0], b[1])) for partition, a, b in spans if a <= b]
+
+    def state(self) -> State:
+        return {
+            "open": self.open,
+            "waiting": self.waiting,
+            "queue": self.queue,
+            "entries": self.entries,
+            "first": self.first,
+            "last": self.last,
+            "start": self.start,
+            "end": self.end,
+        }
+
+    def load(self, state: State) -> None:
+        self.open, self.waiting, self.queue = state["open"], state["waiting"], state["queue"]
+        self.entries, self.first, self.last = state["entries"], state["first"], state["last"]
+        self.start, self.end = state["start"], state["end"]
 
     def _drop(self, count: int) -> None:
         sources = self.queue[0][2]

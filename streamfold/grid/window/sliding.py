@@ -11,7 +11,7 @@ import numpy as np
 from streamfold.grid.coordinates.axes import Axes
 from streamfold.grid.coordinates.points import Points, widened
 from streamfold.grid.publish.updates import Example
-from streamfold.grid.snapshot import Stateful, grown
+from streamfold.grid.snapshot import State, grown
 from streamfold.grid.window.hash_table import Table
 from streamfold.grid.window.watermarks import NEVER
 from streamfold.kernels import kernel
@@ -57,7 +57,7 @@ class Departures(NamedTuple):
     freed: np.ndarray
 
 
-class SlidingWindow(Stateful):
+class SlidingWindow:
     """A tuple stays while any copy of it does, so a slot counts its copies, and copies leave oldest first."""
 
     def __init__(self, layout: Axes, suppress_duplicates: bool, timed: bool) -> None:
@@ -81,6 +81,24 @@ class SlidingWindow(Stateful):
     @property
     def copies(self) -> np.ndarray:
         return self.table.counts
+
+    def state(self) -> State:
+        return {
+            "table": self.table.state(),
+            "coordinates": self.coordinates,
+            "cells": self.cells,
+            "placed": self.placed,
+            "sources": self.sources,
+            "entered": self.entered,
+            "arrived": self.arrived,
+            "tuples": self.tuples,
+        }
+
+    def load(self, state: State) -> None:
+        self.table.load(state["table"])
+        self.coordinates, self.cells, self.placed = state["coordinates"], state["cells"], state["placed"]
+        self.sources, self.entered, self.arrived = state["sources"], state["entered"], state["arrived"]
+        self.tuples = state["tuples"]
 
     def at(self, slots: np.ndarray) -> np.ndarray:
         return self.coordinates.take(slots, axis=0).astype(np.float64, copy=False)

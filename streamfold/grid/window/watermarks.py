@@ -6,7 +6,7 @@ believed only when the tuples after it bear it out, and a long leap takes more o
 
 import numpy as np
 
-from streamfold.grid.snapshot import Stateful
+from streamfold.grid.snapshot import State
 from streamfold.kernels import kernel
 
 #: Before any time, and after all; far enough from the ends of int64 that sums do not overflow.
@@ -23,7 +23,7 @@ _AT_THE_END = 10
 _HIGH, _BELIEVED, _RUN, _EARLIEST, _LAST = range(5)
 
 
-class Watermarks(Stateful):
+class Watermarks:
     def __init__(self, partitions: int, window: int, slide: int, grace: int) -> None:
         self._lengths = window, slide, grace
         self._grace = grace
@@ -71,6 +71,12 @@ class Watermarks(Stateful):
         high, run, last = self.rows[:, [_HIGH, _RUN, _LAST]].T
         believed = last <= np.maximum(high, closed) + self._short + _LONG * (final & (run >= _AT_THE_END))
         return int(np.where((run > 0) & believed, last, high).max())
+
+    def state(self) -> State:
+        return {"rows": self.rows, "active": self.active}
+
+    def load(self, state: State) -> None:
+        self.rows, self.active = state["rows"], state["active"]
 
     def _include(self, partition: int) -> None:
         if (missing := partition + 1 - len(self.rows)) > 0:
