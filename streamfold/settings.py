@@ -98,7 +98,7 @@ def _plain(value: Any, kinds: set[type]) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if value is None or (types.NoneType in kinds and str(value).strip().lower() == "none"):
         return None
-    if types.DictType in kinds and isinstance(value, str | dict):
+    if types.DictType in kinds and (isinstance(value, dict) or (isinstance(value, str) and "=" in value)):
         pairs = value.items() if isinstance(value, dict) else (pair.rpartition("=")[::2] for pair in value.split(","))
         return {str(name).strip(): _number(item) for name, item in pairs}
     if types.VarTupleType in kinds:
