@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.broker import Broker, missing
+from tests.s3 import S3Server, program
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
@@ -35,6 +36,31 @@ def broker(java, tmp_path_factory):
     """A running broker that all tests of one process share."""
     with Broker(tmp_path_factory.mktemp("kafka")) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def seaweedfs():
+    """Ask for this before starting an `S3Server` of your own."""
+    if not program():
+        problem = "The S3 tests need SeaweedFS: micromamba create -p ./.seaweedfs -c conda-forge seaweedfs"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(problem)
+
+
+@pytest.fixture(scope="session")
+def s3(seaweedfs, tmp_path_factory):
+    """A running S3 server that all tests of one process share."""
+    with S3Server(tmp_path_factory.mktemp("s3")) as running:
+        yield running
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch):
+    """The URL of an empty place in a bucket. This process and its children have the endpoint and the credentials."""
+    for variable in [variable for variable in os.environ if variable.startswith("AWS_")]:
+        monkeypatch.delenv(variable)
+    for variable, value in s3.environment.items():
+        monkeypatch.setenv(variable, value)
+    return s3.url()
 
 
 @pytest.fixture
