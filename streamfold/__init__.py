@@ -3,14 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streamfold.errors import StreamfoldError
+from streamfold.errors import ArchiveError, BrokerError, InputError, SettingError, StreamfoldError
 
 if TYPE_CHECKING:
     from streamfold.api.archive import Archive
     from streamfold.api.entry import fold, open
     from streamfold.grid.clusterer.estimator import GridClusterer
 
-__all__ = ["Archive", "GridClusterer", "StreamfoldError", "fold", "open"]
+__all__ = [
+    "Archive",
+    "ArchiveError",
+    "BrokerError",
+    "GridClusterer",
+    "InputError",
+    "SettingError",
+    "StreamfoldError",
+    "fold",
+    "open",
+]
 
 # Loaded on first use: numba and Arrow take most of a second to import.
 _HOMES = {

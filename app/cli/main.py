@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "run",
     "inspect": "inspect",
     "info": "info",
+    "sql": "sql",
     "cluster": "mine",
     "neighbors": "mine",
     "outliers": "mine",

@@ -1,6 +1,5 @@
 """A folder's archive and cluster updates as one HTML file. Its size does not grow with the length of the run."""
 
-import secrets
 from collections import Counter
 from typing import Any
 
@@ -8,6 +7,7 @@ import msgspec
 import numpy as np
 
 from streamfold.api.archive import Archive
+from streamfold.archive.export.whole_file import whole_file
 from streamfold.archive.folder import Folder
 from streamfold.archive.history import read_cells, read_updates
 from streamfold.grid.cells import Cells
@@ -30,13 +30,8 @@ def write_report(folder: Folder, outliers: int = 10) -> None:
         data = {"archive": msgspec.structs.replace(figures, columns=[]), "rejects": _rejects(folder)}
         data |= _clusters(folder) | {"errors": _errors(archive), "growth": _growth(archive)}
         data |= {"outliers": _outliers(archive, outliers, {each.name for each in figures.columns if each.within})}
-    # A reader, or a failure half way, never meets a part of a report.
-    draft = folder.report.with_suffix(f".{secrets.token_hex(4)}.tmp")
-    try:
-        draft.write_text(document(msgspec.json.encode(data)).html, encoding="utf-8")
-        draft.replace(folder.report)
-    finally:
-        draft.unlink(missing_ok=True)
+    with whole_file(folder.report) as file:
+        file.write(document(msgspec.json.encode(data)).html.encode())
 
 
 def _clusters(folder: Folder) -> dict[str, Any]:

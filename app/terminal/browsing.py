@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -12,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from streamfold.errors import SettingError
-
 from .progress import printable, progress, say
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from streamfold.api.archive import Archive
 
 _WIDEST_CELL = 40
@@ -33,9 +32,9 @@ def on_archive(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--between", nargs=2, metavar="START END", help="The same as --from START --to END.")
     @click.option(
         "--where",
-        metavar="NAME=VALUE",
+        metavar="CONDITION",
         multiple=True,
-        help="Only tuples with this value in a kept column or category. Repeat a NAME for any of several values.",
+        help="Only tuples where NAME=VALUE, or != < <= > >=. Repeat it for more; NAME= repeated is any of the values.",
     )
     @click.option("--skip-damaged", is_flag=True, help="Leave out damaged sections.")
     @functools.wraps(command)
@@ -45,18 +44,13 @@ def on_archive(command: Callable[..., None]) -> Callable[..., None]:
         from streamfold.api.archive import Archive
         from streamfold.archive.folder import Folder
 
-        conditions = defaultdict(list)
-        for name, equals, value in (condition.partition("=") for condition in where):
-            if not equals:
-                raise SettingError(f"--where {name} lacks a value: write it as NAME=VALUE.")
-            conditions[name].append(value or None)
         folder = Folder.at(path)
         with Archive(folder.read(), folder, skip_damaged=skip_damaged) as archive:
             # One pass gains nothing from a cache, and this way an archive of any size takes little memory.
             archive.cache_bytes = 0
             for fault in archive.skipped:
                 say(f"Left out. {fault}")
-            command(archive=archive.between(start, end).between(*between or ()).where(conditions), **arguments)
+            command(archive=archive.between(start, end).between(*between or ()).filter(*where), **arguments)
 
     return call
 
@@ -74,11 +68,21 @@ def watched(archive: Archive, doing: str) -> Iterator[None]:
 
 def events(archive: Archive, rows: Any, whole: bool = False, **figures: Any) -> list[dict[str, Any]]:
     """The tuples at `rows`, each after its `figures`: their `whole` records, or all but their numbers and vectors."""
-    import pyarrow as pa
-
     from streamfold.archive.read.arrow import led_by
 
-    table = led_by(archive.table(rows, numeric=whole), figures)
+    return as_records(led_by(archive.table(rows, numeric=whole), figures))
+
+
+def as_records(table: pa.Table) -> list[dict[str, Any]]:
+    """Times become text. Of columns that share a name, as a query's may, the later ones get underscores."""
+    import pyarrow as pa
+
+    from streamfold.archive.read.arrow import free_name
+
+    names: dict[str, None] = {}
+    for name in table.column_names:
+        names[free_name(name, names)] = None
+    table = table.rename_columns(list(names))
     for place, field in enumerate(table.schema):
         if pa.types.is_timestamp(field.type):
             text = table[place].cast(pa.string()).to_pylist()
@@ -123,7 +127,9 @@ def leading(archive: Archive, matrix: Any, sizes: Any = None) -> list[str]:
 
 
 def print_json(result: Any) -> None:
-    click.echo(msgspec.json.encode(result, enc_hook=lambda value: value.tolist()))
+    click.echo(
+        msgspec.json.encode(result, enc_hook=lambda value: value.tolist() if hasattr(value, "tolist") else str(value))
+    )
 
 
 def print_table(records: Sequence[Mapping[str, Any]]) -> None:

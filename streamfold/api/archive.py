@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 from streamfold.archive.folder import Folder
 from streamfold.archive.format.manifest import Position
 from streamfold.archive.format.store import Store
+from streamfold.archive.query import conditions
 from streamfold.archive.read import arrow, describe, factorization, selection
 from streamfold.archive.read.parts import Part, Parts, Source
 from streamfold.archive.read.sections import SectionInfo
@@ -25,10 +26,14 @@ from streamfold.tuples.batch import Matrix
 from streamfold.tuples.profile import Profile
 
 if TYPE_CHECKING:
+    from pyarrow.compute import Expression
+    from pyarrow.dataset import Dataset
     from scipy.sparse.linalg import LinearOperator
 
     from streamfold.grid.publish.updates import Update
     from streamfold.mining.linear import Components
+
+Names = str | Sequence[str] | None
 
 
 class Archive:
@@ -105,20 +110,43 @@ class Archive:
         """The features: for an array, the array. CSR if they are sparse, and NaN where a number is missing."""
         return self.parts.features(rows)
 
-    def table(self, rows: Any = None, *, numeric: bool = True) -> pa.Table:
-        """The user's own columns, with time and source position. Without `numeric`, no numbers or vectors."""
-        return arrow.table(self.parts, arrow.schema(self.parts, numeric=numeric), rows)
+    def table(self, rows: Any = None, columns: Names = None, *, numeric: bool = True) -> pa.Table:
+        """The user's own columns, with time and source position. Only the `columns` that are named are read.
 
-    def to_pandas(self, rows: Any = None) -> Any:
-        return self.table(rows).to_pandas()
+        With no `columns` and without `numeric`, it has no numbers or vectors.
+        """
+        wanted = conditions.projected(arrow.schema(self.parts, numeric=numeric or columns is not None), columns)
+        return arrow.table(self.parts, wanted, rows)
+
+    def to_pandas(self, rows: Any = None, columns: Names = None) -> Any:
+        return self.table(rows, columns).to_pandas()
+
+    def to_polars(self) -> Any:
+        """A lazy frame, which reads only the columns and sections that its query needs."""
+        import polars
+
+        return polars.scan_pyarrow_dataset(self.dataset())
+
+    def dataset(self) -> Dataset:
+        """An Arrow dataset, for an engine of your own to push columns and filters into."""
+        from streamfold.archive.query.dataset import ArchiveDataset
+
+        return ArchiveDataset(self.parts)
+
+    def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> pa.Table:
+        """The result of a query in DuckDB's SQL on the table `archive`. `parameters` fill its `?` or `$name`."""
+        from streamfold.archive.query.sql import answer
+
+        with answer(self.parts, query, parameters) as reader:
+            return reader.read_all()
 
     def batches(self, size: int | None = None) -> Iterator[Matrix]:
         """`reconstruct`, `size` tuples at a time: for any `partial_fit`."""
         return (batch.features() for batch in self.parts.batches(size))
 
-    def tables(self, size: int | None = None) -> Iterator[pa.Table]:
+    def tables(self, size: int | None = None, columns: Names = None) -> Iterator[pa.Table]:
         """`table`, `size` tuples at a time."""
-        return arrow.tables(self.parts, arrow.schema(self.parts), size)
+        return arrow.tables(self.parts, conditions.projected(arrow.schema(self.parts), columns), size)
 
     def export(
         self, path: Any, format: str | None = None, *, overwrite: bool = False, label: str | None = None
@@ -139,12 +167,20 @@ class Archive:
         """The tuples from the time `start` up to but not including `end`. A time with no zone is UTC."""
         return self.selected(selection.between(self.parts, start, end))
 
-    def where(self, conditions: Mapping[str, Any] | None = None, /, **named: Any) -> Archive:
-        """The tuples whose kept columns or categories have these values: `where(device="a7", port=[80, 443])`."""
-        parts = self.parts
-        for name, wanted in [*(conditions or {}).items(), *named.items()]:
-            parts = selection.where(parts, str(name), wanted)
-        return self.selected(parts)
+    def where(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Archive:
+        """The tuples whose columns have these values: `where(device="a7", port=[80, 443])`. None is missing."""
+        if not isinstance(values, Mapping | None):
+            raise SettingError("`where` takes values, as in where(port=80). Other tests go to `filter`.")
+        pairs = [*(values or {}).items(), *named.items()]
+        return self.filter(*([conditions.equalities(pairs, arrow.schema(self.parts))] if pairs else []))
+
+    def filter(self, *tests: Expression | str) -> Archive:
+        """The tuples that pass all `tests`: Arrow expressions, or conditions as `--where` takes them, "delay>60"."""
+        if not tests:
+            return self.selected(self.parts)
+        from streamfold.archive.query.filtering import matching
+
+        return self.selected(matching(self.parts, conditions.combined(tests, arrow.schema(self.parts))))
 
     def select(self, rows: Any) -> Archive:
         """The tuples at `rows`, in the archive's order."""

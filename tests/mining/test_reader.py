@@ -195,7 +195,6 @@ def test_where_gives_other_tuples_or_reads_other_sections(reads):
     ("choose", "message"),
     [
         (lambda archive: archive.where(devise="a7"), "no column 'devise'.*device"),
-        (lambda archive: archive.where(m1=4), "is a number"),
         (lambda archive: archive.where(partition="x"), "holds values of type"),
         (lambda archive: archive.between("yesterday"), "as a time"),
         (lambda archive: archive.between("2025"), "a year or seconds"),

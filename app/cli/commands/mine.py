@@ -61,7 +61,7 @@ def cluster(
     import numpy as np
 
     from streamfold.archive.export.target import ExportTarget
-    from streamfold.archive.read.selection import column_of
+    from streamfold.archive.query.filtering import column_of
 
     target = ExportTarget.of(out, overwrite=overwrite, tabular=True) if out else None
     classes = column_of(archive.parts, label) if label else None

@@ -6,19 +6,18 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import scipy.sparse as sp
 
+from streamfold.archive.query.conditions import column as column_named
 from streamfold.archive.read import arrow
 from streamfold.archive.read.parts import Parts
-from streamfold.archive.read.selection import exact_column
 from streamfold.errors import SettingError
 from streamfold.tuples.profile import Profile, element_names
-from streamfold.tuples.values.raw import is_number, pc
+from streamfold.tuples.values.raw import is_number, pc, to_json
 
 #: What a spreadsheet would run: text that starts as a formula does, and is not simply a number.
 _FORMULA = r"^\s*[-=+@＝＋－＠]|^[\t\r]"
@@ -42,20 +41,23 @@ def write_csv(tables: Iterator[pa.Table], profile: Profile, file: Any) -> None:
 
 
 def _flattened(table: pa.Table, profile: Profile) -> pa.Table:
-    """A column for each element of a dense vector. A sparse one is written as JSON, as messages spell it."""
+    """A column for each element of a dense vector. Other nested values are written as JSON, as messages spell them."""
     names, columns = [], []
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_list(column.type):
-            lists, width = column.combine_chunks(), profile.by_name[name].width
+        own = profile.by_name.get(name)
+        if own and own.role == "vector" and not own.sparse:
+            lists = column.combine_chunks().cast(pa.list_(column.type.value_type))
             values = lists.flatten()
             values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
             firsts, absent = lists.offsets.to_numpy()[:-1], lists.is_null().to_numpy(zero_copy_only=False)
             firsts = firsts - lists.offsets[0].as_py()
-            names += element_names(profile.by_name[name], profile)
-            columns += [values.take(pa.array(firsts + place, mask=absent)) for place in range(width)]
+            names += element_names(own, profile)
+            columns += [values.take(pa.array(firsts + place, mask=absent)) for place in range(own.width)]
             continue
-        if pa.types.is_struct(column.type):
-            column = pa.array([cell and msgspec.json.encode(cell) for cell in column.to_pylist()], pa.string())
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_nested(column.type):
+            column = pa.array([None if cell is None else to_json(cell) for cell in column.to_pylist()], pa.string())
         names.append(name)
         columns.append(column)
     return pa.table(columns, names)
@@ -78,11 +80,11 @@ def write_svmlight(parts: Parts, file: Any, label: str | None) -> None:
     """Indices start as they did in the file that the tuples came from, or else at 1."""
     profile = parts.layout.profile
     first = next((column.first_index for column in profile.numeric if column.first_index is not None), 1)
-    name = label or "label"
-    column = exact_column(profile, label) if label else next((c for c in profile.kept if c.name == name), None)
-    if label and column and not is_number(column.arrow_type):
+    usual = "label" if "label" in profile.by_name and not profile.by_name["label"].numeric else None
+    column = column_named(arrow.schema(parts), name) if (name := label or usual) else None
+    if label and column and not is_number(column.type):
         raise SettingError(f"An svmlight label is a number, and {label!r} is not. Use Parquet or CSV.")
-    wanted = pa.schema({name: column.arrow_type}) if column and is_number(column.arrow_type) else None
+    wanted = pa.schema([column]) if column and is_number(column.type) else None
     for batch in parts.batches():
         features = sp.csr_array(batch.features())
         features.sort_indices()

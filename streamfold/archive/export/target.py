@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfold.archive.export import formats
+from streamfold.archive.export.whole_file import whole_file
 from streamfold.archive.read import arrow
 from streamfold.archive.read.parts import Parts
 from streamfold.errors import SettingError
@@ -63,7 +63,7 @@ class ExportTarget:
             with self._opened() as file:
                 formats.write_npy(parts, file)
         else:
-            self._write_tables(arrow.tables(parts, arrow.schema(parts)), parts.layout.profile)
+            self.write_tables(arrow.tables(parts, arrow.schema(parts)), parts.layout.profile)
 
     def write_beside(self, parts: Parts, results: Mapping[str, np.ndarray]) -> None:
         """Write `results`, which have a value for each tuple, beside what leads back to its event."""
@@ -74,14 +74,15 @@ class ExportTarget:
                 yield arrow.led_by(table, {name: values[start:][: len(table)] for name, values in results.items()})
                 start += len(table)
 
-        self._write_tables(tables(), parts.layout.profile)
+        self.write_tables(tables(), parts.layout.profile)
 
-    def _write_tables(self, tables: Iterator[pa.Table], profile: Profile) -> None:
+    def write_tables(self, tables: Iterator[pa.Table], profile: Profile | None = None) -> None:
+        """There must be at least one. The `profile` names the elements of its vectors."""
         with self._opened() as file:
             if self.format == "parquet":
                 formats.write_parquet(tables, file)
             else:
-                formats.write_csv(tables, profile, file)
+                formats.write_csv(tables, profile or Profile(columns=()), file)
 
     def _require_free(self) -> None:
         path = self.place
@@ -97,15 +98,8 @@ class ExportTarget:
                 yield stream
                 stream.flush()
             return
-        path = path.resolve()
-        partial = path.with_name(f".{secrets.token_hex(4)}.partial")
-        try:
-            with partial.open("xb") as file:
-                if path.exists():
-                    partial.chmod(path.stat().st_mode)
-                with pa.CompressedOutputStream(file, self.codec) if self.codec else nullcontext(file) as stream:
-                    yield stream
-            self._require_free()
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with (
+            whole_file(path, self._require_free) as file,
+            pa.CompressedOutputStream(file, self.codec) if self.codec else nullcontext(file) as stream,
+        ):
+            yield stream

@@ -1,0 +1,256 @@
+import datetime
+import json
+import signal
+import subprocess
+import sys
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import streamfold as sf
+from streamfold.archive.export import whole_file
+from streamfold.archive.query import conditions
+from streamfold.archive.query.filtering import Filter
+from streamfold.archive.read import arrow
+from tests.mining.archives import START
+from tests.support import cli
+
+field = pc.field
+
+
+def trips():
+    """Six sections of 200. `job` rises, and each `site` is in two sections whose ranges of text all overlap."""
+    random, n = np.random.default_rng(0), np.arange(1200)
+    return pa.table(
+        {
+            "when": pa.array(START + n * 10**6, pa.timestamp("us", "UTC")),
+            "job": n // 100,
+            "site": np.where(n % 2, np.array(["k", "m", "o'; --"])[n // 400], np.array(["a", "z"])[n % 4 // 2]),
+            "delay": pa.array(random.integers(-20, 200, 1200), mask=n % 13 == 0),
+            "fare": random.normal(20, 5, 1200).round(2),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("queries") / "trips"
+    sf.fold(trips(), path, section_size=200, max_error=0, keep=["job"], categories=["site"]).close()
+    return path
+
+
+@pytest.fixture(scope="module")
+def stored(folder):
+    with sf.open(folder) as archive:
+        yield archive
+
+
+@pytest.fixture
+def read(monkeypatch):
+    """For each section that is asked for, by its first offset, the columns."""
+    asked, table = {}, arrow.table
+
+    def noting(parts, wanted, rows=None):
+        for part in parts:
+            asked.setdefault(part.stored.entry.extent.first.offset, set()).update(wanted.names)
+        return table(parts, wanted, rows)
+
+    monkeypatch.setattr(arrow, "table", noting)
+    return asked
+
+
+def offsets(archive):
+    return archive.table(columns="offset")[0].to_pylist()
+
+
+ATOMS = st.one_of(
+    st.builds(lambda low: field("job") > low, st.integers(-1, 12) | st.floats(-1, 12)),
+    st.builds(lambda low: field("delay") <= low, st.integers(-30, 210)),
+    st.builds(lambda low: field("fare") >= low, st.floats(0, 40)),
+    st.builds(lambda low: field("offset") < low, st.integers(0, 1300)),
+    st.builds(lambda site: field("site") == site, st.sampled_from("akmq")),
+    st.builds(lambda sites: field("site").isin(sites), st.lists(st.sampled_from("akmq"), min_size=1)),
+    st.sampled_from([field("delay").is_null(), field("site").is_null(), field("fare") * 5 > field("delay")]),
+)
+EXPRESSIONS = st.recursive(
+    ATOMS,
+    lambda each: st.builds(lambda a, b, how: [a & b, a | b, ~a][how], each, each, st.integers(0, 2)),
+    max_leaves=4,
+)
+
+
+@given(EXPRESSIONS)
+def test_a_filter_gives_other_tuples_than_arrow_on_the_whole_table(stored, expression):
+    assert offsets(stored.filter(expression)) == stored.table().filter(expression)["offset"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select site, count(*), sum(delay), max(fare) from archive group by 1 order by 1",
+        "select count(*) from archive",
+        "select fare, job from archive where delay > 60 and site in ('k', 'm') order by all",
+        "select count(*) from archive where delay is null or job = 3",
+        "select count(*) from archive a join archive b on a.delay = b.job",
+        "select job from archive where \"when\" >= '2024-05-01 00:19:00' order by fare desc, job limit 3",
+        "select job from archive limit 1",
+        "select fare from archive where job = 99",
+    ],
+)
+def test_sql_answers_otherwise_than_duckdb_on_the_input(stored, query):
+    with duckdb.connect() as connection:
+        connection.execute("set TimeZone = 'UTC'").register("archive", trips())
+        assert stored.sql(query).to_pylist() == connection.sql(query).to_arrow_table().to_pylist()
+
+
+def with_own_duckdb(archive):
+    with duckdb.connect() as connection:
+        return connection.register("t", archive.dataset()).sql("select fare from t where site = 'm'").fetchall()
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda archive: archive.sql("select fare from archive where site = ?", ["m"]),
+        lambda archive: archive.sql("select fare from archive where site in ('m', 'n', 'q')"),
+        lambda archive: archive.to_polars().filter(pl.col("site") == "m").select("fare").collect(),
+        lambda archive: archive.where(site=["m", "n"]).to_pandas(columns=["fare"]),
+        lambda archive: archive.dataset().to_table(["fare"], field("site") == "m"),
+        with_own_duckdb,
+    ],
+)
+def test_columns_and_keys_are_not_pushed_down(stored, read, ask):
+    assert len(ask(stored)) == 200
+    assert read == {400: {"site", "fare"}, 600: {"site", "fare"}}
+
+
+@pytest.mark.parametrize("test", ["job>=10", "offset>1000", "when>2024-05-01T00:17", field("job").isin([10, 50])])
+def test_a_section_outside_the_range_is_read(stored, read, test):
+    assert len(stored.filter(test))
+    assert list(read) == [1000]
+
+
+def test_a_value_is_taken_for_code(stored):
+    value = "o'; --"
+    assert len(stored.where(site=value)) == len(stored.filter(f"site={value}")) == 200
+    assert stored.sql("select count(*) n from archive where site = $site", {"site": value})["n"][0].as_py() == 200
+
+
+def test_duckdb_may_fetch_extensions(stored):
+    names = "autoinstall_known_extensions", "autoload_known_extensions"
+    assert not any(stored.sql("select current_setting(?)", [name])[0][0].as_py() for name in names)
+    with pytest.raises(sf.SettingError, match="locked"):
+        stored.sql("set autoinstall_known_extensions = true")
+    with pytest.raises(sf.SettingError, match="Extensions cannot be added"):
+        stored.sql("load json")
+
+
+TYPED = pa.table(
+    {
+        "small": pa.array([-3, 0, 7, None], pa.int8()),
+        "large": pa.array([2**63, 2**63 + 1, 1, None], pa.uint64()),
+        "single": pa.array([0.1, -0.0, float("nan"), None], pa.float32()),
+        "price": pa.array(["1.10", "2.00", "0.05", None]).cast(pa.decimal128(5, 2)),
+        "kind": pa.array(["a b", "'x'", "x=1", None]).dictionary_encode(),
+        "day": pa.array([datetime.date(2024, 5, day) for day in (1, 2, 3)] + [None]),
+        "a>b": [True, False, True, None],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("texts", "rows"),
+    [
+        (["small>-0.5"], [1, 2]),
+        (["small <= 6.5", "small>=-3"], [0, 1]),
+        (["small<1e9"], [0, 1, 2]),
+        (["small=300", "small=0.5"], []),
+        (["small=7", "small==0", "small="], [1, 2, 3]),
+        (["small!=7", "small<>0"], [0]),
+        (["small!="], [0, 1, 2]),
+        ([f"large>{2**63}"], [1]),
+        ([f"large={2**63}"], [0]),
+        (["single=0.1", "single=0"], [0, 1]),
+        (["single="], [2, 3]),
+        (["price=1.1", "price=0.051"], [0]),
+        (["price>1.099"], [0, 1]),
+        (["kind = a b"], [0]),
+        (["kind='a b'"], [0]),
+        (["kind='x'"], [1]),
+        (["kind=x=1"], [2]),
+        (["day>=2024-05-02"], [1, 2]),
+        (["a>b=true"], [0, 2]),
+    ],
+)
+def test_a_condition_is_misread(texts, rows):
+    assert np.flatnonzero(Filter(conditions.parse(texts, TYPED.schema), TYPED.schema).mask(TYPED)).tolist() == rows
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda archive: archive.where(delay=lambda delay: delay > 60), "use `filter`"),
+        (lambda archive: archive.where(site=[str.isupper]), "use `filter`"),
+        (lambda archive: archive.where(field("delay") > 60), "`filter`"),
+        (lambda archive: archive.filter(lambda row: True), "Arrow expression"),
+        (lambda archive: archive.filter(field("dely") > 60), "no column .*dely"),
+        (lambda archive: archive.filter(field("site") > 60), "cannot be used"),
+        (lambda archive: archive.filter(field("delay")), "cannot be used"),
+        (lambda archive: archive.filter("delay=>60"), "holds values of type"),
+        (lambda archive: archive.filter("delay>"), "lacks a value"),
+        (lambda archive: archive.table(columns=["fair"]), "no column 'fair'.*fare"),
+        (lambda archive: archive.sql("select fair from archive"), "fair"),
+        (lambda archive: archive.sql(" "), "empty"),
+    ],
+)
+def test_a_wrong_question_is_not_explained(stored, ask, message):
+    with pytest.raises(sf.SettingError, match=message):
+        ask(stored)
+
+
+def test_damage_is_lost_on_its_way_through_duckdb(stored, monkeypatch):
+    def damaged(*_):
+        raise sf.ArchiveError("damaged")
+
+    monkeypatch.setattr(arrow, "table", damaged)
+    with pytest.raises(sf.ArchiveError, match="damaged"):
+        stored.sql("select sum(fare) from archive")
+
+
+def test_the_command_gives_another_answer(folder, tmp_path):
+    query, late = "select job, count(*) n from archive group by 1 order by 1", trips().filter(field("delay") > 60)
+    expected = late.group_by("job").aggregate([([], "count_all")]).rename_columns(["job", "n"]).to_pylist()
+    lines = cli("sql", folder, query, "--where", "delay>60", "--json").stdout.splitlines()
+    assert list(map(json.loads, lines)) == expected
+    cli("sql", folder, query, "--where", "delay > 60", "--out", tmp_path / "late.parquet")
+    assert pq.read_table(tmp_path / "late.parquet").to_pylist() == expected
+    assert cli("sql", folder, "select max(job) most from archive").stdout.split() == ["most", "11"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has files with no name.")
+def test_a_killed_export_leaves_a_file(tmp_path):
+    program = (
+        "import os, pathlib, sys; from streamfold.archive.export.whole_file import whole_file\n"
+        "with whole_file(pathlib.Path(sys.argv[1])) as file: file.write(bytes(99999)); os.kill(os.getpid(), 9)"
+    )
+    assert subprocess.run([sys.executable, "-c", program, tmp_path / "a.csv"]).returncode == -signal.SIGKILL
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_named_draft_outlasts_the_next_write_or_is_published_half_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(whole_file, "_nameless", lambda folder: None)
+    path = tmp_path / "a.csv"
+    stalled = whole_file.whole_file(path)
+    stalled.__enter__().write(b"first")
+    with whole_file.whole_file(path) as file:
+        file.write(b"second")
+        with pytest.raises(FileExistsError):
+            stalled.__exit__(None, None, None)
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"second"]
