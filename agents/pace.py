@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 
+from streamfold.kafka.patches.clients import KafkaConsumer
 from streamfold.kafka.topics import Topics
 
 from .runtime.context import Config
@@ -18,9 +19,9 @@ ALLOWANCE = 250_000
 
 
 @asynccontextmanager
-async def pace_group(config: Config) -> AsyncIterator[AIOKafkaConsumer]:
+async def pace_group(config: Config) -> AsyncIterator[KafkaConsumer]:
     options = {"group_id": Topics(config.name).pace_group, "enable_auto_commit": False, "auto_offset_reset": "none"}
-    client = AIOKafkaConsumer(**config.connection.options(), **options, isolation_level="read_committed")
+    client = KafkaConsumer(**config.connection.options(), **options, isolation_level="read_committed")
     try:
         await client.start()
         yield client
@@ -28,7 +29,7 @@ async def pace_group(config: Config) -> AsyncIterator[AIOKafkaConsumer]:
         await client.stop()
 
 
-async def release(group: AIOKafkaConsumer, offsets: Mapping[TopicPartition, int]) -> None:
+async def release(group: KafkaConsumer, offsets: Mapping[TopicPartition, int]) -> None:
     if not group.assignment().issuperset(offsets):
         group.assign([*group.assignment().union(offsets)])
         group.pause(*group.assignment())
@@ -38,7 +39,7 @@ async def release(group: AIOKafkaConsumer, offsets: Mapping[TopicPartition, int]
 class Pace:
     """One partition's points that the grid has not released yet."""
 
-    def __init__(self, group: AIOKafkaConsumer, where: TopicPartition) -> None:
+    def __init__(self, group: KafkaConsumer, where: TopicPartition) -> None:
         self._group = group
         self._where = where
         self._sent: deque[tuple[int, int]] = deque()

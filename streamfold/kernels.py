@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ class _CheckedFiles:
         self.flush = files.flush
 
     def save(self, key: Any, code: Any) -> None:
-        self._files.save(key, (key, _sources(self._module), code))
+        with suppress(OSError):  # a full disk costs only the time to compile again
+            self._files.save(key, (key, _sources(self._module), code))
 
     def load(self, key: Any) -> Any:
         saved = self._files.load(key)
@@ -64,10 +66,12 @@ class _CheckedFiles:
 
 
 def kernel(function: Kernel, fastmath: Any = False) -> Kernel:
-    """Compile on first call, keep the machine code on disk, and run without the GIL."""
-    compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    """Compile on first call, keep the machine code on disk if any folder can be written, and run without the GIL."""
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
     if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
-        compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file, function.__module__)
+        with suppress(RuntimeError):  # Numba found no folder
+            compiled.enable_caching()
+            compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file, function.__module__)
     return compiled
 
 

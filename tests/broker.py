@@ -1,4 +1,4 @@
-"""A real Apache Kafka broker on loopback, from Maven Central's jars. `python -m tests.broker --port N` runs one."""
+"""Real Apache Kafka brokers on loopback, from Maven Central's jars. `python -m tests.broker --port N` runs one."""
 
 import argparse
 import base64
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -75,7 +76,7 @@ def free_ports(count):
 class Broker:
     """Use it in a `with` block. `listeners` adds others by name and protocol; `users` are SCRAM's, with passwords."""
 
-    def __init__(self, folder, port=None, properties=None, listeners=None, users=None):
+    def __init__(self, folder, port=None, properties=None, listeners=None, users=None, cluster=None):
         self.folder = Path(folder)
         self.log = self.folder / "broker.log"
         self.process = None
@@ -84,7 +85,7 @@ class Broker:
         #: HOST:PORT of each listener.
         self.addresses = {name: f"127.0.0.1:{port}" for name, port in ports.items()}
         self.address = self.addresses["PLAINTEXT"]
-        self._users = users or {}
+        self._users, self._cluster = users or {}, cluster or _new_id()
         self._config = self.folder / "server.properties"
         chosen = _PROPERTIES | {
             "log.dirs": self.folder / "data",
@@ -93,7 +94,13 @@ class Broker:
             "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in protocols.items()),
         }
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._config.write_text("".join(f"{key}={value}\n" for key, value in (chosen | (properties or {})).items()))
+        self._config.write_text("")
+        self.configure(chosen | (properties or {}))
+
+    def configure(self, properties):
+        """For the next start. Of two values for a key, Java takes the later."""
+        with self._config.open("a") as config:
+            config.writelines(f"{key}={value}\n" for key, value in properties.items())
 
     def start(self):
         """Returns once the broker serves clients. After a stop it has the same ports and data."""
@@ -130,16 +137,49 @@ class Broker:
 
     def __exit__(self, *_):
         self.stop(kill=True)
-        shutil.rmtree(self.folder / "data")
+        shutil.rmtree(self.folder / "data", ignore_errors=True)
 
     def _format(self):
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         users = [
             f"--add-scram={mechanism}=[name={name},password={password}]"
             for name, password in self._users.items()
             for mechanism in ("SCRAM-SHA-256", "SCRAM-SHA-512")
         ]
-        _run(_java("kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "--config", self._config, *users))
+        _run(
+            _java(
+                "kafka.tools.StorageTool", "format", f"--cluster-id={self._cluster}", "--config", self._config, *users
+            )
+        )
+
+
+class Cluster:
+    """Three brokers, each also a controller, whose default replication is 1. Use it in a `with` block."""
+
+    def __init__(self, folder):
+        name = _new_id()
+        self.brokers = {node: Broker(Path(folder) / f"node-{node}", cluster=name) for node in (1, 2, 3)}
+        self.address = ",".join(broker.address for broker in self.brokers.values())
+        voters = ",".join(f"{node}@{broker.addresses['CONTROLLER']}" for node, broker in self.brokers.items())
+        replicated = {"offsets.topic.replication.factor": 3, "transaction.state.log.replication.factor": 3}
+        for node, broker in self.brokers.items():
+            broker.configure({"node.id": node, "controller.quorum.voters": voters, **replicated})
+
+    def __enter__(self):
+        try:
+            with ThreadPoolExecutor(3) as threads:
+                list(threads.map(Broker.start, self.brokers.values()))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for broker in self.brokers.values():
+            broker.__exit__()
+
+
+def _new_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
 
 
 def _java(*arguments):

@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from streamfold.errors import ArchiveError, BrokerError
-from streamfold.kafka import topics
+from streamfold.kafka import administration
 
 from ...tables.replica import Fenced
 from ..factor import FactorTask
@@ -41,7 +41,7 @@ class Tasks:
     async def check_topics(self) -> None:
         config = self._context.config
         may_create = config.worker.create_topics
-        self._checked = await topics.ensure(config.connection, config.topic, config.name, may_create=may_create)
+        self._checked = await administration.ensure(config.connection, config.topic, config.name, may_create=may_create)
 
     def assign(self, assigned: Collection[tuple[str, int]]) -> None:
         self.revoke()

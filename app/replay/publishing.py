@@ -6,7 +6,7 @@ from streamfold.archive.folder import Folder
 from streamfold.archive.format.journal import is_checkpoint, partitions
 from streamfold.archive.history import read_cells, read_updates
 from streamfold.errors import BrokerError
-from streamfold.kafka import clients, topics, wire
+from streamfold.kafka import administration, clients, topics, wire
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.deliveries import Deliveries
 from streamfold.kafka.reading import Log, open_log
@@ -22,7 +22,7 @@ async def refuse_taken(connection: Connection, name: str, run: str) -> bool:
     """Whether the replay `run` has the name already. As among workers, the first record of NAME-profile decides."""
     topic = topics.Topics(name).profile
     async with clients.admin(connection) as admin:
-        if not await topics.partition_counts(admin, [topic]):
+        if not await administration.partition_counts(admin, [topic]):
             return False
     async with open_log(connection, topic) as log:
         first = await log.record_at(0, 0)
@@ -37,7 +37,7 @@ async def refuse_taken(connection: Connection, name: str, run: str) -> bool:
 async def publish(connection: Connection, source: str, name: str, run: str, folder: Folder) -> None:
     """Send whatever an earlier attempt has not."""
     names = topics.Topics(name)
-    await topics.ensure(connection, source, name)
+    await administration.ensure(connection, source, name)
     if not await refuse_taken(connection, name, run):
         async with clients.producer(connection) as producer:
             await producer.send_and_wait(names.profile, _claim(run), partition=0, headers=[("topic", source.encode())])

@@ -14,7 +14,7 @@ import msgspec
 from aiokafka import errors
 
 from streamfold.errors import BrokerError, InputError, SettingError
-from streamfold.kafka import clients, topics
+from streamfold.kafka import administration, clients, topics
 from streamfold.kafka.connection import Connection, TopicSettings, connection_of
 from streamfold.kafka.deliveries import Deliveries
 from streamfold.tuples.messages.blocks import is_one_tuple, pack, plain_tuple
@@ -67,10 +67,13 @@ class AsyncProducer:
 
     async def __aenter__(self) -> AsyncProducer:
         async with clients.admin(self._connection) as admin:
-            await topics.create(admin, [topics.Topic(self.topic, self.partitions)])
-            self.partitions = await topics.source_partitions(admin, self.topic)
+            await administration.create(
+                admin, [topics.Topic(self.topic, self.partitions)], self._connection.replication
+            )
+            self.partitions = await administration.source_partitions(admin, self.topic)
             with suppress(errors.TopicAuthorizationFailedError):  # the right to write is enough
-                limit = int((await topics.configs_of(admin, [self.topic]))[self.topic]["max.message.bytes"])
+                configs = (await administration.configs_of(admin, [self.topic]))[self.topic]
+                limit = int(configs.get("max.message.bytes", 2 * _BLOCK_BYTES))
                 self.block_bytes = min(_BLOCK_BYTES, limit * 9 // 10)
         # Many short-lived producers should not all write to the first partition.
         self._turn = random.randrange(self.partitions)

@@ -5,20 +5,18 @@ import logging
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
-from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka import errors
 from aiokafka.conn import collect_hosts, create_conn
-from aiokafka.protocol.metadata import MetadataRequest
 
 from streamfold.errors import BrokerError
 from streamfold.kafka.connection import Connection
+from streamfold.kafka.patches.clients import PATIENCE_SECONDS as PATIENCE_SECONDS
+from streamfold.kafka.patches.clients import KafkaAdmin, KafkaProducer, PassiveConsumer
+from streamfold.kafka.patches.failover import CONNECT_SECONDS, find_cluster
 
-#: Seconds that a broker has to accept a connection and the credentials.
-CONNECT_SECONDS = 8
-#: Seconds that a broker may then be away, as in a restart, before a job that should end by itself gives up.
-PATIENCE_SECONDS = 45
 _CLOSE_SECONDS = 5
 
 
@@ -35,13 +33,14 @@ logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 async def check(connection: Connection) -> None:
     """Raise the reason why the cluster cannot be used, if there is one. aiokafka's own error never names it."""
-    security = connection.security()
+    connect = partial(create_conn, client_id="streamfold", **connection.security())
     try:
-        advertised = await _ask_any([(host, port) for host, port, _ in collect_hosts(connection.servers)], security)
+        cluster = await find_cluster([(host, port) for host, port, _ in collect_hosts(connection.servers)], connect)
     except (OSError, errors.KafkaError) as error:
         raise BrokerError(f"Cannot use Kafka at {connection.broker}: {_cause(error, connection)}") from None
+    advertised = [(host, port) for _, host, port, *_ in cluster.brokers]
     try:
-        await _ask_any(advertised, security)
+        await find_cluster(advertised, connect)
     except (OSError, errors.KafkaError) as error:
         listed = ", ".join(f"{host}:{port}" for host, port in advertised)
         raise BrokerError(
@@ -62,24 +61,23 @@ def explained(connection: Connection) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def admin(connection: Connection) -> AsyncIterator[AIOKafkaAdminClient]:
-    client = AIOKafkaAdminClient(**connection.options())
+async def admin(connection: Connection) -> AsyncIterator[KafkaAdmin]:
+    client = KafkaAdmin(**connection.options())
     async with _started(connection, client.start, client.close):
         yield client
 
 
 @asynccontextmanager
-async def producer(connection: Connection, **options: Any) -> AsyncIterator[AIOKafkaProducer]:
-    """An idempotent producer: its retries neither double nor reorder records."""
-    client = AIOKafkaProducer(**connection.options(), enable_idempotence=True, **options)
+async def producer(connection: Connection, **options: Any) -> AsyncIterator[KafkaProducer]:
+    client = KafkaProducer(**connection.options(), **options)
     async with _started(connection, client.start, client.stop):
         yield client
 
 
 @asynccontextmanager
-async def consumer(connection: Connection, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+async def consumer(connection: Connection, **options: Any) -> AsyncIterator[PassiveConsumer]:
     """A consumer of committed data, in no group, to which the caller assigns partitions."""
-    client = AIOKafkaConsumer(
+    client = PassiveConsumer(
         **connection.options(),
         isolation_level="read_committed",
         enable_auto_commit=False,
@@ -104,32 +102,6 @@ async def _started(connection: Connection, start: Any, stop: Any) -> AsyncIterat
             # A producer would wait for ever to deliver what it holds to a broker that is gone.
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop(), _CLOSE_SECONDS)
-
-
-async def _ask_any(addresses: list[tuple[str, int]], security: dict[str, Any]) -> list[tuple[str, int]]:
-    """The cluster's brokers, according to whichever of `addresses` answers first."""
-    asking = [asyncio.ensure_future(_ask(host, port, security)) for host, port in addresses]
-    failure: Exception = TimeoutError()
-    try:
-        for answer in asyncio.as_completed(asking, timeout=CONNECT_SECONDS):
-            try:
-                return await answer
-            except (OSError, errors.KafkaError) as error:
-                failure = error
-        raise failure
-    finally:
-        for task in asking:
-            task.cancel()
-        await asyncio.gather(*asking, return_exceptions=True)
-
-
-async def _ask(host: str, port: int, security: dict[str, Any]) -> list[tuple[str, int]]:
-    link = await create_conn(host, port, client_id="streamfold", **security)
-    try:
-        metadata: Any = await link.send(MetadataRequest([]))
-    finally:
-        link.close()
-    return [(host, port) for _, host, port, *_ in metadata.brokers] or [(host, port)]
 
 
 def _cause(error: BaseException, connection: Connection) -> str:

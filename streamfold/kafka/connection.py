@@ -36,8 +36,14 @@ class Connection(Settings, frozen=True, kw_only=True):
     ] = None
     sasl_password: Annotated[str | None, about("The SASL user's password.", secret=True)] = None
     sasl_password_file: Annotated[str | None, about("A file that holds the SASL user's password.")] = None
+    replication: Annotated[
+        int | None,
+        about("The replicas that topics are made with and must have. By default 3, or one for each broker if fewer."),
+    ] = None
 
     def __post_init__(self) -> None:
+        if self.replication is not None and not 1 <= self.replication <= 16:
+            raise SettingError(f"replication cannot be {self.replication}: give 1 to 16.")
         for server in self.servers:
             found = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::(\d{1,5}))?", server)
             if not found or not 0 < int(found[1] or 9092) < 65536:

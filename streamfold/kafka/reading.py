@@ -3,15 +3,14 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextlib import asynccontextmanager
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
-from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka import ConsumerRecord, TopicPartition, errors
 
 from streamfold.errors import BrokerError
-from streamfold.kafka import clients, topics
+from streamfold.kafka import administration, clients
 from streamfold.kafka.connection import Connection
+from streamfold.kafka.patches.clients import PATIENCE_SECONDS, PassiveConsumer
 
 Record = ConsumerRecord[bytes, bytes]
 
@@ -25,7 +24,7 @@ class OffsetsGoneError(BrokerError):
 class Log:
     """A topic. `seek` chooses what to read, and `poll` returns the next of it until `unfinished` is empty."""
 
-    def __init__(self, consumer: AIOKafkaConsumer, topic: str, partitions: Iterable[int]) -> None:
+    def __init__(self, consumer: PassiveConsumer, topic: str, partitions: Iterable[int]) -> None:
         self.topic = topic
         #: The next offset of each partition that is being read.
         self.positions: dict[int, int] = {}
@@ -34,8 +33,6 @@ class Log:
         self._stops: dict[int, float] = {}
         #: Seconds spent waiting since anything last came.
         self._waited = 0.0
-        # Asking about a topic by name would make most brokers create it again after `streamfold reset`.
-        consumer._client.add_topic = lambda topic: consumer._client.force_metadata_update()
 
     async def extents(self) -> dict[int, range]:
         """The offsets that each partition holds, up to its first open transaction."""
@@ -55,7 +52,6 @@ class Log:
         self._waited = 0.0
         if unfinished := self.unfinished:
             self._consumer.assign([self._keys[partition] for partition in unfinished])
-            self._consumer._client.set_topics([])  # `assign` names the topic too
         for partition in unfinished:
             self._consumer.seek(self._keys[partition], starts[partition])
 
@@ -90,8 +86,8 @@ class Log:
                 self._consumer.pause(key)
             if records := [record for record in fetched.get(key, ()) if record.offset < stop]:
                 found[key.partition] = records
-        if self._waited > clients.PATIENCE_SECONDS:
-            raise BrokerError(f"Kafka has sent nothing of {self.topic} for {clients.PATIENCE_SECONDS} s. Is it down?")
+        if self._waited > PATIENCE_SECONDS:
+            raise BrokerError(f"Kafka has sent nothing of {self.topic} for {PATIENCE_SECONDS} s. Is it down?")
         return found
 
     def pause(self) -> None:
@@ -117,14 +113,9 @@ class _WholeTopic(Log):
     """Its `extents` include the partitions that have been added since it was opened, and raise if it was deleted."""
 
     async def extents(self) -> dict[int, range]:
-        client, request = self._consumer._client, MetadataRequest([self.topic], allow_auto_topic_creation=False)
-        # The requests for the offsets wait for a broker that is away, and raise if it stays away.
-        with suppress(errors.KafkaError):
-            metadata: Any = await client.send(client.get_random_node(), request)
-            for code, _, _, partitions, *_ in metadata.topics:
-                if errors.for_code(code) is errors.UnknownTopicOrPartitionError:
-                    raise BrokerError(f"The topic {self.topic} has been deleted, as by `streamfold reset`.")
-                self._keys |= {number: TopicPartition(self.topic, number) for number in range(len(partitions))}
+        if not (count := await self._consumer.partition_count(self.topic)):
+            raise BrokerError(f"The topic {self.topic} has been deleted, as by `streamfold reset`.")
+        self._keys |= {number: TopicPartition(self.topic, number) for number in range(count)}
         return await super().extents()
 
 
@@ -135,7 +126,7 @@ async def open_log(
     """`wait` is how many seconds the topic is given to appear."""
     async with clients.admin(connection) as admin:
         deadline = time.monotonic() + wait
-        while not (counts := await topics.partition_counts(admin, [topic])):
+        while not (counts := await administration.partition_counts(admin, [topic])):
             if time.monotonic() >= deadline:
                 raise BrokerError(
                     f"Kafka at {connection.broker} has no topic {topic}. Check the name. "

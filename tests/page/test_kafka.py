@@ -6,7 +6,7 @@ import msgspec
 from streamfold.app.page import from_topics as page_kafka
 from streamfold.app.page.frames import MOST_FRAMES
 from streamfold.grid.publish.updates import Range
-from streamfold.kafka import clients, topics, wire
+from streamfold.kafka import administration, clients, wire
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.topics import Topics, ensure
 from tests.page.support import update
@@ -74,7 +74,7 @@ def test_lag_is_that_of_the_new_source_after_a_reset(broker, name):
     async def scenario():
         async with asyncio.timeout(60), page_kafka.KafkaShow(connection, name) as show:
             await look_until(show, lambda gauges: gauges.lag == 2)
-            await asyncio.to_thread(support.administer, broker, lambda admin: topics.delete(admin, names.names))
+            await asyncio.to_thread(support.administer, broker, lambda admin: administration.delete(admin, names.names))
             await look_until(show, lambda gauges: gauges.problems)
             await asyncio.to_thread(begin, "b", 8)
             await look_until(show, lambda gauges: not gauges.problems)

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from streamfold.app.cli.main import streamfold
 from streamfold.grid.publish.updates import Update, Window
-from streamfold.kafka import clients, topics, wire
+from streamfold.kafka import administration, clients, topics, wire
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.reading import open_log
 from tests.support import STREAMFOLD
@@ -60,13 +60,13 @@ def administer(broker, work):
 
 def create(broker, topic, partitions=1, **configs):
     wanted = topics.Topic(topic, partitions, {key.replace("_", "."): str(value) for key, value in configs.items()})
-    administer(broker, lambda admin: topics.create(admin, [wanted]))
+    administer(broker, lambda admin: administration.create(admin, [wanted]))
 
 
 def application(broker, name, partitions=1):
     """The topics of an application whose source is the topic `name`."""
     create(broker, name, partitions)
-    asyncio.run(topics.ensure(connect(broker), name, name))
+    asyncio.run(administration.ensure(connect(broker), name, name))
     produce(broker, f"{name}-profile", [{"value": b"first", "headers": [("topic", name.encode())]}])
     return topics.Topics(name)
 

@@ -20,7 +20,7 @@ from streamfold.archive.write.sealing import merge, seal
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, BrokerError
 from streamfold.factors.settings import FactorSettings
-from streamfold.kafka import topics
+from streamfold.kafka import administration, topics
 from streamfold.tables.fencing import landing_at
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Column, Profile
@@ -226,7 +226,7 @@ def test_another_archive_is_never_mixed_with_the_copy(log, tmp_path):
     assert held(tmp_path / "files") == [1, 0, 0]
 
     log.pull(tmp_path / "copy")
-    administer(log.broker, lambda admin: topics.delete(admin, log.topics.names))
+    administer(log.broker, lambda admin: administration.delete(admin, log.topics.names))
     after_reset = Changelog(log.broker, log.name)
     after_reset.append(5, 5, 5)
     with pytest.raises(ArchiveError, match="before a reset"):
@@ -242,7 +242,9 @@ def test_a_changelog_that_kafka_has_cleaned_gives_the_same_copy(broker, name, tm
         "min.cleanable.dirty.ratio": "0",
         "delete.retention.ms": "0",
     }
-    administer(broker, lambda admin: topics.create(admin, [topics.Topic(f"{name}-sections-changelog", 1, eager)]))
+    administer(
+        broker, lambda admin: administration.create(admin, [topics.Topic(f"{name}-sections-changelog", 1, eager)])
+    )
     log = Changelog(broker, name)
     log.append(100, 100)
     log.pull(tmp_path / "old")
@@ -276,7 +278,7 @@ def test_a_pull_that_goes_on_copies_a_partition_that_is_added_meanwhile(log, tmp
 
     def add_partition():
         changelog = log.topics.sections_changelog
-        administer(log.broker, lambda admin: topics.create(admin, [topics.Topic(changelog, 2, grows=True)]))
+        administer(log.broker, lambda admin: administration.create(admin, [topics.Topic(changelog, 2, grows=True)]))
         commit = Writer(MemoryStore(), 1, SETTINGS).append(log.section(5))
         records = [{"key": key, "value": value, "partition": 1} for key, value in [*commit.chunks, commit.checkpoint]]
         records[-1]["headers"] = landing_at(len(commit.chunks))

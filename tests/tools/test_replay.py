@@ -11,7 +11,7 @@ from streamfold.app.local.runner import Runner
 from streamfold.app.replay import publishing
 from streamfold.client import Producer
 from streamfold.errors import BrokerError
-from streamfold.kafka import topics
+from streamfold.kafka import administration
 from tests.tools.support import GRID, administer, application, blobs, command, consume, create, lines, produce
 
 START = 1_700_000_000
@@ -214,7 +214,7 @@ def test_a_live_applications_name_is_refused_and_never_taken_from_the_environmen
     assert "belongs to a live application" in refused.stderr
     replay(broker, name + "-source", "--out", tmp_path, env={"STREAMFOLD_NAME": name})
     assert [len(consume(broker, topic)) for topic in names.names] == [1, 0, 0, 0, 0, 0, 0]
-    assert administer(broker, lambda admin: topics.partition_counts(admin, names.names)) == dict.fromkeys(
+    assert administer(broker, lambda admin: administration.partition_counts(admin, names.names)) == dict.fromkeys(
         names.names, 1
     )
 

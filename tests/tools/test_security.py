@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import serialization
 import streamfold as sf
 from streamfold.client import Subscriber
 from streamfold.errors import BrokerError, SettingError
-from streamfold.kafka import clients, topics
+from streamfold.kafka import administration, clients, topics
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.reading import open_log
 from streamfold.settings import build
@@ -167,16 +167,16 @@ def test_a_reader_of_a_deleted_topic_says_so_and_never_creates_it_again(secured,
     async def run():
         connection = Connection(broker=secured.address)
         async with clients.admin(connection) as admin:
-            await topics.create(admin, [topics.Topic(name, 1)])
+            await administration.create(admin, [topics.Topic(name, 1)])
             async with open_log(connection, name) as log:
                 await log.extents()
-                await topics.delete(admin, [name])
+                await administration.delete(admin, [name])
                 with pytest.raises(BrokerError, match="has been deleted"):
                     await log.extents()
                 # As when the topic goes in the middle of a request, which aiokafka then repeats.
                 with pytest.raises(TimeoutError):
                     await asyncio.wait_for(log.offsets_at(0), 2)
-            return await topics.partition_counts(admin, [name])
+            return await administration.partition_counts(admin, [name])
 
     assert asyncio.run(run()) == {}
 

@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 from streamfold.client import AsyncProducer, Producer
 from streamfold.errors import BrokerError, InputError, SettingError
-from streamfold.kafka import clients, topics
+from streamfold.kafka import administration
+from streamfold.kafka.patches import failover
 from streamfold.tuples.messages.decoding import decode, infer_profile, original
 from streamfold.tuples.settings import InputSettings
 from tests.support import cli
@@ -48,7 +49,7 @@ def test_a_bad_row_is_named_and_its_neighbours_are_sent_to_a_new_topic(broker, n
 
 def test_an_unreadable_file_is_one_message_and_makes_no_topic(broker, name, tmp_path):
     assert "absent.csv" in command(broker, "send", tmp_path / "absent.csv", "--topic", name, status=1).stderr
-    assert administer(broker, lambda admin: topics.partition_counts(admin, [name])) == {}
+    assert administer(broker, lambda admin: administration.partition_counts(admin, [name])) == {}
 
 
 @pytest.mark.parametrize("arguments", [["send", __file__, "--topic", "t"], ["watch", "--name", "n"]])
@@ -60,7 +61,7 @@ def test_an_unreachable_broker_is_one_message(arguments):
 
 
 def test_a_server_that_never_answers_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(clients, "CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(failover, "CONNECT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(BrokerError, match="no answer"):
         Producer("t", f"127.0.0.1:{silent.getsockname()[1]}").__enter__()
 

@@ -10,7 +10,7 @@ from streamfold.app.terminal.watching import event_lines, update_lines
 from streamfold.client import AsyncSubscriber, Producer, Subscriber
 from streamfold.errors import BrokerError, SettingError
 from streamfold.grid.publish.updates import Cluster, Event, Example
-from streamfold.kafka import clients, topics
+from streamfold.kafka import administration, clients, topics
 from streamfold.kafka.reading import open_log
 from tests.tools.support import (
     GRID,
@@ -117,7 +117,7 @@ def test_a_follower_goes_on_after_a_reset(broker, name):
     publish(broker, name, *map(update, range(5)))
     with Subscriber(name, broker.address) as subscriber:
         assert next(subscriber).seq == 4
-        administer(broker, lambda admin: topics.delete(admin, names.names))
+        administer(broker, lambda admin: administration.delete(admin, names.names))
         application(broker, name)
         publish(broker, name, update(0, "r2"))
         assert subscriber.poll(60).run == "r2"
@@ -125,7 +125,7 @@ def test_a_follower_goes_on_after_a_reset(broker, name):
 
 def test_a_follower_that_was_busy_during_a_reset_misses_nothing_of_the_new_run(broker, name):
     def reset():
-        administer(broker, lambda admin: topics.delete(admin, names.names))
+        administer(broker, lambda admin: administration.delete(admin, names.names))
         application(broker, name)
         publish(broker, name, *(update(seq, "r2") for seq in range(8)))
 
@@ -149,8 +149,8 @@ def test_records_come_from_the_source_of_the_run_in_hand(broker, name):
     publish(broker, name, update(0), update(1))
     with Subscriber(name, broker.address) as subscriber:
         assert (next(subscriber).run, subscriber.record(example)) == ("r1", [1])
-        administer(broker, lambda admin: topics.delete(admin, names.names))
-        asyncio.run(topics.ensure(connect(broker), name + "-other", name))
+        administer(broker, lambda admin: administration.delete(admin, names.names))
+        asyncio.run(administration.ensure(connect(broker), name + "-other", name))
         produce(broker, names.profile, [{"value": b"first", "headers": [("topic", f"{name}-other".encode())]}])
         publish(broker, name, update(0, "r2"))
         assert (subscriber.poll(60).run, subscriber.record(example)) == ("r2", [2])
@@ -229,6 +229,6 @@ def test_an_example_is_found_in_a_partition_that_was_added_meanwhile(broker, nam
     produce(broker, name, [b"[1]"])
     with Subscriber(name, broker.address) as subscriber:
         assert subscriber.record(Example(partition=0, offset=0, row=0)) == [1]
-        administer(broker, lambda admin: topics.create(admin, [topics.Topic(name, 2, grows=True)]))
+        administer(broker, lambda admin: administration.create(admin, [topics.Topic(name, 2, grows=True)]))
         produce(broker, name, [{"value": b"[2]", "partition": 1}])
         assert subscriber.record(Example(partition=1, offset=0, row=0)) == [2]

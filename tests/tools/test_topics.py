@@ -9,12 +9,12 @@ from aiokafka.admin import NewPartitions
 from streamfold.app.cli.commands import topics as commands
 from streamfold.client.background import Background
 from streamfold.errors import BrokerError, SettingError
-from streamfold.kafka import topics
+from streamfold.kafka import administration, topics
 from tests.tools.support import administer, application, command, connect, create, produce
 
 
 def existing(broker, names):
-    return administer(broker, lambda admin: topics.partition_counts(admin, names))
+    return administer(broker, lambda admin: administration.partition_counts(admin, names))
 
 
 def test_topics_creates_what_check_found_missing(broker, name):
@@ -26,12 +26,12 @@ def test_topics_creates_what_check_found_missing(broker, name):
     made = json.loads(command(broker, "topics", *flags, "--json").stdout)["created"]
     counts = existing(broker, made)
     assert counts == dict.fromkeys(topics.Topics(name).names, 1) | {f"{name}-sections-changelog": 3}
-    asyncio.run(topics.ensure(connect(broker), name, name, may_create=False))
+    asyncio.run(administration.ensure(connect(broker), name, name, may_create=False))
 
 
 def test_only_topics_that_the_application_trims_itself_never_expire(broker, name):
     names = application(broker, name)
-    configs = administer(broker, lambda admin: topics.configs_of(admin, names.names))
+    configs = administer(broker, lambda admin: administration.configs_of(admin, names.names))
     endless = {
         topic for topic, its in configs.items() if its["cleanup.policy"] == "delete" and its["retention.ms"] == "-1"
     }
@@ -46,13 +46,19 @@ def test_only_topics_that_the_application_trims_itself_never_expire(broker, name
         ("points", {"retention_ms": 60_000}, "retention.ms=60000"),
         ("profile", {"retention_bytes": 1000}, "retention.bytes=1000"),
         ("clusters", {"max_message_bytes": 50_000}, "needs max.message.bytes"),
+        ("sections-changelog", {"cleanup_policy": "compact", "delete_retention_ms": 0}, "needs delete.retention.ms"),
     ],
 )
 def test_a_topic_that_could_lose_data_is_refused(broker, name, suffix, configs, complaint):
     create(broker, name)
     create(broker, f"{name}-{suffix}", **configs)
     with pytest.raises(BrokerError, match=f"{name}-{suffix} .*{complaint}"):
-        asyncio.run(topics.ensure(connect(broker), name, name))
+        asyncio.run(administration.ensure(connect(broker), name, name))
+
+
+def test_a_service_that_leaves_configs_out_is_not_faulted_for_them():
+    for topic in topics.Topics("net").wanted(1):
+        assert not list(topic.problems(topics.Existing(1, 3, {}), 3, None))
 
 
 def test_the_changelog_follows_a_source_that_gains_partitions(broker, name):
@@ -60,14 +66,14 @@ def test_the_changelog_follows_a_source_that_gains_partitions(broker, name):
     administer(broker, lambda admin: admin.create_partitions({name: NewPartitions(5)}))
     create(broker, name + "-settled")
     with pytest.raises(BrokerError, match="has 2 partitions and needs 5"):
-        asyncio.run(topics.ensure(connect(broker), name, name, may_create=False))
-    assert asyncio.run(topics.ensure(connect(broker), name, name)) == 5
+        asyncio.run(administration.ensure(connect(broker), name, name, may_create=False))
+    assert asyncio.run(administration.ensure(connect(broker), name, name)) == 5
     assert existing(broker, [names.sections_changelog]) == {names.sections_changelog: 5}
 
 
 def test_the_source_is_never_taken_for_one_of_the_applications_topics(broker, name):
     with pytest.raises(SettingError, match="another name"):
-        asyncio.run(topics.ensure(connect(broker), f"{name}-points", name))
+        asyncio.run(administration.ensure(connect(broker), f"{name}-points", name))
 
 
 def test_printed_commands_hold_every_config_and_change_nothing(broker, name):
@@ -78,7 +84,7 @@ def test_printed_commands_hold_every_config_and_change_nothing(broker, name):
     for call, topic in zip(shell.stdout.splitlines(), topics.Topics(name).wanted(6), strict=True):
         assert f"--topic {topic.name} --partitions {topic.partitions} " in call
         assert all(f"--config {key}={value}" in call for key, value in topic.configs.items())
-        assert "replication" not in call
+        assert "--replication-factor 3 " in call and "--config min.insync.replicas=2" in call
     assert not existing(broker, [name, *topics.Topics(name).names])
 
 
@@ -102,7 +108,7 @@ def test_reset_deletes_the_application_only_when_told_and_never_the_source(broke
 
     command(broker, "reset", "--name", name, "--yes")
     assert existing(broker, [name, *names.names]) == {name: 1}
-    assert administer(broker, lambda admin: topics.group_members(admin, names.groups)) == {}
+    assert administer(broker, lambda admin: administration.group_members(admin, names.groups)) == {}
 
 
 def test_reset_leaves_a_strangers_topic_and_group_of_the_same_name(broker, name):
@@ -110,7 +116,7 @@ def test_reset_leaves_a_strangers_topic_and_group_of_the_same_name(broker, name)
     commit_as(broker, name, f"{name}-points")
     assert "no application" in command(broker, "reset", "--name", name, "--yes").stdout
     assert existing(broker, [f"{name}-points"])
-    assert administer(broker, lambda admin: topics.group_members(admin, [name])) == {name: 0}
+    assert administer(broker, lambda admin: administration.group_members(admin, [name])) == {name: 0}
 
 
 def test_reset_is_refused_while_the_group_has_a_member(broker, name, monkeypatch):

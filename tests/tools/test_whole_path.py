@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow.csv
 
 import streamfold as sf
-from streamfold.kafka import topics
+from streamfold.kafka import administration
 from streamfold.tuples.messages.blocks import pack
 from streamfold.tuples.settings import InputSettings
 from tests import demo_kafka
@@ -33,7 +33,7 @@ def test_kdd_through_four_partitions_and_two_workers_is_pulled_exactly_once_with
     with ExitStack() as stack:
         for _ in range(2):
             stack.enter_context(running("worker", *worker, "--flush-after", "3s", "--session-timeout", "30s"))
-        until(lambda: administer(broker, lambda admin: topics.group_members(admin, [name])).get(name) == 2)
+        until(lambda: administer(broker, lambda admin: administration.group_members(admin, [name])).get(name) == 2)
         command(broker, "send", file, "--topic", name)
         shown = lines(command(broker, "watch", "--name", name, "--from", "earliest", "--count", 49))
         command(broker, "pull", "--name", name, "--out", tmp_path / "copy", "--wait", 300)

@@ -14,6 +14,7 @@ from streamfold.agents import compaction, grid, pace, points_log, shelf
 from streamfold.app.cli import main as cli
 from streamfold.app.worker import application  # noqa: F401
 from streamfold.archive.format.journal import is_checkpoint
+from streamfold.kafka import topics
 from streamfold.tables import changelog, replica
 
 #: A trap springs just before the step that it names.
@@ -34,6 +35,7 @@ def main(arguments, log_path, trap, patches):
         os.dup2(file.fileno(), 2)
         os.dup2(file.fileno(), 1)
     _set_traps(trap)
+    topics.TOMBSTONE_MS = 5000  # so that Kafka can be made to clean the changelogs all the time
     for patch in patches:
         PATCHES[patch]()
     sys.argv = ["streamfold", "worker", *arguments]

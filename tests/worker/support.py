@@ -22,7 +22,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError
-from streamfold.kafka import clients, topics, wire
+from streamfold.kafka import administration, clients, topics, wire
 from streamfold.kafka.connection import Connection
 from streamfold.tables.changelog import opened
 from streamfold.tables.fencing import changes
@@ -138,7 +138,7 @@ class Application:
         self.folder, self.partitions, self.settings = folder, partitions, settings
         self.workers = []
         self.admin(lambda admin: admin.create_topics([NewTopic(self.source, partitions, 1)]))
-        until(lambda: self.admin(lambda admin: topics.partition_counts(admin, [self.source])), "the topic")
+        until(lambda: self.admin(lambda admin: administration.partition_counts(admin, [self.source])), "the topic")
 
     def __enter__(self):
         return self

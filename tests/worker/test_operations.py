@@ -13,7 +13,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions
 
 from streamfold.archive.format.journal import is_checkpoint
-from streamfold.kafka import topics
+from streamfold.kafka import administration
 from streamfold.tables.changelog import opened
 from tests.broker import free_ports
 from tests.support import cli
@@ -137,7 +137,7 @@ def test_state_from_before_a_reset_is_not_used(application):
     stream.feed(3000)
     stream.settle()
     assert before.end(signal.SIGTERM) == 0
-    app.admin(lambda admin: topics.delete(admin, app.topics.names))
+    app.admin(lambda admin: administration.delete(admin, app.topics.names))
     after = app.start().ready()
     stream.settle()
     stream.check()

@@ -3,18 +3,16 @@
 import json
 import shlex
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from streamfold.errors import BrokerError, SettingError
 from streamfold.kafka.connection import Connection, NameSettings, TopicSettings
+from streamfold.kafka.topics import SAFE_REPLICAS, Topic, Topics
 
 from ...options import Command, json_option, with_settings
 from ...terminal.progress import say
-
-if TYPE_CHECKING:
-    from streamfold.kafka.topics import Topic
 
 #: A worker that has stopped keeps its place in the group for its session timeout, in case it comes back.
 _LINGER_SECONDS = 20
@@ -51,32 +49,39 @@ def topics(
     """
     import asyncio
 
-    from streamfold.kafka import clients
-    from streamfold.kafka import topics as own
+    from streamfold.kafka import administration, clients
 
     if check and only_print:
         raise SettingError("Choose one of --check and --print.")
-    names = own.Topics(application.name)
+    names = Topics(application.name)
 
-    async def prepare() -> tuple[list["Topic"], list[str]]:
+    replication = connection.replication
+
+    async def prepare() -> tuple[list[Topic], list[str], int]:
         if only_print and partitions:
-            return names.wanted(partitions), []
+            return names.wanted(partitions), [], SAFE_REPLICAS
         async with clients.admin(connection) as admin:
-            creates = not (check or only_print)
+            creates, made = not (check or only_print), []
             names.refuse_as_source(source.topic)
-            made = await own.create(admin, [own.Topic(source.topic, partitions)]) if creates and partitions else []
-            wanted = names.wanted(await own.source_partitions(admin, source.topic))
-            made += await own.create(admin, wanted) if creates else []
-            if not only_print and (found := await own.problems(admin, wanted)):
-                raise BrokerError("\n".join(found))
-            return wanted, made
+            if creates and partitions:
+                made += await administration.create(admin, [Topic(source.topic, partitions)], replication)
+            wanted = names.wanted(await administration.source_partitions(admin, source.topic))
+            made += await administration.create(admin, wanted, replication) if creates else []
+            if not only_print:
+                await administration.check(admin, wanted, replication)
+            return wanted, made, len(await administration.brokers_of(admin))
 
-    wanted, made = asyncio.run(prepare())
+    wanted, made, brokers = asyncio.run(prepare())
+    replicas = replication or min(SAFE_REPLICAS, brokers)
     if as_json:
-        listed = [{"name": topic.name, "partitions": topic.partitions, "configs": topic.configs} for topic in wanted]
+        listed = [
+            {"name": each.name, "partitions": each.partitions, "replication": replicas}
+            | {"configs": each.replicated_configs(replicas)}
+            for each in wanted
+        ]
         click.echo(json.dumps({"topics": listed, "created": made}))
     elif only_print:
-        click.echo("\n".join(_creation(topic, connection) for topic in wanted))
+        click.echo("\n".join(_creation(topic, connection, replicas) for topic in wanted))
     else:
         for name in dict.fromkeys(made + names.names):
             click.echo(f"{'created' if name in made else 'ok':8}{name}")
@@ -118,35 +123,34 @@ def reset(dry_run: bool, yes: bool, as_json: bool, connection: Connection, appli
         click.echo(f"There is no application {name} in Kafka at {connection.broker}.")
 
 
-def _creation(topic: "Topic", connection: Connection) -> str:
+def _creation(topic: Topic, connection: Connection, replicas: int) -> str:
     words = ["kafka-topics.sh", "--bootstrap-server", ",".join(connection.servers), "--create", "--if-not-exists"]
-    words += ["--topic", topic.name, "--partitions", str(topic.partitions)]
-    return shlex.join(words + [word for pair in topic.configs.items() for word in ("--config", "=".join(pair))])
+    words += ["--topic", topic.name, "--partitions", str(topic.partitions), "--replication-factor", str(replicas)]
+    configs = topic.replicated_configs(replicas)
+    return shlex.join(words + [word for pair in configs.items() for word in ("--config", "=".join(pair))])
 
 
 async def _survey(connection: Connection, name: str) -> dict[str, Any]:
     """Someone else may own a group `orders` or a topic `orders-points`: only our changelogs show that they are ours."""
-    from streamfold.kafka import clients
-    from streamfold.kafka import topics as own
+    from streamfold.kafka import administration, clients
 
-    names = own.Topics(name)
+    names = Topics(name)
     async with clients.admin(connection) as admin:
-        existing = await own.partition_counts(admin, names.names)
+        existing = await administration.partition_counts(admin, names.names)
         if names.cells_changelog not in existing:
             return {"topics": [], "groups": []}
-        groups = await own.group_members(admin, names.groups)
+        groups = await administration.group_members(admin, names.groups)
     return {"topics": [topic for topic in names.names if topic in existing], "groups": sorted(groups)}
 
 
 async def _delete(connection: Connection, name: str, found: dict[str, Any]) -> None:
     import asyncio
 
-    from streamfold.kafka import clients
-    from streamfold.kafka import topics as own
+    from streamfold.kafka import administration, clients
 
     async with clients.admin(connection) as admin:
         for waited in range(_LINGER_SECONDS + 1):
-            workers = sum((await own.group_members(admin, found["groups"])).values())
+            workers = sum((await administration.group_members(admin, found["groups"])).values())
             if not workers:
                 break
             if waited == 0:
@@ -155,5 +159,5 @@ async def _delete(connection: Connection, name: str, found: dict[str, Any]) -> N
                 raise BrokerError(f"The group {name} still has {workers} members. Stop its workers, and try again.")
             await asyncio.sleep(1)
         for group in found["groups"]:
-            await own.delete_group(admin, group)
-        await own.delete(admin, found["topics"])
+            await administration.delete_group(admin, group)
+        await administration.delete(admin, found["topics"])

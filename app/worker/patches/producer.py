@@ -3,24 +3,25 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
-from aiokafka import AIOKafkaProducer, errors
 from faust.transport.drivers import aiokafka as driver
 
+from streamfold.kafka.patches.clients import KafkaProducer
 from streamfold.kafka.topics import REJECTED_BYTES
 
 
 class LeasingProducer(driver.Producer):
     app: Any
+    _producer: Any
 
     def __post_init__(self) -> None:
         self._renewing = asyncio.Lock()
-        self._users: Counter[AIOKafkaProducer] = Counter()
+        self._users: Counter[KafkaProducer] = Counter()
 
     @asynccontextmanager
-    async def lease(self) -> AsyncIterator[AIOKafkaProducer]:
+    async def lease(self) -> AsyncIterator[KafkaProducer]:
         """One client for as long as a task runs, so that none of its records overtakes one that was refused.
 
         After a refusal the client's sequence numbers for that partition are wrong for good. So once a task has failed,
@@ -38,21 +39,24 @@ class LeasingProducer(driver.Producer):
         finally:
             self._users -= Counter([client])
             if client is not self._producer and client not in self._users:
-                self.add_future(_abandon(client))
+                self.add_future(client.abandon())
 
-    async def _start_client(self) -> AIOKafkaProducer:
+    async def _start_client(self) -> KafkaProducer:
         client = self._new_producer()
         try:
             await client.start()
         except BaseException:
-            self.add_future(_abandon(client))
+            self.add_future(client.abandon())
             raise
         return client
 
-    def _new_producer(self, transactional_id: str | None = None) -> AIOKafkaProducer:
+    def _new_producer(self, transactional_id: str | None = None) -> KafkaProducer:
         options = self.app.config.connection.options()
-        return AIOKafkaProducer(
-            **options, enable_idempotence=True, max_batch_size=256 << 10, max_request_size=2 * REJECTED_BYTES
+        return KafkaProducer(
+            **options,
+            on_lost_broker=self.app.lost_broker,
+            max_batch_size=256 << 10,
+            max_request_size=2 * REJECTED_BYTES,
         )
 
     async def on_start(self) -> None:
@@ -60,17 +64,7 @@ class LeasingProducer(driver.Producer):
 
     async def on_stop(self) -> None:
         if self._producer is not None:
-            await _abandon(self._producer)
+            await self._producer.abandon()
 
     async def flush(self) -> None:
         """Faust flushes before a rebalance, which could take for ever. Tasks wait for the records that they need."""
-
-
-async def _abandon(client: Any) -> None:
-    """Stop a producer without waiting for its records, which it would try to send for as long as the broker is away."""
-    closed = errors.ProducerClosed()
-    client._message_accumulator.fail_all(closed)
-    with suppress(errors.KafkaError, TimeoutError):
-        await asyncio.wait_for(client._sender.close(), 2)
-    await client.client.close()
-    client._closed = True

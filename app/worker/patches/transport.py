@@ -12,6 +12,7 @@ This and `producer` use private names, so Faust and aiokafka are pinned. tests/w
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -19,13 +20,14 @@ from typing import Any
 import faust
 import mode
 import uvloop
-from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka import TopicPartition, errors
 from aiokafka.consumer.fetcher import FetchError
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import Message
 
 from streamfold.kafka import clients
+from streamfold.kafka.patches.clients import KafkaConsumer
 
 from ....agents.runtime.fetches import BACKLOG_BYTES, Cursor, Fetch
 from ....agents.runtime.settings import seconds
@@ -34,6 +36,8 @@ from .producer import LeasingProducer
 #: The broker holds a fetch for so long unless it fills, so that a moderate stream still arrives in batches.
 _LINGER_MS = 30
 _ENOUGH_BYTES = 512 << 10
+#: Seconds after which a partition that is not being fetched is asked where it ends.
+_ENDS_EVERY = 1.0
 #: What a record takes in memory besides its value.
 _RECORD_BYTES = 150
 
@@ -45,10 +49,11 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
     consumer: Any
     _waiter: asyncio.Future[None] | None = None
 
-    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+    def _create_worker_consumer(self, transport: Any) -> KafkaConsumer:
         session = round(1000 * seconds(self.app.config.worker.session_timeout))
-        return AIOKafkaConsumer(
+        return KafkaConsumer(
             **self.app.config.connection.options(),
+            on_lost_broker=self.app.lost_broker,
             group_id=self.app.conf.id,
             group_instance_id=self.app.folder.member,
             partition_assignment_strategy=[self.app.placement],
@@ -73,6 +78,17 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
                 await self._hand_over(self._consumer)
         except Exception as error:
             asyncio.run_coroutine_threadsafe(self.app.crash(error), self.parent_loop)
+
+    @mode.Service.task
+    async def _watch_ends(self) -> None:
+        """A cursor with no room is not fetched for, and would go on showing the end that it last heard of."""
+        while not self.should_stop:
+            await asyncio.sleep(_ENDS_EVERY)
+            cursors = [each for each in list(self.consumer.cursors.values()) if time.time() - each.heard > _ENDS_EVERY]
+            with suppress(errors.KafkaError):
+                ends = await self._ensure_consumer().end_offsets([each.where for each in cursors]) if cursors else {}
+                for each in cursors:
+                    each.end, each.heard = ends[each.where], time.time()
 
     async def _hand_over(self, client: Any) -> None:
         # Otherwise one task that has no room holds back the fetches of all the others.
@@ -120,7 +136,8 @@ def _fetch(fetcher: Any, state: Any, cursor: Cursor) -> Fetch | None:
     start = cursor.fetched
     if not state.has_valid_position or state.position != start:
         fetcher.seek_to(cursor.where, start)
-    cursor.end, cursor.heard = state.lso, (state.timestamp or 0) / 1000
+    if (heard := (state.timestamp or 0) / 1000) > cursor.heard:
+        cursor.end, cursor.heard = state.lso, heard
     result, room = fetcher._records.get(cursor.where), cursor.room
     if result is None or room <= 0:
         return None
@@ -219,6 +236,11 @@ class PatchedApp(faust.App):
             web_enabled=False,
             **options,
         )
+
+    def lost_broker(self) -> None:
+        """The cluster dropped a broker while a request waited on it. It may be called from any thread."""
+        app: Any = self
+        app.context.figures.kafka_failures += 1
 
     def _new_transport(self) -> Transport:
         return Transport(self.conf.broker, self)

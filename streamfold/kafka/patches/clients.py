@@ -1,0 +1,117 @@
+"""aiokafka's three clients, on connections that fail over, and with their own faults mended."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+
+from streamfold.kafka.patches.failover import FailoverClient
+
+#: Seconds that a broker may be away, as in a restart, before a job that should end by itself gives up.
+PATIENCE_SECONDS = 45
+
+
+class KafkaAdmin(AIOKafkaAdminClient):
+    """aiokafka's own sends each request to a broker chosen at random, and raises if that one has just gone."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        FailoverClient.take_over(self._client, None)
+
+    async def ask(self, request: Any, broker: int | None = None) -> Any:
+        """For the requests that aiokafka has no method for."""
+        return await self._send_request(request, broker)
+
+    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
+        if node_id is not None:
+            return await self._client.send(node_id, request)
+        return await _retried(self._client, request, self._client.get_random_node)
+
+    async def _send_to_controller(self, request: Any) -> Any:
+        cluster: Any = self._client.cluster
+        return await _retried(self._client, request, lambda: cluster.controller and cluster.controller.nodeId)
+
+
+class KafkaConsumer(AIOKafkaConsumer):
+    def __init__(self, *, on_lost_broker: Callable[[], None] | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        FailoverClient.take_over(self._client, on_lost_broker)
+
+
+class PassiveConsumer(KafkaConsumer):
+    """It never asks about a topic by name, for which most brokers would make a deleted topic anew."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        client: Any = self._client
+        client.add_topic = client.set_topics = lambda _: client.force_metadata_update()
+
+    async def partition_count(self, topic: str) -> int:
+        """As it is now; 0 if there is no such topic."""
+        metadata = await _retried(self._client, topics_request([topic]), self._client.get_random_node)
+        ((code, _, _, partitions, *_),) = metadata.topics
+        if errors.for_code(code) is errors.TopicAuthorizationFailedError:
+            raise errors.TopicAuthorizationFailedError(topic)
+        return len(partitions)
+
+
+class KafkaProducer(AIOKafkaProducer):
+    """An idempotent producer: its retries neither double nor reorder records."""
+
+    def __init__(self, *, on_lost_broker: Callable[[], None] | None = None, **options: Any) -> None:
+        super().__init__(enable_idempotence=True, **options)
+        FailoverClient.take_over(self.client, on_lost_broker)
+
+    async def abandon(self) -> None:
+        """Stop without waiting for the records, which `stop` would try to send for as long as the broker is away."""
+        self._message_accumulator.fail_all(errors.ProducerClosed())
+        with suppress(errors.KafkaError, TimeoutError):
+            await asyncio.wait_for(self._sender.close(), 2)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.client.close(), 2)
+        self._closed = True
+
+
+def topics_request(names: Collection[str]) -> Any:
+    """`describe_topics` would have a broker with auto.create.topics.enable create them, with the wrong configs."""
+    return MetadataRequest(list(names), allow_auto_topic_creation=False)
+
+
+async def _retried(client: Any, request: Any, choose_broker: Callable[[], int | None]) -> Any:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return await client.send(choose_broker(), request)
+        except errors.KafkaError as error:
+            if not error.retriable or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.1)
+        await client.force_metadata_update()
+
+
+def _contains_abort_marker(self: Any, next_batch: Any) -> bool:
+    """Kafka's cleaner may leave a control batch empty (KAFKA-7467), for which aiokafka raises."""
+    record = next(next_batch, None)
+    return record is not None and ControlRecord.parse(record.key) == ABORT_MARKER
+
+
+def _increment_sequence_number(self: Any, tp: TopicPartition, increment: int) -> None:
+    """After 2³¹ - 1 Kafka expects 0, and aiokafka would go negative."""
+    self._sequence_numbers[tp] = (self._sequence_numbers[tp] + increment) % 2**31
+
+
+#: aiokafka makes these objects deep inside, so their classes are mended in place. The originals are for the tests.
+ORIGINALS = {
+    (PartitionRecords, "_contains_abort_marker"): PartitionRecords._contains_abort_marker,
+    (TransactionManager, "increment_sequence_number"): TransactionManager.increment_sequence_number,
+}
+PartitionRecords._contains_abort_marker = _contains_abort_marker
+TransactionManager.increment_sequence_number = _increment_sequence_number

@@ -1,0 +1,89 @@
+"""What aiokafka does wrong on one broker, and that the patched clients do not."""
+
+import asyncio
+
+import pytest
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+
+from streamfold.kafka import administration, clients
+from streamfold.kafka.patches.clients import ORIGINALS
+from streamfold.kafka.reading import open_log
+from tests.broker import Broker
+from tests.tools.support import administer, connect, create
+from tests.worker.support import until
+
+
+@pytest.fixture
+def unpatched(monkeypatch):
+    def call(job):
+        with monkeypatch.context() as context:
+            for (owner, attribute), original in ORIGINALS.items():
+                context.setattr(owner, attribute, original)
+            return asyncio.run(job)
+
+    return call
+
+
+async def values_of(broker, topic):
+    async with open_log(connect(broker), topic) as log:
+        return [record.value async for records in log.read(await log.extents()) for record in records]
+
+
+def test_a_control_batch_that_the_cleaner_has_emptied_is_skipped(broker, name, unpatched):
+    create(broker, name, cleanup_policy="compact", segment_ms=1, min_cleanable_dirty_ratio=0, delete_retention_ms=0)
+
+    async def transact():
+        # The marker gets an epoch of its own, as Java's producer gives every marker since Kafka 4.
+        async with clients.producer(connect(broker), transactional_id=name) as first:
+            await first.begin_transaction()
+            await first.send_and_wait(name, b"aborted", b"a")
+            async with clients.producer(connect(broker), transactional_id=name):
+                pass
+
+    async def roll_and_read():
+        async with clients.producer(connect(broker)) as producer:
+            await producer.send_and_wait(name, b"kept", b"b")
+        try:
+            await values_of(broker, name)
+        except Exception as error:
+            return "Control batch did not contain any records" in str(error)
+
+    asyncio.run(transact())
+    until(lambda: unpatched(roll_and_read()), "the cleaner to empty the marker")
+    assert set(asyncio.run(values_of(broker, name))) == {b"kept"}
+
+
+def test_a_producer_goes_on_past_the_last_sequence_number(broker, name, unpatched):
+    async def send(topic):
+        async with clients.producer(connect(broker)) as producer:
+            producer._txn_manager._sequence_numbers[TopicPartition(topic, 0)] = 2**31 - 2
+            for number in range(4):
+                await producer.send_and_wait(topic, b"%d" % number)
+        return await values_of(broker, topic)
+
+    for topic in (name, f"{name}-unpatched"):
+        create(broker, topic)
+    assert asyncio.run(send(name)) == [b"0", b"1", b"2", b"3"]
+    with pytest.raises(Exception, match="failed a request"):
+        unpatched(send(f"{name}-unpatched"))
+
+
+def test_asking_about_a_topic_does_not_create_it(java, tmp_path):
+    async def look(consumer, topic):
+        consumer.assign([TopicPartition(topic, 0)])
+        with pytest.raises((TimeoutError, errors.KafkaError)):
+            await asyncio.wait_for(consumer.getone(), 1)
+
+    async def ask():
+        async with clients.consumer(connect(broker)) as ours:
+            assert await ours.partition_count("ours") == 0
+            await look(ours, "ours")
+        async with AIOKafkaConsumer(bootstrap_servers=broker.address) as theirs:
+            await look(theirs, "theirs")
+
+    def existing():
+        return administer(broker, lambda admin: administration.partition_counts(admin, ["ours", "theirs"]))
+
+    with Broker(tmp_path, properties={"auto.create.topics.enable": "true"}) as broker:
+        asyncio.run(ask())
+        assert until(existing, "aiokafka's consumer to create its topic") == {"theirs": 1}
