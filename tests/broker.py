@@ -1,6 +1,7 @@
 """Real Apache Kafka brokers on loopback, from Maven Central's jars. `python -m tests.broker --port N` runs one."""
 
 import argparse
+import asyncio
 import base64
 import fcntl
 import hashlib
@@ -16,6 +17,11 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from aiokafka.protocol.metadata import MetadataRequest
+
+from streamfold.kafka import clients
+from streamfold.kafka.connection import Connection
 
 ROOT = Path(__file__).resolve().parents[1]
 POM = ROOT / "tests" / "kafka" / "pom.xml"
@@ -163,6 +169,20 @@ class Cluster:
         replicated = {"offsets.topic.replication.factor": 3, "transaction.state.log.replication.factor": 3}
         for node, broker in self.brokers.items():
             broker.configure({"node.id": node, "controller.quorum.voters": voters, **replicated})
+
+    def leader(self, topic, partition=0):
+        """None while the partition has none."""
+        return self.brokers.get(self._partitions([topic])[partition][2])
+
+    def in_sync(self):
+        return all(len(in_sync) == len(replicas) for _, _, _, replicas, in_sync, *_ in self._partitions(None))
+
+    def _partitions(self, topics):
+        async def ask():
+            async with clients.admin(Connection(broker=self.address)) as admin:
+                return await admin.ask(MetadataRequest(topics, allow_auto_topic_creation=False))
+
+        return [each for topic in asyncio.run(ask()).topics for each in sorted(topic[3], key=lambda each: each[1])]
 
     def __enter__(self):
         try:

@@ -15,7 +15,6 @@ from contextlib import suppress
 import msgpack
 import numpy as np
 from aiokafka import TopicPartition
-from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -137,8 +136,7 @@ class Application:
         self.name, self.source, self.topics = name, f"{name}-source", topics.Topics(name)
         self.folder, self.partitions, self.settings = folder, partitions, settings
         self.workers = []
-        self.admin(lambda admin: admin.create_topics([NewTopic(self.source, partitions, 1)]))
-        until(lambda: self.admin(lambda admin: administration.partition_counts(admin, [self.source])), "the topic")
+        self.admin(lambda admin: administration.create(admin, [topics.Topic(self.source, partitions)]))
 
     def __enter__(self):
         return self
@@ -177,7 +175,8 @@ class Application:
 
     def configure(self, topic, **changed):
         """Set a topic's configs to its usual ones, but for `changed`."""
-        usual = {each.name: each.configs for each in self.topics.wanted(1)}[topic]
+        replicas = len(self.connection.servers)
+        usual = {each.name: each.replicated_configs(replicas) for each in self.topics.wanted(1)}[topic]
         configs = usual | {name.replace("_", "."): str(value) for name, value in changed.items()}
         self.admin(lambda admin: admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, configs)]))
 
