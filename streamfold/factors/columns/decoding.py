@@ -1,43 +1,81 @@
 """Chosen columns of a stored table, from the byte ranges that hold them."""
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate, count
 
 import msgspec
 import pyarrow as pa
 import xxhash
 
 from streamfold.errors import ArchiveError
+from streamfold.factors.columns.arrays import join
+from streamfold.factors.columns.head import Bytes, Extent, Head, StoredColumn, head_size, read_names, read_type
+from streamfold.factors.columns.integers.reading import SeriesReader
+from streamfold.factors.columns.integers.series import REPEATS, StoredSeries
 
-Bytes = bytes | memoryview
+__all__ = ["Bytes", "Fetch", "StoredTable", "decode", "head_size"]
+
 #: Gives the bytes of each (start, stop), counted from the table's first byte.
 Fetch = Callable[[list[tuple[int, int]]], Sequence[Bytes]]
 
-
-def head_size(start: Bytes) -> int:
-    """How many bytes `StoredTable` needs, from the first 8 or more."""
-    return int.from_bytes(start[:4], "little")
+_COLUMNS = msgspec.msgpack.Decoder(StoredColumn)
 
 
 class StoredTable:
     """What the head of an encoded table says. `head` may run on past `head_size`."""
 
     def __init__(self, head: Bytes, known: Sequence[str] = ()) -> None:
-        self.rows, schema, self._blocks = msgspec.msgpack.decode(head[4 : head_size(head)])
-        self.schema = pa.ipc.read_schema(pa.py_buffer(schema))
-        self._starts = list(accumulate((size for size, _ in self._blocks), initial=head_size(head)))
+        self._head = Head.from_bytes(head)
+        self.rows, self.names = self._head.rows, read_names(self._head.names, known)
+        sizes = (column.size if isinstance(column, Extent) else 0 for column in self._head.columns)
+        self._starts = list(accumulate(sizes, initial=head_size(head)))
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema(zip(self.names, map(read_type, self._head.types), strict=True))
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
 
     def read(self, fetch: Fetch, columns: Sequence[str] | None = None) -> pa.Table:
         """The `columns`, in the order given. `fetch` is called at most once."""
-        places = range(len(self.schema)) if columns is None else [self.schema.names.index(name) for name in columns]
-        arrays = []
-        for place, block in zip(places, fetch([(self._starts[i], self._starts[i + 1]) for i in places]), strict=True):
-            if xxhash.xxh32_intdigest(block) != self._blocks[place][1]:
-                raise ArchiveError("A stored column is damaged: its checksum does not match.")
-            arrays.append(pa.ipc.open_stream(pa.input_stream(pa.py_buffer(block), "zstd")).read_all()[0])
-        if not arrays:
+        width = len(self.names)
+        places = range(width) if columns is None else [self._places[name] for name in columns]
+        if not places:
             return pa.table({"": pa.nulls(self.rows)}).select([])
-        return pa.Table.from_arrays(arrays, schema=pa.schema([self.schema[i] for i in places]))
+        held = self._fetched(fetch, places)
+
+        def stored(number: int) -> StoredSeries:
+            return held[width].series[0] if number == REPEATS else held[number % width].series[number // width]
+
+        reader, types = SeriesReader(stored, self.rows), self._head.types
+        arrays = [
+            join(held[c].form, read_type(types[c]), self.rows, map(reader.series, count(c, width))) for c in places
+        ]
+        return pa.Table.from_arrays(arrays, [self.names[place] for place in places])
+
+    def _fetched(self, fetch: Fetch, places: Iterable[int]) -> dict[int, StoredColumn]:
+        """The columns at `places`, and all that they need."""
+        held: dict[int, StoredColumn] = {}
+        extents: dict[int, Extent] = {}
+        pending = list(places)
+        while pending:
+            if (place := pending.pop()) not in held and place not in extents:
+                if isinstance(column := self._head.columns[place], Extent):
+                    extents[place] = column
+                    pending += column.needs
+                else:
+                    held[place] = column
+                    pending += column.needs(len(self.names))
+        order = sorted(extents)
+        blocks = fetch([(self._starts[place], self._starts[place + 1]) for place in order]) if order else ()
+        for place, block in zip(order, blocks, strict=True):
+            if xxhash.xxh32_intdigest(block) != extents[place].checksum:
+                raise ArchiveError("A stored column is damaged: its checksum does not match.")
+            held[place] = _COLUMNS.decode(block)
+        return held
 
 
 def decode(data: Bytes, columns: Sequence[str] | None = None, known: Sequence[str] = ()) -> pa.Table:

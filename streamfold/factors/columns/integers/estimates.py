@@ -1,0 +1,77 @@
+"""What predictors would cost, in bits, judged on a sample."""
+
+import numpy as np
+
+from streamfold.factors.columns.integers.bins import grade, middle
+from streamfold.factors.columns.integers.prediction import next_drift
+from streamfold.factors.columns.integers.series import DRIFTS
+from streamfold.kernels import kernel
+
+#: How many earlier tuples are followed to estimate a drift.
+_HISTORY = 10
+_TABLED = np.arange(4096) * np.log2(np.maximum(np.arange(4096), 1))
+
+
+@kernel
+def n_log_n(count: int) -> float:
+    return _TABLED[np.uint64(count)] if count < len(_TABLED) else count * np.log2(count)
+
+
+@kernel
+def residual_bits(residuals: np.ndarray, count: int) -> float:
+    """The cost of the first `count` residuals, in bins that widen away from their median."""
+    if not count:
+        return 0.0
+    centre, counts = middle(residuals, count), np.zeros(256, np.int64)
+    for i in range(count):
+        counts[np.uint64(grade(residuals[i] - centre, np.int64(1)) + 128)] += 1
+    bits = n_log_n(count)
+    for i in range(256):
+        if counts[i]:
+            bits += counts[i] * max((max(i - 128, 127 - i) >> 1) - 1, 0) - n_log_n(counts[i]) + 2
+    return bits
+
+
+@kernel
+def key_bits(values: np.ndarray, rows: np.ndarray, plain: np.ndarray, earlier: np.ndarray, bits: np.ndarray) -> None:
+    """For each row of `earlier`, what the `rows` cost as matches and as differences. `plain` is each one's own cost."""
+    changes, own = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    for i in range(len(rows)):
+        own[i] = values[np.uint32(rows[i])]
+    for key in range(len(earlier)):
+        count, misses, missed = 0, 0, 0.0
+        for i in range(len(rows)):
+            if plain[i] >= 0:
+                changes[np.uint64(count)] = change = own[i] - values[np.uint32(earlier[key, i])]
+                count += 1
+                misses += change != 0
+                missed += plain[i] * np.float64(change != 0)
+        bits[key, 0] = missed + n_log_n(count) - n_log_n(misses) - n_log_n(count - misses)
+        bits[key, 1] = residual_bits(changes, count)
+
+
+@kernel
+def drift_bits(values: np.ndarray, rows: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """What the `rows` cost with each of the drifts."""
+    changes, at = np.empty((_HISTORY, len(rows)), np.int64), np.empty(len(rows), np.int64)
+    for i in range(len(rows)):
+        at[i] = rows[i]
+    for back in range(_HISTORY):
+        for i in range(len(rows)):
+            row = at[i]
+            before = earlier[np.uint64(row)] if len(earlier) else row - 1
+            at[i] = before if before >= 0 else row
+            before = at[i] if back or before >= 0 else max(row - 1, 0)
+            changes[back, i] = values[np.uint64(row)] - values[np.uint64(before)]
+    bits = np.empty(len(DRIFTS))
+    for choice in range(len(DRIFTS)):
+        kept, gained = DRIFTS[choice, 0], DRIFTS[choice, 1]
+        for i in range(len(rows)):
+            at[i] = 0
+        for back in range(_HISTORY - 1, 0, -1):
+            for i in range(len(rows)):
+                at[i] = next_drift(at[i], changes[back, i], kept, gained)
+        for i in range(len(rows)):
+            at[i] = changes[0, i] - (at[i] + 128 >> 8)
+        bits[choice] = residual_bits(at, len(rows))
+    return bits

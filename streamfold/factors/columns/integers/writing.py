@@ -1,0 +1,112 @@
+"""Stores series of one length. Constants, counters, copies and repeated tuples are taken out first."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xxhash
+
+from streamfold.factors.columns.integers.planning import code_together, sample_rows
+from streamfold.factors.columns.integers.prediction import earlier_tuples
+from streamfold.factors.columns.integers.series import COPY, COUNTER, REPEATS, Coded, Series, StoredSeries, fill_holes
+from streamfold.kernels import kernel
+
+
+def store_series(series: Mapping[int, Series], repeats: bool = True) -> dict[int, StoredSeries]:
+    stored: dict[int, StoredSeries] = {}
+    rest: dict[int, Series] = {}
+    seen: dict[int, int] = {}
+    for number, one in series.items():
+        if (simple := _constant_or_counter(one)) is not None:
+            stored[number] = simple
+            continue
+        twin = seen.setdefault(xxhash.xxh3_64_intdigest(one.values.data), number)
+        if twin != number and _equal(one, series[twin]):
+            stored[number] = Coded(mode=COPY, source=twin)
+        else:
+            rest[number] = one
+    return stored | ((repeats and _without_repeats(rest)) or code_together(rest))
+
+
+def _constant_or_counter(series: Series) -> StoredSeries | None:
+    values = series.values
+    if not len(values):
+        return 0
+    if series.marks is None:
+        first, last = int(values[0]), int(values[-1])
+        if first == last == values[len(values) // 2] and (values == first).all():
+            return first
+        if last - first == len(values) - 1 and (values[1:] > values[:-1]).all():
+            return Coded(mode=COUNTER, start=first)
+    return None
+
+
+def _equal(one: Series, other: Series) -> bool:
+    if one.marks is None or other.marks is None:
+        return one.marks is other.marks and np.array_equal(one.values, other.values)
+    present = one.marks == 0
+    return np.array_equal(one.marks, other.marks) and np.array_equal(one.values[present], other.values[present])
+
+
+def _without_repeats(series: Mapping[int, Series]) -> dict[int, Coded] | None:
+    """The series with each repeated tuple stored once, if that pays. Times and identifiers need not repeat."""
+    size = len(next(iter(series.values())).values) if series else 0
+    if size < 256 or len(series) < 2:
+        return None
+    repeating = {number: one for number, one in series.items() if not _unique(one)}
+    if len(repeating) < 2:
+        return None
+    hashes, unmarked = np.zeros(size, np.int64), np.zeros(size, np.uint8)
+    for one in repeating.values():
+        _mix(hashes, one.values, unmarked if one.marks is None else one.marks)
+    earlier = earlier_tuples([hashes])
+    firsts = np.flatnonzero(earlier < 0)
+    if len(firsts) > 0.85 * size:
+        return None
+    codes = _numbered(earlier)
+    distinct = {number: _taken(one, firsts) for number, one in repeating.items()}
+    if not all(_equal(_taken(distinct[number], codes), one) for number, one in repeating.items()):
+        return None
+    once = code_together(distinct)
+    others = code_together(
+        {n: one for n, one in series.items() if n not in once} | {REPEATS: Series(codes, None, True)}
+    )
+    # Tuples that repeat by chance are the likely ones, which would have been cheap anyway.
+    spared = sum(len(coded.data) for coded in once.values()) * (size / len(firsts) - 1)
+    if len(others[REPEATS].data) > 0.5 * spared:
+        return None
+    for coded in once.values():
+        coded.once = True
+    return once | others
+
+
+def _unique(series: Series) -> bool:
+    """Whether it looks like a time, a counter or an identifier."""
+    values = series.values
+    if series.category:
+        return values.max() > 0.85 * len(values)
+    sample = values.take(sample_rows(len(values))[:256])
+    return np.count_nonzero(sample[1:] > sample[:-1]) > 0.75 * len(sample)
+
+
+def _taken(series: Series, rows: np.ndarray) -> Series:
+    taken = Series(series.values.take(rows), None, series.category)
+    if series.marks is not None:
+        taken.marks = series.marks.take(rows)
+        fill_holes(taken.values, taken.marks)
+    return taken
+
+
+@kernel
+def _mix(hashes: np.ndarray, values: np.ndarray, marks: np.ndarray) -> None:
+    for i in range(len(hashes)):
+        mixed = (hashes[i] + (marks[i] * 0x2545F4914F6CDD if marks[i] else values[i])) * -0x61C8864680B583EB
+        hashes[i] = mixed ^ (mixed >> 32 & 0xFFFFFFFF)
+
+
+@kernel
+def _numbered(earlier: np.ndarray) -> np.ndarray:
+    codes, count = np.empty(len(earlier), np.int64), 0
+    for i in range(len(earlier)):
+        codes[i] = count if earlier[i] < 0 else codes[earlier[i]]
+        count += earlier[i] < 0
+    return codes
