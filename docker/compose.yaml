@@ -34,7 +34,7 @@ x-worker: &worker
   depends_on:
     topics: {condition: service_completed_successfully}
   healthcheck:
-    test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:6066/ready', timeout=4)"]
+    test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:6066/live', timeout=4)"]
     interval: 10s
     timeout: 5s
     start_period: 90s
