@@ -1,1 +1,1 @@
-"""Faust agents: thin shells round the state machines of the library."""
+"""The three Faust agents, `factor`, `grid` and `compaction`, and what a user's own agent needs to subscribe."""

@@ -1,53 +1,61 @@
-"""Compaction and retention of one partition, while its tuples keep flowing."""
+"""The compaction agent: retention and compaction of each partition, while its tuples keep flowing."""
 
-import asyncio
 import logging
 import time
 
-from streamfold.archive.format.stored import StoredSection
-from streamfold.archive.write.sealing import Sealed, merge
+import faust
+
+from streamfold.archive.write import upkeep
 from streamfold.errors import ArchiveError
+from streamfold.timers import seconds
 
 from .factor import FactorTask
 from .runtime.context import off_loop
+from .runtime.tasks import Tasks
 
 log = logging.getLogger("streamfold.worker")
 
 
-async def tend(task: FactorTask) -> None:
-    """One round. It runs as part of the task, and so ends at once if the partition is revoked."""
-    if task.running and not task.finishing:
-        work = _round(task)
-        try:
-            spawned = task.spawn(work)
-        except RuntimeError:  # another part of the task has just failed
-            work.close()
-        else:
-            await asyncio.wait([spawned])
+def add_compaction_agent(app: faust.App, tasks: Tasks) -> None:
+    context, triggers = tasks.context, app.channel(maxsize=1)
+
+    @app.timer(seconds(context.config.worker.compact_every))
+    async def trigger() -> None:
+        await triggers.send(value=b"")
+
+    @app.agent(triggers, name="compaction")
+    async def compaction(rounds: faust.StreamT[bytes]) -> None:
+        """Merges neighbouring sections, and drops those that retention no longer keeps."""
+        async for _ in rounds:
+            for task in tasks.running(FactorTask):
+                await task.join_in(_round)
+            await context.sections.tidy()
+            await context.cells.tidy()
 
 
 async def _round(task: FactorTask) -> None:
-    shelf, kept_for = task.shelf, task.config.kept_for
-    async with shelf.turn:
-        before = len(shelf.writer.entries)
-        await shelf.commit(shelf.writer.expire(kept_for, time.time_ns() // 1000))
-        task.figures.dropped_sections += before - len(shelf.writer.entries)
-        runs = list(shelf.writer.runs(kept_for))
-    # Only this agent removes sections, so the runs stay in the store while they are merged outside the lock.
-    for run in runs:
-        merged = await off_loop(task.context.compacting, _merged, run, task)
+    shelf, config = task.shelf, task.config
+    steps = upkeep.steps(shelf.writer, config.kept_for, config.factoring, time.time_ns() // 1000)
+    rewritten = False
+    while True:
         async with shelf.turn:
-            commit = shelf.writer.replace(run, merged)
-            await shelf.commit(commit)
-        task.figures.compactions += commit is not None
+            before = len(shelf.writer.entries)
+            if (step := next(steps, None)) is None:
+                return
+            if not isinstance(step, upkeep.Rewrite):
+                await shelf.commit(step)
+                task.figures.compactions += rewritten
+                task.figures.dropped_sections += 0 if rewritten else before - len(shelf.writer.entries)
+        # Only this agent removes sections, so the run stays in the store while it is merged outside the lock.
+        if rewritten := isinstance(step, upkeep.Rewrite):
+            await off_loop(task.context.compacting, _work, step, task.where.partition)
 
 
-def _merged(run: list[StoredSection], task: FactorTask) -> Sealed | None:
+def _work(rewrite: upkeep.Rewrite, partition: int) -> None:
     try:
-        return merge(run, task.config.factoring)
+        rewrite.work()
     except ArchiveError:
         raise
     except Exception:
         # The sections are whole as they are, so this is no reason to stop archiving.
-        log.exception("Compaction failed, and leaves these sections alone", extra={"partition": task.where.partition})
-        return None
+        log.exception("Compaction failed, and leaves these sections alone", extra={"partition": partition})

@@ -1,201 +1,126 @@
-"""The grid's task: reads NAME-points, publishes each slide, and checkpoints only what has been published."""
+"""The grid agent: reads NAME-points, publishes each slide, and checkpoints only what has been published."""
 
-import asyncio
-import copy
-import logging
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator
 
+import faust
 import msgspec
+import numpy as np
 from aiokafka import TopicPartition
-from aiokafka.admin import RecordsToDelete
 
-from streamfold.archive.format.journal import Blob, Journal
-from streamfold.errors import BrokerError, StreamfoldError
 from streamfold.grid.engine import Slide
-from streamfold.kafka import clients, wire
+from streamfold.kafka import wire
+from streamfold.timers import Timer
 
-from ..tables.replica import Fenced
-from . import points_log
-from .pace import pace_group, release
-from .points_log import Follower, LogEntry, PointBlock, Quiet
-from .runtime.context import off_loop
+from .points import records
+from .points.checkpoints import GridCheckpoints
+from .points.pace import Releases, pace_group
+from .points.records import LogEntry, PointBlock, Quiet
+from .runtime.context import Context, off_loop
 from .runtime.fetches import Fetch
 from .runtime.figures import GridFigures
-from .runtime.settings import seconds
 from .runtime.task import Task
+from .runtime.tasks import Tasks
 
-log = logging.getLogger("streamfold.worker")
-
-#: Seconds between checkpoints that only say how far the updates have come, and between releases of partitions.
-_CHECKPOINT_EVERY = 5.0
-_RELEASE_EVERY = 0.1
+#: A slide, with its cells and its update as they are sent.
+Encoded = tuple[Slide, bytes, bytes]
 
 
-class Checkpoint(msgspec.Struct):
-    snapshot: Blob | None = None
-    #: The offset in NAME-points that follows the snapshot.
-    offset: int = 0
-    #: Updates before this seq are published, so reading the log again need not repeat them.
-    published: int = 0
+def add_grid_agent(app: faust.App, tasks: Tasks) -> None:
+    topics = tasks.context.topics
 
-
-@dataclass
-class Cost:
-    """Of a snapshot, or of the log since. A snapshot is renewed when the log outweighs it many times over, so its cost
-    for each tuple does not grow with the window, and a restart has only so much to read again."""
-
-    size: int = 0
-    seconds: float = 0
-
-    def outweighs(self, snapshot: "Cost") -> bool:
-        return self.size > 8 * max(snapshot.size, 1 << 19) or self.seconds > 12 * max(snapshot.seconds, 0.1)
+    @app.agent(app.topic(topics.points, acks=False), name="grid")
+    @tasks.for_each_partition(topics.points, GridTask)
+    async def grid(task: GridTask) -> None:
+        """Clusters the points of all partitions, and publishes an update for each slide."""
+        async for fetch in task.fetches():
+            entries = await task.decode(fetch)
+            async for slide, cells, update in task.cluster(entries):
+                await task.publish(topics.cells, slide, cells)
+                await task.publish(topics.clusters, slide, update)
+                task.count(slide)
+            await task.writes.finish()
+            await task.close_quiet_slide()
+            await task.release_partitions()
+            await task.checkpoints.save_if_due(fetch.size)
+        await task.checkpoints.save_last()
 
 
 class GridTask(Task[GridFigures]):
+    """What the agent holds for one partition of NAME-points."""
+
+    def __init__(self, context: Context, where: TopicPartition) -> None:
+        assert context.figures.grid
+        super().__init__(context, where, context.cells.replica(0), context.figures.grid)
+
     async def load(self) -> int:
-        await off_loop(self.context.clustering, self._restore)
-        self._published = self._saved.published
-        self._since = Cost()
-        self._saving: asyncio.Task[None] | None = None
-        self._saved_at = self._released_at = time.monotonic()
-        #: The open slide's seq, and when to ask for it to be closed.
-        self._open: tuple[int, float] | None = None
-        self._released: dict[TopicPartition, int] = {}
-        self._pace = None
+        self.checkpoints = await off_loop(self.context.clustering, GridCheckpoints, self)
+        self._follower = self.checkpoints.follower
+        self._quiet = Timer(self.config.worker.quiet_after)
+        self._releases = None
         if self.config.grid.timed:
-            self._pace = await self.resources.enter_async_context(pace_group(self.config))
-        return self._saved.offset
+            self._releases = Releases(await self.resources.enter_async_context(pace_group(self.config)))
+        self._densities: dict[str, np.ndarray] = {}
+        self.context.cells.show(self.where.partition, self._densities)
+        self._show_cells()
+        return self.checkpoints.offset
 
-    async def step(self, fetch: Fetch | None) -> None:
-        if fetch:
-            await self._apply(fetch)
-        self.figures.grid_lag = self.cursor.lag
-        await (self._release() if self._pace else self._close_quiet_slide())
-        if self._saving is None or self._saving.done():
-            if self._since.outweighs(self._snapshot):
-                # Packing takes ten times as long as copying, and updates need not wait for it.
-                self._checkpoint(await off_loop(self.context.clustering, copy.deepcopy, self._follower))
-            elif time.monotonic() - self._saved_at > _CHECKPOINT_EVERY:
-                self._checkpoint()
-
-    async def finish(self) -> None:
-        if self._saving:
-            await self._saving
-        self._checkpoint()
-        if self._saving:
-            await self._saving
-
-    def _restore(self) -> None:
-        started = time.thread_time()
-        self._journal = journal = Journal(self.replica.store, 0)
-        journal.sweep()
-        self._saved = msgspec.msgpack.decode(journal.state, type=Checkpoint) if journal.state else Checkpoint()
-        snapshot = self._saved.snapshot.read(journal.store) if self._saved.snapshot else b""
-        self._follower = Follower(self.config.grid, self.config.name, self.context.agreement.run, snapshot)
-        self._snapshot = Cost(len(snapshot), min(time.thread_time() - started, 0.1))
-
-    async def _apply(self, fetch: Fetch) -> None:
+    async def decode(self, fetch: Fetch) -> list[LogEntry]:
         if fetch.missing:
-            await self._explain_missing(fetch.start)
+            await self.checkpoints.explain_missing(fetch.start)
         agreement = self.context.agreement
-        entries = [points_log.decode(record.value) for record in fetch.records]
+        entries = [records.decode(record.value) for record in fetch.records]
         if any(isinstance(each, PointBlock) and each.version >= len(agreement.profiles) for each in entries):
             await agreement.refresh()
+        return entries
+
+    async def cluster(self, entries: list[LogEntry]) -> AsyncIterator[Encoded]:
+        """The slides that `entries` close and that are not published yet, one in memory at a time."""
         slides = self._slides(entries)
-        while closed := await off_loop(self.context.clustering, self._timed_next, slides):
-            await self._publish(*closed)
-        await self.writes.landed()
-        self._since.size += fetch.size
+        while entries and (closed := await off_loop(self.context.clustering, self._timed_next, slides)):
+            yield closed
 
-    def _slides(self, entries: list[LogEntry]) -> Iterator[tuple[Slide, bytes, bytes]]:
-        for entry in entries:
-            for slide in self._follower.apply(entry, self.context.agreement.profiles):
-                if slide.update.seq >= self._published:
-                    yield slide, slide.cells.to_bytes(), msgspec.json.encode(slide.update)
-                else:
-                    self.figures.show(slide.update)
+    async def publish(self, topic: str, slide: Slide, message: bytes) -> None:
+        """Each message waits for the one before, so that a refused write leaves no gap, and no update without cells."""
+        await self.writes.finish()
+        for record in wire.split(slide.update.run, slide.update.seq, message):
+            await self.writes.send(topic, 0, *record)
 
-    def _timed_next(self, slides: Iterator[tuple[Slide, bytes, bytes]]) -> tuple[Slide, bytes, bytes] | None:
-        started = time.thread_time()
-        closed = next(slides, None)
-        self._since.seconds += time.thread_time() - started
-        return closed
-
-    async def _publish(self, slide: Slide, cells: bytes, message: bytes) -> None:
-        """Each record waits for the one before, so that a refused write leaves no gap, and no update without cells."""
-        update, topics = slide.update, self.context.topics
-        for topic, value in ((topics.cells, cells), (topics.clusters, message)):
-            await self.writes.landed()
-            for record in wire.split(update.run, update.seq, value):
-                await self.writes.send(TopicPartition(topic, 0), *record)
-        self._published = update.seq + 1
-        self.figures.show(slide.update)
-        self.figures.updates += 1
-        self.figures.duplicates += update.window.duplicates
-        self.figures.late_tuples += update.window.late
+    def count(self, slide: Slide) -> None:
+        update, figures = slide.update, self.figures
+        self.checkpoints.published = update.seq + 1
+        figures.updates += 1
+        figures.duplicates += update.window.duplicates
+        figures.late_tuples += update.window.late
         self.progressed()
 
-    async def _close_quiet_slide(self) -> None:
-        grid, now = self._follower.grid, time.monotonic()
-        if grid is None or not grid.pending:
-            return
-        if self._open is None or self._open[0] != grid.seq:
-            self._open = grid.seq, now + seconds(self.config.worker.quiet_after)
-        elif now >= self._open[1]:
-            self._open = None
-            await self.writes.send(self.where, None, points_log.encode(Quiet(grid.seq)))
-            await self.writes.landed()
-
-    async def _release(self) -> None:
+    async def close_quiet_slide(self) -> None:
         grid = self._follower.grid
-        if self._pace and grid and time.monotonic() - self._released_at > _RELEASE_EVERY:
-            self._released_at = time.monotonic()
+        waiting = grid.seq if grid and grid.pending and not self.config.grid.timed else None
+        if self._quiet.rings(waiting, time.monotonic()) and waiting is not None:
+            await self.writes.send(*self.where, None, records.encode(Quiet(waiting)))
+            await self.writes.finish()
+
+    async def release_partitions(self) -> None:
+        """Let those partitions of the source go on that are not far ahead of the others in time."""
+        if self._releases and (grid := self._follower.grid):
             marks = {number: mark for number, mark in self._follower.marks.items() if not grid.runs_ahead(number)}
-            offsets = {TopicPartition(self.config.topic, number): mark.offset for number, mark in marks.items()}
-            if offsets != self._released:
-                await release(self._pace, offsets)
-                self._released = offsets
+            await self._releases.set({TopicPartition(self.config.topic, n): mark.offset for n, mark in marks.items()})
 
-    def _checkpoint(self, copied: Follower | None = None) -> None:
-        """Call it only when every update of what has been read is acknowledged."""
-        if copied:
-            self._since = Cost()
-        if copied or self._published != self._saved.published:
-            self._saved_at = time.monotonic()
-            self._saving = self.spawn(self._save(copied, self.cursor.position, self._published))
+    def _slides(self, entries: list[LogEntry]) -> Iterator[Encoded]:
+        for entry in entries:
+            for slide in self._follower.apply(entry, self.context.agreement.profiles):
+                self.figures.show(slide.update)
+                self._show_cells()
+                if slide.update.seq >= self.checkpoints.published:
+                    yield slide, slide.cells.to_bytes(), msgspec.json.encode(slide.update)
 
-    async def _save(self, copied: Follower | None, offset: int, published: int) -> None:
-        saved = self._saved
-        saved.published = published
-        if copied:
-            if saved.snapshot:
-                self._journal.drop(saved.snapshot)
-            saved.snapshot, saved.offset = await off_loop(self.context.sealing, self._take_snapshot, copied), offset
-        await self.commit(self._journal.commit(msgspec.msgpack.encode(saved)))
-        self.context.app.consumer.report(self.where, offset)
-        if copied:
-            try:
-                async with clients.admin(self.config.connection) as admin:
-                    await admin.delete_records({self.where: RecordsToDelete(before_offset=offset)})
-            except BrokerError as error:
-                log.warning("%s grows until old points can be deleted: %s", self.where.topic, error)
-
-    def _take_snapshot(self, copied: Follower) -> Blob:
+    def _timed_next(self, slides: Iterator[Encoded]) -> Encoded | None:
         started = time.thread_time()
-        blob = self._journal.put(copied.snapshot())
-        self._snapshot = Cost(blob.size, time.thread_time() - started)
-        return blob
+        closed = next(slides, None)
+        self.checkpoints.since.seconds += time.thread_time() - started
+        return closed
 
-    async def _explain_missing(self, offset: int) -> None:
-        if self._saving:
-            await self._saving
-        known = self.replica.offset
-        await self.replica.catch_up(self.progressed)
-        if self.replica.offset != known:
-            raise Fenced("another worker has moved the grid on")
-        raise StreamfoldError(
-            f"{self.where.topic} no longer has offset {offset}, which the grid needs: the topic was cut or made anew. "
-            "Save the archive with `streamfold pull`, then start under a new --name or `streamfold reset` this one."
-        )
+    def _show_cells(self) -> None:
+        if grid := self._follower.grid:
+            self._densities[""] = grid.clusters.tallies.distinct.copy()

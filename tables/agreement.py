@@ -15,12 +15,13 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from streamfold.archive.format.journal import pack, unpack
 from streamfold.errors import BrokerError, SettingError
 from streamfold.kafka.connection import Connection
+from streamfold.kafka.deliveries import Deliveries
 from streamfold.kafka.topics import Topics
 from streamfold.tuples.inference.overrides import check_settings, given_profile
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.settings import InputSettings
 
-from .changelog import Writes, opened
+from .changelog import opened
 
 
 class Proposal(msgspec.Struct, frozen=True):
@@ -70,9 +71,9 @@ class Agreement:
                 self._offset = position
 
     async def _append(self, proposal: Proposal, producer: AIOKafkaProducer) -> None:
-        writes = Writes(producer)
-        await writes.send(self._log, None, pack(proposal), [("topic", self._settings["topic"].encode())])
-        await writes.landed()
+        writes = Deliveries(producer)
+        await writes.send(*self._log, None, pack(proposal), [("topic", self._settings["topic"].encode())])
+        await writes.finish()
         await self.refresh()
 
     def _adopt(self, value: bytes) -> None:

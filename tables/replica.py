@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,8 +14,10 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from streamfold.archive.format.rocks import RocksStore
 from streamfold.archive.format.store import Commit, Record
 from streamfold.kafka.connection import Connection
+from streamfold.kafka.deliveries import Deliveries
+from streamfold.kafka.wire import Headers
 
-from .changelog import Writes, opened
+from .changelog import opened
 from .fencing import changes, landing_at
 
 _MARK = b"changelog"
@@ -76,7 +78,7 @@ class Replica:
         while self.changelog.partition not in await producer.partitions_for(self.changelog.topic):
             await asyncio.sleep(0.1)  # the partition was added a moment ago
             await producer.client.force_metadata_update()
-        writes, start = Writes(producer), self.offset
+        writes, start = Deliveries(producer), self.offset
         landing = start + len(commit.chunks)
         try:
             await self._append(writes, commit.chunks, start)
@@ -96,11 +98,15 @@ class Replica:
         await self.on_disk(self._close)
 
     async def _append(
-        self, writes: Writes, records: list[Any], expected: int | None, headers: list[tuple[str, bytes]] | None = None
+        self,
+        writes: Deliveries,
+        records: Sequence[tuple[bytes, bytes | None]],
+        expected: int | None,
+        headers: Headers = (),
     ) -> None:
-        for key, value in records:
-            await writes.send(self.changelog, key, value, headers or ())
-        offsets = await writes.landed()
+        receipts = [await writes.send(*self.changelog, key, value, headers) for key, value in records]
+        await writes.finish()
+        offsets = [receipt.result().offset for receipt in receipts]
         if expected is not None and offsets != list(range(expected, expected + len(records))):
             raise Fenced(f"another worker has written to {self.changelog.topic}")
 

@@ -1,9 +1,9 @@
-"""The Faust tables `sections` and `cells`."""
+"""What the Faust tables `sections` and `cells` share: they change by whole commits, and are read as mappings."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 import faust
 from aiokafka import TopicPartition
@@ -17,8 +17,12 @@ from .replica import Replica
 _KEPT_SECONDS = 600
 
 
-class JournalTable(faust.Table):
-    """A table that changes by whole commits, changelog first, through the `Replica` of a partition.
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class JournalTable(faust.Table[Key, Value]):
+    """A read-only mapping of the partitions that this worker has. A partition's `Replica` commits its changes.
 
     Faust's `table[key] = value` writes the disk at once and the changelog some time later, so a crash parts them.
     """
@@ -26,9 +30,28 @@ class JournalTable(faust.Table):
     def __init__(self, app: faust.App, name: str, changelog: str, connection: Connection, help: str) -> None:
         super().__init__(app, name=name, changelog_topic=app.topic(changelog), help=help, beacon=app.tables.beacon)
         self.replicas: dict[int, Replica] = {}
+        #: What each partition that is loaded shows to readers.
+        self.shown: dict[int, Mapping[Key, Value]] = {}
+        self._held: set[int] = set()
         self._connection = connection
         self._folder = Path()
         self._last_held: dict[int, float] = {}
+        app.tables.add(self)
+
+    @property
+    def data(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return _Partitions(list(self.shown.values()))
+
+    def on_key_set(self, key: Key, value: Value) -> NoReturn:
+        self.on_key_del(key)
+
+    def on_key_del(self, key: Key) -> NoReturn:
+        raise TypeError(f"The table {self.name} is read-only: only its agent's commits change it.")
+
+    def hold(self, partitions: Collection[int]) -> None:
+        """These are the worker's partitions from now on. Each is shown once its task has loaded it."""
+        self._last_held |= dict.fromkeys(self._held, time.monotonic())
+        self._held, self.shown = set(partitions), {}
 
     async def open(self, folder: Path) -> None:
         """Find the partitions that an earlier process left in `folder`."""
@@ -47,9 +70,9 @@ class JournalTable(faust.Table):
         self._last_held[partition] = time.monotonic()
         return self.replicas[partition]
 
-    async def tidy(self, held: Collection[int]) -> None:
+    async def tidy(self) -> None:
         """Delete the local copies of partitions that have long been another worker's."""
-        self._last_held |= dict.fromkeys(held, time.monotonic())
+        self._last_held |= dict.fromkeys(self._held, time.monotonic())
         for partition, replica in list(self.replicas.items()):
             if replica.offset and time.monotonic() - self._last_held[partition] > _KEPT_SECONDS:
                 await replica.wipe()
@@ -61,5 +84,21 @@ class JournalTable(faust.Table):
         for replica in self.replicas.values():
             await replica.close()
 
-    def _new_store(self) -> Any:
-        raise TypeError(f"The table {self.name} is read and written through `replica(partition)`.")
+
+class _Partitions(Mapping[Key, Value]):
+    """Mappings with no key in common, as one."""
+
+    def __init__(self, parts: list[Mapping[Key, Value]]) -> None:
+        self._parts = parts
+
+    def __getitem__(self, key: Key) -> Value:
+        return next((part for part in self._parts if key in part), {})[key]
+
+    def __contains__(self, key: object) -> bool:
+        return any(key in part for part in self._parts)
+
+    def __iter__(self) -> Iterator[Key]:
+        return (key for part in self._parts for key in part)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))

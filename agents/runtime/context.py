@@ -8,8 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
+import faust
 import msgspec
 
 from streamfold.archive.settings import ArchiveSettings
@@ -20,9 +21,11 @@ from streamfold.kafka.topics import Topics
 from streamfold.tuples.settings import InputSettings
 
 from ...tables.agreement import Agreement
-from ...tables.table import JournalTable
+from ...tables.cells import CellsTable
+from ...tables.sections import SectionsTable
 from .fetches import Fetch
 from .figures import Figures
+from .seams import AgentsApp
 
 if TYPE_CHECKING:
     from .settings import WorkerSettings
@@ -56,14 +59,14 @@ class Config:
 
 
 class Context:
-    def __init__(self, config: Config, app: Any) -> None:
+    def __init__(self, config: Config, app: faust.App) -> None:
         self.config = config
-        self.app = app
+        self.app = cast(AgentsApp, app)
         self.topics = Topics(config.name)
         self.figures = Figures()
         self.agreement = Agreement(config.connection, config.name, config.reading, config.agreed)
-        self.sections = self._table("sections", self.topics.sections_changelog, "The archive, by source partition.")
-        self.cells = self._table("cells", self.topics.cells_changelog, "The grid's window, cells and cluster ids.")
+        self.sections = SectionsTable(app, self.topics.sections_changelog, config.connection)
+        self.cells = CellsTable(app, self.topics.cells_changelog, config.connection)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.threads = config.worker.threads or min(cores, _MOST_THREADS)
         # A pool for each kind of work, so that an update never queues behind a section or a compaction.
@@ -74,9 +77,6 @@ class Context:
         #: Until there is a profile: the first messages of each partition.
         self.samples: dict[int, Fetch] = {}
         self.proposing = asyncio.Lock()
-
-    def _table(self, name: str, changelog: str, help: str) -> JournalTable:
-        return self.app.tables.add(JournalTable(self.app, name, changelog, self.config.connection, help))
 
 
 def off_loop(

@@ -7,6 +7,8 @@ from typing import Annotated, Literal, NamedTuple, get_args
 
 from streamfold.grid.publish.updates import Update
 
+from .fetches import Cursor
+
 #: The share of rejects is taken over about this many of the latest records.
 _RECENT = 100
 
@@ -30,11 +32,13 @@ class TaskFigures:
     trouble: str | None = "restoring"
     #: When it last did something, or found that there was nothing to do.
     progressed: float = field(default_factory=time.monotonic)
+    cursor: Cursor | None = None
 
 
 @dataclass
 class PartitionFigures(TaskFigures):
     lag: Annotated[int, gauge("Offsets of the source that are not read yet.")] = 0
+    lag_age_seconds: Annotated[float, gauge("Seconds since Kafka said where the partition ends.")] = 0
     tuples: Annotated[int, counter("Tuples read. Those read again after a reload count again.")] = 0
     rejects: Annotated[int, counter("Messages and rows sent to NAME-rejected.")] = 0
     expired_offsets: Annotated[int, counter("Offsets that Kafka deleted before they were read.")] = 0
@@ -48,6 +52,12 @@ class PartitionFigures(TaskFigures):
     compactions: Annotated[int, counter("Runs of sections that compaction has replaced.")] = 0
     dropped_sections: Annotated[int, counter("Sections that retention has dropped.")] = 0
     paused: Annotated[bool, gauge("1 while the partition waits for the others to catch up in time.")] = False
+    #: When it last read a tuple.
+    last_tuple: float = field(default_factory=time.monotonic)
+
+    def read(self, tuples: int) -> None:
+        if tuples:
+            self.tuples, self.last_tuple = self.tuples + tuples, time.monotonic()
 
 
 @dataclass
@@ -89,6 +99,14 @@ class Figures:
     def rejecting(self) -> bool:
         """Whether nearly everything is rejected, which points to a wrong topic, setting or producer."""
         return self._recent >= 10 and self.rejected_share >= 0.9
+
+    def measure(self) -> None:
+        """Bring the lags up to date. A task that is stuck could not do that itself."""
+        for each in self.partitions.values():
+            if each.cursor and each.cursor.heard:
+                each.lag, each.lag_age_seconds = each.cursor.lag, time.time() - each.cursor.heard
+        if self.grid and self.grid.cursor:
+            self.grid.grid_lag = self.grid.cursor.lag
 
     def count(self, tuples: int, rejects: int) -> None:
         if tuples or rejects:

@@ -3,10 +3,11 @@
 from typing import Annotated, Literal
 
 from streamfold.errors import SettingError
-from streamfold.settings import Settings, about, duration
+from streamfold.settings import about
+from streamfold.timers import TimerSettings, seconds
 
 
-class WorkerSettings(Settings, frozen=True, kw_only=True):
+class WorkerSettings(TimerSettings, frozen=True, kw_only=True):
     state_dir: Annotated[
         str, about("Where the local copy of the tables is kept. Workers may share it.", common=True)
     ] = "./streamfold-state"
@@ -23,11 +24,6 @@ class WorkerSettings(Settings, frozen=True, kw_only=True):
         int | None,
         about("Sections factored at once. By default one a core, up to 8."),
     ] = None
-    flush_after: Annotated[str, about("The longest that a tuple waits to be stored.")] = "30s"
-    quiet_after: Annotated[
-        str,
-        about("The time after which a slow slide closes anyway, and a silent partition is idle."),
-    ] = "10s"
     compact_every: Annotated[str, about("The time between rounds of compaction and retention.")] = "30s"
     session_timeout: Annotated[
         str, about("How long a stopped or silent worker keeps its partitions before the others take them.")
@@ -46,10 +42,3 @@ class WorkerSettings(Settings, frozen=True, kw_only=True):
             raise SettingError(f"threads cannot be {self.threads}: give 1 to 256.")
         for name in ("flush_after", "quiet_after", "compact_every", "session_timeout", "stall_timeout"):
             seconds(getattr(self, name), name)
-
-
-def seconds(text: str, name: str = "A time") -> float:
-    microseconds = duration(text)
-    if not microseconds:
-        raise SettingError(f"{name} cannot be {text!r}. Give a time above 0, such as 500ms, 10s or 5m.")
-    return microseconds / 1e6

@@ -6,15 +6,15 @@ a rebalance and a refused write all take the same path.
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from streamfold.archive.format.store import Commit
+from streamfold.kafka.deliveries import Deliveries
 
-from ...tables.changelog import Writes
 from ...tables.replica import Replica
 from .context import Context
 from .fetches import Cursor, Fetch
@@ -40,22 +40,25 @@ class Task(Generic[Kind]):
         #: Set it to have the task store what it holds and end.
         self.finishing = False
 
-    async def run(self) -> None:
+    async def run(self, agent: Callable[[Self], Awaitable[None]]) -> None:
         await self.replica.catch_up(self.progressed)
         async with AsyncExitStack() as self.resources, asyncio.TaskGroup() as self._group:
             self.producer = await self.resources.enter_async_context(self.context.app.producer.lease())
-            self.writes = Writes(self.producer)
+            self.writes = Deliveries(self.producer)
             self.follow(await self.load())
             self.running, self.figures.trouble = True, None
             try:
-                while not self.finishing:
-                    fetch = await self.cursor.take(TICK) if await self.may_read() else None
-                    await self.step(fetch)
-                    if fetch or self.cursor.at_end:
-                        self.progressed()
-                await self.finish()
+                await agent(self)
             finally:
                 self.running = False
+
+    async def fetches(self) -> AsyncIterator[Fetch]:
+        """What arrives, until the worker stops. While nothing does, an empty fetch comes every `TICK`, for timers."""
+        while not self.finishing:
+            fetch = await self.cursor.take(TICK) if await self.may_read() else None
+            yield fetch or Fetch(self.cursor, [], self.cursor.position, self.cursor.position)
+            if fetch or self.cursor.at_end:
+                self.progressed()
 
     async def load(self) -> int:
         """Build the state from the replica, and return the offset at which to go on."""
@@ -64,19 +67,23 @@ class Task(Generic[Kind]):
     async def may_read(self) -> bool:
         return True
 
-    async def step(self, fetch: Fetch | None) -> None:
-        """Handle what has arrived, if anything, and what is due by the clock."""
-        raise NotImplementedError
-
-    async def finish(self) -> None:
-        raise NotImplementedError
-
     def follow(self, offset: int) -> None:
-        self.cursor = self.context.app.consumer.follow(self.where, offset)
+        self.cursor = self.figures.cursor = self.context.app.consumer.follow(self.where, offset)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run `work` beside the task. If either fails, both end."""
         return self._group.create_task(work)
+
+    async def join_in(self, work: Callable[[Self], Coroutine[Any, Any, None]]) -> None:
+        """Do `work` as a part of the task, so that it ends at once if the partition is revoked."""
+        if self.running and not self.finishing:
+            begun = work(self)
+            try:
+                spawned = self.spawn(begun)
+            except RuntimeError:  # another part of the task has just failed
+                begun.close()
+            else:
+                await asyncio.wait([spawned])
 
     async def commit(self, commit: Commit) -> None:
         await self.replica.commit(commit, self.producer)

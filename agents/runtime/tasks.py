@@ -4,7 +4,8 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Coroutine
+from typing import Any, TypeVar
 
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
@@ -13,9 +14,8 @@ from streamfold.errors import ArchiveError, BrokerError
 from streamfold.kafka import administration
 
 from ...tables.replica import Fenced
-from ..factor import FactorTask
-from ..grid import GridTask
 from .context import Context
+from .fetches import Fetch
 from .figures import GridFigures, PartitionFigures
 from .task import Task
 
@@ -23,34 +23,58 @@ log = logging.getLogger("streamfold.worker")
 
 _LONGEST_PAUSE = 10.0
 
+Own = TypeVar("Own", bound=Task)
+FaustAgent = Callable[[AsyncIterable[Fetch]], Coroutine[Any, Any, None]]
+
 
 class Tasks:
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self.context = context
         self._tasks: dict[TopicPartition, Task] = {}
+        #: By topic: how a partition's task is made, and what runs on it.
+        self._agents: dict[str, tuple[Callable[[Context, TopicPartition], Task], Callable[..., Awaitable[None]]]] = {}
         self._keepers: list[asyncio.Task[None]] = []
         self._finishing = False
         #: The source's partitions when the topics were last checked.
         self._checked = 0
         self._checking = asyncio.Lock()
 
-    @property
-    def factors(self) -> list[FactorTask]:
-        return [task for task in self._tasks.values() if isinstance(task, FactorTask)]
+    def for_each_partition(
+        self, topic: str, kind: Callable[[Context, TopicPartition], Own]
+    ) -> Callable[[Callable[[Own], Awaitable[None]]], FaustAgent]:
+        """Make a Faust agent of a coroutine that handles one partition of `topic`.
+
+        A copy of it runs for each partition that the worker has, with that partition's part of the agent's stream.
+        """
+
+        def decorate(agent: Callable[[Own], Awaitable[None]]) -> FaustAgent:
+            async def deal(stream: AsyncIterable[Fetch]) -> None:
+                async for fetch in stream:
+                    fetch.cursor.deliver(fetch)
+
+            self._agents[topic], deal.__doc__ = (kind, agent), agent.__doc__
+            return deal
+
+        return decorate
+
+    def running(self, kind: type[Own]) -> list[Own]:
+        return [task for task in self._tasks.values() if isinstance(task, kind) and task.running]
 
     async def check_topics(self) -> None:
-        config = self._context.config
+        config = self.context.config
         may_create = config.worker.create_topics
         self._checked = await administration.ensure(config.connection, config.topic, config.name, may_create=may_create)
 
     def assign(self, assigned: Collection[tuple[str, int]]) -> None:
         self.revoke()
-        figures, source = self._context.figures, self._context.config.topic
+        figures, source = self.context.figures, self.context.config.topic
         mine = sorted(partition for topic, partition in assigned if topic == source)
         figures.partitions = {number: figures.partitions.get(number) or PartitionFigures() for number in mine}
         figures.grid = (figures.grid or GridFigures()) if len(assigned) > len(mine) else None
         for each in figures.tasks.values():
             each.trouble, each.progressed = "restoring", time.monotonic()
+        self.context.sections.hold(mine)
+        self.context.cells.hold([0] if figures.grid else [])
         figures.unassigned_since = None
         figures.rebalances += 1
         log.info("Assigned", extra={"partitions": mine, "grid": figures.grid is not None})
@@ -62,9 +86,11 @@ class Tasks:
             keeper.cancel()
         self._keepers, self._tasks = [], {}
         _free_soon()
-        self._context.app.consumer.cursors.clear()
-        self._context.samples.clear()
-        figures = self._context.figures
+        self.context.app.consumer.cursors.clear()
+        self.context.samples.clear()
+        for table in (self.context.sections, self.context.cells):
+            table.hold([])
+        figures = self.context.figures
         figures.unassigned_since = figures.unassigned_since or time.monotonic()
 
     async def finish(self, timeout: float) -> None:
@@ -78,15 +104,15 @@ class Tasks:
         self.revoke()
 
     async def _keep(self, where: TopicPartition) -> None:
-        pause = 0.25
+        pause, (kind, agent) = 0.25, self._agents[where.topic]
         while not self._finishing:
-            task = self._tasks[where] = self._new_task(where)
+            task = self._tasks[where] = kind(self.context, where)
             started = time.monotonic()
             try:
                 async with self._checking:
                     if where.partition >= self._checked:
                         await self.check_topics()
-                await task.run()
+                await task.run(agent)
             except Exception as raised:
                 error = raised
                 while isinstance(error, ExceptionGroup):
@@ -97,16 +123,8 @@ class Tasks:
                 pause = 0.25 if time.monotonic() - started > 2 * _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
                 await asyncio.sleep(0.2 if isinstance(error, Fenced) else pause)
 
-    def _new_task(self, where: TopicPartition) -> Task:
-        context = self._context
-        if where.topic == context.config.topic:
-            replica = context.sections.replica(where.partition)
-            return FactorTask(context, where, replica, context.figures.partitions[where.partition])
-        assert context.figures.grid
-        return GridTask(context, where, context.cells.replica(0), context.figures.grid)
-
     async def _can_reload(self, task: Task, error: Exception) -> bool:
-        context = self._context
+        context = self.context
         place = {"topic": task.where.topic, "partition": task.where.partition}
         task.figures.trouble = f"reloading: {error}"
         if isinstance(error, Fenced):

@@ -21,12 +21,11 @@ from streamfold.grid.coordinates.ordering import Spool, in_turns
 from streamfold.grid.coordinates.points import points_of
 from streamfold.grid.engine import Grid, Slide
 from streamfold.grid.settings import GridSettings
+from streamfold.timers import Timer, TimerSettings
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.records import Reject
 
-#: On a live stream: the seconds before a quiet slide closes, and before waiting tuples are stored.
-_QUIET_SLIDE = 10.0
-_FLUSH = 30.0
+#: Seconds between syncs of the history.
 _SYNC = 1.0
 
 
@@ -75,7 +74,9 @@ class Runner:
         self._folder = folder
         self._archiver = Archiver(store, job.factoring, job.kept_for, notes)
         self._grid: Grid | None = None
-        self._slide_at = self._flushed_at = self._synced_at = time.monotonic()
+        timers = TimerSettings()
+        self._quiet, self._flush = Timer(timers.quiet_after), Timer(timers.flush_after)
+        self._synced_at = time.monotonic()
 
     def __enter__(self) -> Runner:
         notes = self._archiver.notes
@@ -127,13 +128,11 @@ class Runner:
         """Do what is due by the clock. Call it now and then while a live stream is quiet."""
         self._archiver.commit_ready()
         now = time.monotonic()
-        if self.job.live and self._grid and not self.job.grid.timed and now - self._slide_at >= _QUIET_SLIDE:
-            self._slide_at = now
+        if self.job.live and self._grid and not self.job.grid.timed and self._quiet.rings(self._grid.seq, now):
             self._publish(self._grid.flush())
         if now - self._synced_at >= _SYNC:
             self._synced_at, self._state.synced = now, self._history.sync()
-        if self.job.live and now - self._flushed_at >= _FLUSH:
-            self._flushed_at = now
+        if self.job.live and self._flush.rings("tuples", now):
             self._archiver.flush(provisional=True)
 
     def store_all(self) -> None:
@@ -158,7 +157,6 @@ class Runner:
     def _publish(self, slides: Iterable[Slide]) -> None:
         for slide in slides:
             update = slide.update
-            self._slide_at = time.monotonic()
             self._history.add_cells(update.run, update.seq, slide.cells.to_bytes())
             self._history.add_update(msgspec.json.encode(update))
             if self.job.on_slide:

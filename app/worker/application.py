@@ -19,10 +19,12 @@ from streamfold.kafka.connection import Connection, NameSettings, TopicSettings
 from streamfold.settings import build
 from streamfold.tuples.settings import InputSettings
 
+from ...agents.compaction import add_compaction_agent
+from ...agents.factor import add_factor_agent
+from ...agents.grid import add_grid_agent
 from ...agents.runtime.context import Config, Context
 from ...agents.runtime.settings import WorkerSettings
 from ...agents.runtime.tasks import Tasks
-from ...agents.streams import add_agents
 from ..options import given
 from . import log_lines, web
 from .patches import transport
@@ -53,7 +55,8 @@ class App(transport.PatchedApp):
         self.tasks = Tasks(self.context)
         self.placement = Placement(config.topic, self.context.topics.points, self._holdings)
         self._last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [1])
-        add_agents(self, self.context, self.tasks)
+        for add_agent in (add_factor_agent, add_grid_agent, add_compaction_agent):
+            add_agent(self, self.tasks)
         self.on_partitions_revoked.connect(self._revoked)
         self.on_partitions_assigned.connect(self._assigned)
 

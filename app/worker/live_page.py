@@ -1,7 +1,8 @@
 """A worker's live page: the whole application's clusters, and the figures of its own partitions."""
 
+from streamfold.timers import seconds
+
 from ...agents.runtime.context import Context
-from ...agents.runtime.settings import seconds
 from ..page.from_topics import KafkaShow
 from ..page.show import Gauges
 from . import health
@@ -14,6 +15,7 @@ class WorkerShow(KafkaShow):
         self._stall_seconds = seconds(context.config.worker.stall_timeout)
 
     async def measure(self) -> Gauges:
+        self._figures.measure()
         partitions = self._figures.partitions
         gauges = Gauges(note="This worker has no partition of the source.")
         gauges.problems = [f"Not ready: {each}" for each in health.not_ready(self._figures, self._stall_seconds)[:3]]

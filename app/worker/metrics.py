@@ -35,6 +35,7 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         figures = self._figures
+        figures.measure()
         yield from _families(Figures, [], {(): figures})
         yield from _families(GridFigures, [], {(): figures.grid} if figures.grid else {})
         by_partition = {(str(number),): each for number, each in figures.partitions.items()}

@@ -6,9 +6,10 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from streamfold.timers import seconds
+
 from ...agents.runtime.context import Context
 from ...agents.runtime.figures import Figures
-from ...agents.runtime.settings import seconds
 from ..page.server import listening, page_routes
 from . import health, metrics
 from .live_page import WorkerShow

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import deque
-from typing import Any
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.structs import RecordMetadata
 
 from streamfold.errors import BrokerError
 from streamfold.kafka import clients
@@ -18,12 +18,15 @@ class Deliveries:
         #: The tuples in the records that Kafka has acknowledged.
         self.tuples = 0
         self._producer = producer
-        self._pending: deque[tuple[asyncio.Future[Any], int]] = deque()
+        self._pending: deque[tuple[asyncio.Future[RecordMetadata], int]] = deque()
 
     async def send(
-        self, topic: str, partition: int, key: bytes | None, value: bytes, headers: Headers = (), tuples: int = 0
-    ) -> None:
-        self._expect(await self._producer.send(topic, value, key, partition, headers=list(headers)), tuples)
+        self, topic: str, partition: int, key: bytes | None, value: bytes | None, headers: Headers = (), tuples: int = 0
+    ) -> asyncio.Future[RecordMetadata]:
+        """The result says where the record has landed, once `finish` has returned."""
+        receipt = await self._producer.send(topic, value, key, partition, headers=list(headers))
+        self._expect(receipt, tuples)
+        return receipt
 
     async def send_batch(self, topic: str, partition: int, waiting: deque[tuple[int, bytes]]) -> None:
         """Take as many timestamps and single tuples from `waiting` as fit a batch, which is far quicker than `send`."""
@@ -34,13 +37,14 @@ class Deliveries:
         self._expect(await self._producer.send_batch(batch, topic, partition=partition), batch.record_count())
 
     async def finish(self) -> None:
+        """Wait until Kafka has acknowledged every record. Raises if it refused any."""
         while self._pending:
             done, _ = await asyncio.wait([self._pending[0][0]], timeout=clients.PATIENCE_SECONDS)
             if not done:
                 raise BrokerError(f"Kafka has acknowledged nothing for {clients.PATIENCE_SECONDS} s. Is it down?")
             self._count()
 
-    def _expect(self, future: asyncio.Future[Any], tuples: int) -> None:
+    def _expect(self, future: asyncio.Future[RecordMetadata], tuples: int) -> None:
         # One failure is raised; asyncio would log each of the others.
         future.add_done_callback(lambda done: done.cancelled() or done.exception())
         self._pending.append((future, tuples))

@@ -2,14 +2,30 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from typing import Protocol, TypeVar
 
 from streamfold.kafka import wire
-from streamfold.kafka.reading import Log, Record
+from streamfold.kafka.reading import Log
 
 logger = logging.getLogger(__name__)
 
 #: How many milliseconds before its update a slide's cells are looked for, in turn.
 _MARGINS = (0, 1_000, 60_000, 1 << 60)
+
+
+class Consumed(Protocol):
+    """A record as aiokafka or Faust gives it."""
+
+    topic: str
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+    @property
+    def headers(self) -> wire.Headers: ...
+
+
+Fed = TypeVar("Fed", bound=Consumed)
 
 
 class UpdateFeed:
@@ -19,7 +35,7 @@ class UpdateFeed:
         self.last = last
         self._joiner = wire.Joiner()
 
-    def add(self, records: Iterable[Record]) -> Iterator[tuple[wire.Joined, Record]]:
+    def add(self, records: Iterable[Fed]) -> Iterator[tuple[wire.Joined, Fed]]:
         """Each new message, with the record that completed it."""
         for record in records:
             try:

@@ -4,18 +4,23 @@ The fork server imports this module once, so a worker starts with its imports do
 """
 
 import asyncio
+import contextlib
+import logging
 import os
 import sys
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from streamfold.agents import compaction, grid, pace, points_log, shelf
+from streamfold.agents.points import checkpoints, follower, pace
+from streamfold.agents.source import shelf
 from streamfold.app.cli import main as cli
-from streamfold.app.worker import application  # noqa: F401
+from streamfold.app.worker import application
 from streamfold.archive.format.journal import is_checkpoint
+from streamfold.archive.write import upkeep
 from streamfold.kafka import topics
-from streamfold.tables import changelog, replica
+from streamfold.kafka.deliveries import Deliveries
+from streamfold.tables import replica
 
 #: A trap springs just before the step that it names.
 STEPS = [
@@ -62,21 +67,21 @@ def _set_traps(trap):
         name = asyncio.current_task().get_coro().__name__
         return {"_round": "compaction", "_save": "grid"}.get(name, "section")
 
-    def sending(_, where, key, value, *__):
-        if where.topic.endswith("-changelog"):
+    def sending(_, topic, partition, key, value, *__):
+        if topic.endswith("-changelog"):
             step = "tombstones" if value is None else "checkpoint" if is_checkpoint(key) else None
             return step and f"{committer()} {step}"
-        return {"points": "points", "cells": "cells", "clusters": "update"}.get(where.topic.rpartition("-")[2])
+        return {"points": "points", "cells": "cells", "clusters": "update"}.get(topic.rpartition("-")[2])
 
     def writing(_, job, *__):
         restoring = asyncio.current_task().get_coro().__name__ == "_keep"
         return job.__name__ == "_write" and not restoring and f"{committer()} disk"
 
-    before(changelog.Writes, "send", sending)
+    before(Deliveries, "send", sending)
     before(replica.Replica, "on_disk", writing)
-    before(shelf.Shelf, "add", lambda *_: "section")
-    before(compaction, "merge", lambda *_: "merge")
-    before(grid.GridTask, "_take_snapshot", lambda *_: "snapshot")
+    before(shelf.Shelf, "cut", lambda *_: "section")
+    before(upkeep.Rewrite, "work", lambda *_: "merge")
+    before(checkpoints.GridCheckpoints, "_take_snapshot", lambda *_: "snapshot")
 
 
 def _without_fencing():
@@ -85,20 +90,43 @@ def _without_fencing():
 
 
 def _without_marks():
-    add = points_log.Follower._add
+    add = follower.Follower._add
 
     def forgetful(self, block, profiles):
         self.marks[block.partition] = block.start
         return add(self, block, profiles)
 
-    points_log.Follower._add = forgetful
+    follower.Follower._add = forgetful
+
+
+def _log_tables():
+    add = application.add_compaction_agent
+
+    def with_timer(app, tasks):
+        add(app, tasks)
+
+        @app.timer(0.2)
+        async def look():
+            sections, cells = app.tables["sections"], app.tables["cells"]
+            with contextlib.suppress(TypeError):
+                cells["", 0] = -1
+            found = {
+                "sections": [[key, (each.Z @ each.C).mean(axis=0).tolist()] for key, each in sections.items()],
+                "lengths": [len(sections), len(cells)],
+                "densities": [cells[key] for key in cells],
+                "absent": [table.get(key) for table in (sections, cells) for key in [("", 10**9), 3, (9, 9, 9)]],
+            }
+            logging.getLogger("streamfold.worker").info("Tables", extra=found)
+
+    application.add_compaction_agent = with_timer
 
 
 PATCHES = {
+    "log tables": _log_tables,
     "no fencing": _without_fencing,
     "no marks": _without_marks,
     "small allowance": lambda: setattr(pace, "ALLOWANCE", 1000),
-    "frequent snapshots": lambda: setattr(grid.Cost, "outweighs", lambda self, _: self.size > 200_000),
+    "frequent snapshots": lambda: setattr(checkpoints.Cost, "outweighs", lambda self, _: self.size > 200_000),
 }
 
 

@@ -191,6 +191,17 @@ class Application:
 
         return asyncio.run(produce())
 
+    def put(self, topic, records, partition=0):
+        """Write records that were read from a topic, with their keys, headers and timestamps."""
+
+        async def produce():
+            async with clients.producer(self.connection) as producer:
+                for each in records:
+                    await producer.send(topic, each.value, each.key, partition, each.timestamp, list(each.headers))
+                await producer.flush()
+
+        asyncio.run(produce())
+
     def send_in_transaction(self, messages, partition, *, commit):
         async def produce():
             async with clients.producer(self.connection, transactional_id=self.name) as producer:

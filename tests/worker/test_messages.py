@@ -7,7 +7,7 @@ import numpy as np
 from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from streamfold.agents import points_log
+from streamfold.agents.points import records as points_log
 from streamfold.kafka.topics import REJECTED_BYTES
 from tests.worker.support import QUICK, block, tuples, until
 

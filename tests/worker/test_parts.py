@@ -13,8 +13,9 @@ from aiokafka.errors import GroupCoordinatorNotAvailableError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfold.agents import points_log
-from streamfold.agents.points_log import Follower, PointBlock, Quiet
+from streamfold.agents.points import records
+from streamfold.agents.points.follower import Follower
+from streamfold.agents.points.records import PointBlock, Quiet
 from streamfold.agents.runtime.figures import Figures, PartitionFigures
 from streamfold.agents.runtime.settings import WorkerSettings
 from streamfold.app.worker import health, log_lines, metrics
@@ -74,7 +75,7 @@ def published(entries, snapshot_at=None):
     for number, entry in enumerate(entries):
         if number == snapshot_at:
             follower = Follower(settings, "s", "r", follower.snapshot())
-        slides = follower.apply(points_log.decode(points_log.encode(entry)), profiles)
+        slides = follower.apply(records.decode(records.encode(entry)), profiles)
         updates += [msgspec.json.encode(slide.update) for slide in slides]
     return updates
 
@@ -104,17 +105,17 @@ def test_slides_wait_for_an_idle_partition_that_is_known_to_have_messages():
         own = replace(points(70), times=np.arange(70) * 10**6, partition=partition)
         return PointBlock(partition, Position(0), Position(10), own.to_bytes(), 0, 3)
 
-    idle = [points_log.Idle(partition, Position(0)) for partition in range(3)]
+    idle = [records.Idle(partition, Position(0)) for partition in range(3)]
     follower = Follower(settings, "s", "r")
-    entries = [*idle, points_log.Awake({0: 10, 1: 10, 2: 0}), sent(0), sent(1)]
+    entries = [*idle, records.Awake({0: 10, 1: 10, 2: 0}), sent(0), sent(1)]
     slides = [slide for entry in entries for slide in follower.apply(entry, profiles)]
     assert [(each.update.window.tuples, each.update.window.late) for each in slides] == [(20, 0)] * 6
 
 
 def test_blocks_fit_a_message_and_leave_no_hole():
     whole, sent = PointBlock(0, Position(0), Position(9999), None, 0, 1), points(5000, width=64)
-    blocks = list(points_log.blocks(sent, whole))
-    assert len(blocks) > 1 and max(len(points_log.encode(each)) for each in blocks) < MESSAGE_BYTES
+    blocks = list(records.blocks(sent, whole))
+    assert len(blocks) > 1 and max(len(records.encode(each)) for each in blocks) < MESSAGE_BYTES
     assert [whole.start, *(each.end for each in blocks)] == [*(each.start for each in blocks), whole.end]
     assert np.array_equal(np.concatenate([Points.from_bytes(each.points).rows for each in blocks]), sent.rows)
 

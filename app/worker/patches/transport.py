@@ -28,9 +28,9 @@ from faust.types import Message
 
 from streamfold.kafka import clients
 from streamfold.kafka.patches.clients import KafkaConsumer
+from streamfold.timers import seconds
 
 from ....agents.runtime.fetches import BACKLOG_BYTES, Cursor, Fetch
-from ....agents.runtime.settings import seconds
 from .producer import LeasingProducer
 
 #: The broker holds a fetch for so long unless it fills, so that a moderate stream still arrives in batches.

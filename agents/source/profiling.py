@@ -3,17 +3,16 @@
 import asyncio
 import time
 from itertools import chain, zip_longest
-from typing import Any
 
 from streamfold.grid.engine import Grid
 from streamfold.kafka.schemas.reader import schemas_for
-from streamfold.tuples.messages.decoding import infer_profile
+from streamfold.timers import seconds
+from streamfold.tuples.messages.decoding import Message, infer_profile
 from streamfold.tuples.profile import Profile
 
-from .runtime.context import Config, off_loop
-from .runtime.fetches import BACKLOG_BYTES, Fetch
-from .runtime.settings import seconds
-from .runtime.task import TICK, Task
+from ..runtime.context import Config, off_loop
+from ..runtime.fetches import BACKLOG_BYTES, Fetch
+from ..runtime.task import TICK, Task
 
 _AMPLE_BYTES = 16 << 10
 _FEW = 3
@@ -43,7 +42,7 @@ async def find_profile(task: Task, fetch: Fetch) -> None:
     context.samples.pop(task.where.partition, None)
 
 
-def _usable_profile(sample: list[Any], config: Config) -> Profile | None:
+def _usable_profile(sample: list[Message], config: Config) -> Profile | None:
     """Settings that do not fit the stream must fail before they are agreed on, or they could not be corrected."""
     if profile := infer_profile(sample, config.reading, schemas_for(config.reading)):
         Grid(config.grid, profile, stream="", run="")

@@ -2,14 +2,15 @@
 
 import logging
 import time
-from collections.abc import Sequence
 
 from aiokafka import TopicPartition
 
 from streamfold.kafka.topics import REJECTED_BYTES
 from streamfold.tuples.records import Reject
 
-from .runtime.task import Task
+from ..runtime.figures import PartitionFigures
+from ..runtime.task import Task
+from .reader import Decoded
 
 log = logging.getLogger("streamfold.worker")
 
@@ -21,16 +22,17 @@ _LOG_EVERY = 10.0
 class Rejects:
     """They are sent at least once. The key is the source position, so a reader can drop repeats."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task[PartitionFigures]) -> None:
         self._task = task
         self._logged = -_LOG_EVERY
 
-    async def send(self, rejects: Sequence[Reject], tuples: int) -> None:
-        task, figures = self._task, self._task.context.figures
+    async def send(self, decoded: Decoded) -> None:
+        task, figures, rejects = self._task, self._task.context.figures, decoded.rejects
         for reject in rejects:
-            await task.writes.send(TopicPartition(task.context.topics.rejected, 0), *_record(reject, task.where))
+            await task.writes.send(task.context.topics.rejected, 0, *_record(reject, task.where))
         was_rejecting = figures.rejecting
-        figures.count(tuples, len(rejects))
+        figures.count(decoded.tuples, len(rejects))
+        task.figures.rejects += len(rejects)
         if not rejects:
             return
         figures.last_reject = cause = rejects[-1].cause[:_CAUSE_BYTES]

@@ -1,10 +1,4 @@
-"""NAME-points, and the grid as a function of it.
-
-Whatever depends on a clock enters the log as a record. So whoever reads the log from a snapshot on publishes the same
-updates under the same numbers, and a crash can repeat an update but never change one.
-"""
-
-from __future__ import annotations
+"""The grid as a function of NAME-points: whoever reads the log from a snapshot on makes the same updates."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,59 +9,9 @@ from streamfold.archive.format.manifest import Position
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.engine import Grid, Slide
 from streamfold.grid.settings import GridSettings
-from streamfold.kafka.topics import MESSAGE_BYTES
 from streamfold.tuples.profile import Profile
 
-
-class PointBlock(msgspec.Struct, tag=0, array_like=True):
-    """The points of every tuple of a partition from `start` up to `end`."""
-
-    partition: int
-    start: Position
-    end: Position
-    points: bytes | None
-    #: The version of the profile that they were made with, and the source's partitions at the time.
-    version: int
-    partitions: int
-
-
-class Idle(msgspec.Struct, tag=1, array_like=True):
-    """A partition ends at `end`, and has been quiet."""
-
-    partition: int
-    end: Position
-
-
-class Quiet(msgspec.Struct, tag=2, array_like=True):
-    """Slide `seq` has been open for long enough."""
-
-    seq: int
-
-
-class Awake(msgspec.Struct, tag=3, array_like=True):
-    """Where the source's partitions end. One that has not been read so far is not idle."""
-
-    ends: dict[int, int]
-
-
-LogEntry = PointBlock | Idle | Quiet | Awake
-encode = msgspec.msgpack.encode
-decode = msgspec.msgpack.Decoder(LogEntry).decode
-
-
-def blocks(points: Points | None, whole: PointBlock) -> Iterator[PointBlock]:
-    """`whole` with `points` in it, cut into as many blocks as Kafka's message size calls for."""
-    if points is None or not len(points):
-        yield whole
-        return
-    row_bytes = points.coordinates[0].nbytes + points.fingerprints[0].nbytes + 20
-    step = max(1, int(0.95 * MESSAGE_BYTES) // row_bytes)
-    start = whole.start
-    for first in range(0, len(points), step):
-        after = first + step
-        end = Position(int(points.offsets[after]), int(points.rows[after])) if after < len(points) else whole.end
-        yield msgspec.structs.replace(whole, start=start, end=end, points=points[first:after].to_bytes())
-        start = end
+from .records import Awake, LogEntry, PointBlock, Quiet, Resume, encode
 
 
 class _Snapshot(msgspec.Struct):
@@ -98,6 +42,8 @@ class Follower:
     def apply(self, entry: LogEntry, profiles: Sequence[Profile]) -> Iterator[Slide]:
         if isinstance(entry, PointBlock):
             yield from self._add(entry, profiles)
+        elif isinstance(entry, Resume):
+            self.marks[entry.partition] = max(self.marks.get(entry.partition, Position(0)), entry.start)
         elif isinstance(entry, Quiet):
             if self.grid and entry.seq == self.grid.seq:
                 yield from self.grid.flush()

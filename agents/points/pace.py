@@ -4,6 +4,7 @@ The grid commits, in the group NAME-pace, how far it has taken each partition th
 the slowest. A partition may send only so many points past that offset. The slowest is never held, so all move on.
 """
 
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -13,9 +14,11 @@ from aiokafka import TopicPartition
 from streamfold.kafka.patches.clients import KafkaConsumer
 from streamfold.kafka.topics import Topics
 
-from .runtime.context import Config
+from ..runtime.context import Config
 
 ALLOWANCE = 250_000
+#: Seconds between the grid's commits.
+_RELEASE_EVERY = 0.1
 
 
 @asynccontextmanager
@@ -29,11 +32,22 @@ async def pace_group(config: Config) -> AsyncIterator[KafkaConsumer]:
         await client.stop()
 
 
-async def release(group: KafkaConsumer, offsets: Mapping[TopicPartition, int]) -> None:
-    if not group.assignment().issuperset(offsets):
-        group.assign([*group.assignment().union(offsets)])
-        group.pause(*group.assignment())
-    await group.commit(dict(offsets))
+class Releases:
+    """The grid's side: how far it has taken each partition."""
+
+    def __init__(self, group: KafkaConsumer) -> None:
+        self._group = group
+        self._released: dict[TopicPartition, int] = {}
+        self._released_at = 0.0
+
+    async def set(self, offsets: Mapping[TopicPartition, int]) -> None:
+        group = self._group
+        if offsets != self._released and time.monotonic() - self._released_at > _RELEASE_EVERY:
+            if not group.assignment().issuperset(offsets):
+                group.assign([*group.assignment().union(offsets)])
+                group.pause(*group.assignment())
+            await group.commit(dict(offsets))
+            self._released, self._released_at = dict(offsets), time.monotonic()
 
 
 class Pace:

@@ -1,0 +1,72 @@
+"""The records of NAME-points.
+
+Whatever depends on a clock enters the log as a record, so a crash can repeat an update but never change one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import msgspec
+
+from streamfold.archive.format.manifest import Position
+from streamfold.grid.coordinates.points import Points
+from streamfold.kafka.topics import MESSAGE_BYTES
+
+
+class PointBlock(msgspec.Struct, tag=0, array_like=True):
+    """The points of every tuple of a partition from `start` up to `end`."""
+
+    partition: int
+    start: Position
+    end: Position
+    points: bytes | None
+    #: The version of the profile that they were made with, and the source's partitions at the time.
+    version: int
+    partitions: int
+
+
+class Idle(msgspec.Struct, tag=1, array_like=True):
+    """A partition ends at `end`, and has been quiet."""
+
+    partition: int
+    end: Position
+
+
+class Quiet(msgspec.Struct, tag=2, array_like=True):
+    """Slide `seq` has been open for long enough."""
+
+    seq: int
+
+
+class Awake(msgspec.Struct, tag=3, array_like=True):
+    """Where the source's partitions end. One that has not been read so far is not idle."""
+
+    ends: dict[int, int]
+
+
+class Resume(msgspec.Struct, tag=4, array_like=True):
+    """A worker has taken a partition. It is archived up to `start`, so no earlier point will be sent."""
+
+    partition: int
+    start: Position
+
+
+LogEntry = PointBlock | Idle | Quiet | Awake | Resume
+encode = msgspec.msgpack.encode
+decode = msgspec.msgpack.Decoder(LogEntry).decode
+
+
+def blocks(points: Points | None, whole: PointBlock) -> Iterator[PointBlock]:
+    """`whole` with `points` in it, cut into as many blocks as Kafka's message size calls for."""
+    if points is None or not len(points):
+        yield whole
+        return
+    row_bytes = points.coordinates[0].nbytes + points.fingerprints[0].nbytes + 20
+    step = max(1, int(0.95 * MESSAGE_BYTES) // row_bytes)
+    start = whole.start
+    for first in range(0, len(points), step):
+        after = first + step
+        end = Position(int(points.offsets[after]), int(points.rows[after])) if after < len(points) else whole.end
+        yield msgspec.structs.replace(whole, start=start, end=end, points=points[first:after].to_bytes())
+        start = end
