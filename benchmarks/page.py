@@ -38,10 +38,10 @@ def rows(quick: bool):
 
 def _report(folder, tuples):
     ingest(LocalInput(demo_stream(tuples), "demo"), folder, "overwrite", SETTINGS)
-    seconds, _ = timed(lambda: write_report(folder), repeats=2)
+    seconds, size = timed(lambda: write_report(folder), repeats=2)
     data = f"demo, {tuples:,} tuples"
     yield Row("Report", data, seconds, "s")
-    yield Row("Report: size", data, folder.report.stat().st_size / 1e6, "MB")
+    yield Row("Report: size", data, size / 1e6, "MB")
 
 
 def _page(scratch, quick):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from streamfold.archive.folder import Existing, Folder
-from streamfold.archive.format.store import WritableStore
+from streamfold.archive.format.files import FileStore
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write.archiver import Archived
 from streamfold.archive.write.ledger import Ledger, Mark, mark
@@ -94,7 +94,7 @@ def ingest(
             on_slide=on_slide,
         )
         feed = feed or Prefetch(source.data, build(InputSettings, values), archived.profile, archived.last_time)
-        return _pump(feed, sum(file.size for file in source.marks), ledger, folder, store, job, values)
+        return _pump(feed, sum(file.size for file in source.marks), ledger, store, job, values)
 
 
 def _tried(source: LocalInput, given: dict[str, Any]) -> Prefetch:
@@ -113,11 +113,9 @@ def _require_fit(first: Batch, grid: GridSettings, kept_for: ArchiveSettings) ->
     require_times(first, kept_for)
 
 
-def _pump(
-    feed: Prefetch, size: int, ledger: Ledger, folder: Folder, store: WritableStore, job: Job, values: dict[str, Any]
-) -> Outcome:
+def _pump(feed: Prefetch, size: int, ledger: Ledger, store: FileStore, job: Job, values: dict[str, Any]) -> Outcome:
     outcome, roles = Outcome(), []
-    with stop_requests() as stop, Runner(folder, store, ledger.notes, job) as runner:
+    with stop_requests() as stop, Runner(store, ledger.notes, job) as runner:
         with progress("Archiving", size or None) as bar:
             try:
                 for item in feed:

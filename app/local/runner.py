@@ -11,8 +11,7 @@ from typing import Any
 
 import msgspec
 
-from streamfold.archive.folder import Folder
-from streamfold.archive.format.store import WritableStore
+from streamfold.archive.format.files import FileStore
 from streamfold.archive.history import HistoryWriter
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write.archiver import Archiver
@@ -25,8 +24,8 @@ from streamfold.timers import Timer, TimerSettings
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.records import Reject
 
-#: Seconds between syncs of the history.
-_SYNC = 1.0
+#: The seconds between syncs of the updates to a disk, and to a bucket.
+_SYNC, _UPLOAD = 1.0, 10.0
 
 
 @dataclass(frozen=True)
@@ -66,12 +65,12 @@ class Runner:
     a function of its input, writes the same updates anew.
     """
 
-    def __init__(self, folder: Folder, store: WritableStore, notes: dict[str, Any], job: Job) -> None:
+    def __init__(self, store: FileStore, notes: dict[str, Any], job: Job) -> None:
         self.job = job
         self.tuples = self.rejected = 0
         #: Tuples that are archived but in no window, because their time was too late or too far ahead.
         self.unclustered = 0
-        self._folder = folder
+        self._store = store
         self._archiver = Archiver(store, job.factoring, job.kept_for, notes)
         self._grid: Grid | None = None
         timers = TimerSettings()
@@ -82,9 +81,9 @@ class Runner:
         notes = self._archiver.notes
         before = msgspec.convert(notes.get("job"), _Unfinished | None)
         resumed = before if before and before.key == self.job.key else None
-        sizes = resumed.start if resumed else before.synced if before else None
+        sizes = resumed.start if resumed else before.synced if before else ()
         with ExitStack() as stack:
-            self._history = stack.enter_context(closing(HistoryWriter(self._folder, sizes)))
+            self._history = stack.enter_context(closing(HistoryWriter(self._store, sizes)))
             stack.enter_context(self._archiver)
             sorts = self.job.grid.timed and not self.job.live
             self._spool = stack.enter_context(Spool()) if sorts else None
@@ -130,7 +129,7 @@ class Runner:
         now = time.monotonic()
         if self.job.live and self._grid and not self.job.grid.timed and self._quiet.rings(self._grid.seq, now):
             self._publish(self._grid.flush())
-        if now - self._synced_at >= _SYNC:
+        if now - self._synced_at >= (_UPLOAD if self._store.remote else _SYNC):
             self._synced_at, self._state.synced = now, self._history.sync()
         if self.job.live and self._flush.rings("tuples", now):
             self._archiver.flush(provisional=True)

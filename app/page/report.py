@@ -1,15 +1,15 @@
 """A folder's archive and cluster updates as one HTML file. Its size does not grow with the length of the run."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamfold.api.archive import Archive
-from streamfold.archive.export.whole_file import whole_file
-from streamfold.archive.folder import Folder
-from streamfold.archive.history import read_cells, read_updates
+from streamfold.archive.folder import REJECTED, REPORT, Folder
+from streamfold.archive.history import read_cells, read_lines, read_updates
 from streamfold.grid.cells import Cells
 
 from ..terminal.browsing import events, watched
@@ -23,19 +23,20 @@ _MOST_COLUMNS = 12
 _LONGEST_TEXT = 60
 
 
-def write_report(folder: Folder, outliers: int = 10) -> None:
+def write_report(folder: Folder, outliers: int = 10) -> int:
+    """The result is its size in bytes."""
     with Archive(folder.read(), folder) as archive:
         archive.cache_bytes = 0
         figures = figures_of(folder)
         data = {"archive": msgspec.structs.replace(figures, columns=[]), "rejects": _rejects(folder)}
         data |= _clusters(folder) | {"errors": _errors(archive), "growth": _growth(archive)}
         data |= {"outliers": _outliers(archive, outliers, {each.name for each in figures.columns if each.within})}
-    with whole_file(folder.report) as file:
-        file.write(document(msgspec.json.encode(data)).html.encode())
+    folder.place.replace(REPORT, html := document(msgspec.json.encode(data)).html.encode())
+    return len(html)
 
 
 def _clusters(folder: Folder) -> dict[str, Any]:
-    reel, stream, counts = Reel(), folder.path.resolve().name, Counter[str]()
+    reel, stream, counts = Reel(), Path(folder.path).resolve().name, Counter[str]()
     for update in read_updates(folder):
         reel.add(update)
         stream = update.stream
@@ -50,10 +51,7 @@ def _clusters(folder: Folder) -> dict[str, Any]:
 
 
 def _rejects(folder: Folder) -> int:
-    if not folder.rejected.exists():
-        return 0
-    with folder.rejected.open("rb") as file:
-        return sum(1 for _ in file)
+    return sum(1 for _ in read_lines(folder, REJECTED))
 
 
 def _errors(archive: Archive) -> dict[str, Any] | None:

@@ -1,27 +1,22 @@
-"""One partition of a pulled copy: from the changelog's records to a commit of the copy's own.
-
-Chunks are stored under the keys that the worker gave them, and count for nothing until the copy's checkpoint lists
-their section. The worker's checkpoints are never stored, and its tombstones never touch what the copy lists.
-"""
+"""One partition of a pulled copy: from the changelog's records to a commit of the copy's own."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
 
 import msgspec
 
-from streamfold.archive.format.journal import is_checkpoint
+from streamfold.archive.format.files import FileStore
+from streamfold.archive.format.journal import pack, unpack
 from streamfold.archive.format.manifest import Entry
-from streamfold.archive.format.rocks import RocksStore
-from streamfold.archive.format.store import Commit, Record, Store
+from streamfold.archive.format.store import Commit
 from streamfold.archive.write.writer import Writer
-from streamfold.errors import ArchiveError
+from streamfold.errors import ArchiveError, DamageError
 
-from ...tables.fencing import Logged, counts
-
-#: With a time range, a larger chunk is stored only once it is known to be wanted, which takes a second reading.
-_SMALL_BYTES = 16 * 1024
+from .changelog_view import ChangelogView
+from .staging import Staging
 
 
 @dataclass(frozen=True)
@@ -48,109 +43,63 @@ class _Mark(msgspec.Struct):
 
     #: The offset of the last checkpoint that was copied. No later commit has a chunk before it.
     offset: int = 0
-    #: The chunks of that checkpoint's head and pages, which later checkpoints build on.
-    pages: list[bytes] = []
     #: All tuples before this offset of the source were in the archive then.
     stored: int = 0
 
 
-class _Upstream(Store):
-    """The store as the worker had it at one checkpoint. It notes which keys are asked for."""
-
-    def __init__(self, store: RocksStore, checkpoint: Record) -> None:
-        self._store = store
-        self._checkpoint = checkpoint
-        self.found: list[bytes] = []
-        self.missing: set[bytes] = set()
-
-    def get(self, key: bytes) -> bytes | None:
-        if key == self._checkpoint[0]:
-            return self._checkpoint[1]
-        value = self._store.get(key)
-        (self.missing.add if value is None else self.found.append)(key)
-        return value
-
-    def keys(self, start: bytes, stop: bytes) -> Iterator[bytes]:
-        return iter([self._checkpoint[0]] if start <= self._checkpoint[0] < stop else [])
-
-
 class PartitionCopy:
-    """Give `add` the records from `resume` on, until `settle` is true or there are no more; then apply `commit`."""
+    """Give `view` the records from `resume` on, until `settle` is true; then apply `commit`."""
 
-    def __init__(self, store: RocksStore, partition: int, selection: Selection) -> None:
+    def __init__(self, store: FileStore, partition: int, selection: Selection, extent: range) -> None:
         self.writer = Writer(store, partition)
-        self.mark = msgspec.convert(self.writer.notes.get("changelog", {}), _Mark)
+        self.mark = self._before = msgspec.convert(self.writer.notes.get("changelog", {}), _Mark)
         #: Where to read from next.
         self.resume = self.mark.offset
-        self._store = store
+        self.staging = Staging(store)
+        self._pages: dict[bytes, bytes] = {}
+        with suppress(DamageError):
+            self._pages = unpack(self.writer.attached.read(store), dict[bytes, bytes]) if self.writer.attached else {}
+        self.view = ChangelogView(partition, self.staging, self._pages)
         self._selection = selection
+        self._from_start = self.resume <= extent.start
+        self._held = {entry.content: entry for entry in self.writer.entries}
         self._entries = list(self.writer.entries)
-        self._listed = set(_chunks(self._entries))
-        self._before = self.mark.offset, self._entries
-        self._held = self._listed | set(self.mark.pages)
-        self._offsets: dict[bytes, int] = {}
-        self._needed: set[bytes] = set()
-        self._checkpoint: tuple[int, Record] | None = None
 
-    def add(self, records: Sequence[Logged]) -> None:
-        written, dead = {}, []
-        for record in filter(counts, records):
-            key, value = record.key or b"", record.value
-            if is_checkpoint(key):
-                if value is not None and record.offset >= (self._checkpoint or (self.mark.offset,))[0]:
-                    self._checkpoint = record.offset, (key, value)
-            elif value is None:
-                if key in self._held and key not in self._listed and key not in self.mark.pages:
-                    self._held.remove(key)
-                    dead.append(key)
-                self._offsets.pop(key, None)
-            elif key not in self._held:
-                self._offsets[key] = record.offset
-                if self._selection.is_all or len(value) <= _SMALL_BYTES or key in self._needed:
-                    self._held.add(key)
-                    written[key] = value
-        if written or dead:
-            self._store.write(written.items(), dead)
+    def settle(self, extent: range) -> bool:
+        """Whether all that the newest checkpoint lists was read. If not, read on from `resume`, to the new end.
 
-    def settle(self, end: int) -> bool:
-        """Whether the newest checkpoint before `end` is complete. If not, read again from `resume`, to the new end.
-
-        A record is missing if it was passed over, or if Kafka cleaned it away, for a newer commit, during the reading.
+        A record is missing if an earlier pull passed over it, or Kafka cleaned it away, for a newer commit, meanwhile.
         """
-        if self._checkpoint is None:
-            self.resume = end
-            return False
-        offset, checkpoint = self._checkpoint
-        view = _Upstream(self._store, checkpoint)
-        missing = view.missing
-        try:
-            upstream = Writer(view, self.writer.journal.partition)
-        except ArchiveError:
-            if not missing:
-                raise
-        else:
-            entries = _reconciled(self.writer.entries, upstream.entries, self._selection)
-            missing = set(_chunks(entries)) - self._held
-            if not missing:
-                self._entries, self.writer.settings, self.writer.position = (
-                    entries,
-                    upstream.settings,
-                    upstream.position,
-                )
-                self.mark = _Mark(offset, view.found, upstream.position.offset)
+        if self.view.accounted_for:
+            if self.view.checkpoint is None and self._from_start and not extent.start:
                 return True
-        self._needed |= missing
-        self.resume = min(self._offsets.get(key, 0) for key in missing)
+            if self.view.checkpoint and (upstream := self.view.load()) and self._adopt(upstream):
+                return True
+        self.resume, self._from_start = extent.stop if self._from_start else 0, True
         return False
 
     def commit(self, *, always: bool = False) -> Commit | None:
         """None if nothing has changed."""
-        garbage = self._held - self._listed - set(_chunks(self._entries)) - set(self.mark.pages)
-        if (self.mark.offset, self._entries) == self._before and not garbage and not always:
+        entries = [self._own(entry) for entry in self._entries]
+        self.staging.clear()
+        if (self.mark, entries) == (self._before, self.writer.entries) and not always:
             return None
+        if self.view.pages != self._pages:
+            self.writer.attach(pack(self.view.pages) if self.view.pages else None)
         self.writer.notes["changelog"] = self.mark
-        commit = self.writer.rewrite(self._entries)
-        return replace(commit, garbage=[*commit.garbage, *garbage])
+        return self.writer.rewrite(entries)
+
+    def _adopt(self, upstream: Writer) -> bool:
+        entries = _reconciled(self.writer.entries, upstream.entries, self._selection)
+        new = (entry for entry in entries if entry.content not in self._held)
+        if not all(key in self.staging for entry in new for blob in entry.blobs for key in blob.chunk_keys()):
+            return False
+        self._entries, self.mark = entries, _Mark(self.view.offset, upstream.position.offset)
+        self.writer.settings, self.writer.position = upstream.settings, upstream.position
+        return True
+
+    def _own(self, entry: Entry) -> Entry:
+        return self._held.get(entry.content) or entry.with_blobs([self.staging.keep(blob) for blob in entry.blobs])
 
 
 def _reconciled(held: Sequence[Entry], upstream: Sequence[Entry], selection: Selection) -> list[Entry]:
@@ -174,7 +123,3 @@ def _reconciled(held: Sequence[Entry], upstream: Sequence[Entry], selection: Sel
                 "since expired in Kafka. Pull into a new folder, or add --mirror to drop what Kafka has dropped."
             )
     return sorted(chain(expired, (upstream[i] for i in chosen)), key=lambda entry: entry.extent.first)
-
-
-def _chunks(entries: Sequence[Entry]) -> Iterator[bytes]:
-    return (key for entry in entries for blob in entry.blobs for key in blob.chunk_keys())

@@ -1,15 +1,15 @@
 """Brings a folder up to date with an application in Kafka: its archive, its updates and their cells."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import msgspec
 import xxhash
 
 from streamfold.archive.folder import Folder
+from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.journal import Journal, partitions
-from streamfold.archive.format.rocks import RocksStore
 from streamfold.archive.history import HistoryWriter
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, BrokerError
@@ -21,8 +21,9 @@ from streamfold.kafka.update_feed import UpdateFeed, source_of
 from ..replay.publishing import is_complete
 from .partition_copy import PartitionCopy, Selection
 
-#: Each reading after the first fetches what the one before showed to be missing: a head, its pages, the sections.
+#: Each reading after the first fetches what was missing, or what the workers have written meanwhile.
 _MOST_READINGS = 12
+_MOST_STAGED_BYTES = 128 << 20
 
 
 class _Place(msgspec.Struct):
@@ -85,7 +86,7 @@ async def connected(connection: Connection, name: str, wait: float = 0) -> Async
 
 
 class Puller:
-    def __init__(self, folder: Folder, store: RocksStore, name: str, selection: Selection) -> None:
+    def __init__(self, folder: Folder, store: FileStore, name: str, selection: Selection) -> None:
         #: What each partition of the copy holds.
         self.tallies: dict[int, Tally] = {}
         #: What this puller has added: tuples, less any that it dropped, and updates.
@@ -100,11 +101,10 @@ class Puller:
         self._pulled = msgspec.convert(pulled, _Pulled) if pulled else _Pulled(name)
         if self._pulled.name != name or (not pulled and any(Journal(store, p).state for p in partitions(store))):
             raise self._foreign(f"an archive that is not a copy of {name}")
+        self._history = HistoryWriter(store, self._pulled.sizes[:2])
 
-    @property
-    def wasted(self) -> bool:
-        """Whether so much more was read than the copy holds that it pays to give the disk space back at once."""
-        return self.fetched > 1.1 * sum(tally.size for tally in self.tallies.values())
+    def close(self) -> None:
+        self._history.close()
 
     def behind(self, ends: Mapping[int, int]) -> int:
         """How many of the source's messages before `ends` were not in the archive at the last pull."""
@@ -117,7 +117,7 @@ class Puller:
         await self._check_origin()
         extents = await self._logs.sections.extents()
         copies = {
-            partition: PartitionCopy(self._store, partition, self._selection)
+            partition: PartitionCopy(self._store, partition, self._selection, extent)
             for partition, extent in extents.items()
             if extent.stop != self._ends.get(partition)
         }
@@ -125,7 +125,7 @@ class Puller:
         await self._read_history()
         noted = msgspec.to_builtins(self._pulled) != before or not self.tallies
         if noted and 0 not in copies:
-            copies[0] = PartitionCopy(self._store, 0, self._selection)
+            copies[0] = PartitionCopy(self._store, 0, self._selection, extents[0])
         if 0 in copies:
             copies[0].writer.notes["pulled"] = self._pulled
         self._commit(copies, noted)
@@ -145,49 +145,52 @@ class Puller:
         for _ in range(_MOST_READINGS):
             stretches = {p: range(max(copies[p].resume, extents[p].start), extents[p].stop) for p in unsettled}
             stretches = {partition: stretch for partition, stretch in stretches.items() if stretch}
-            if not stretches:
-                return
             async for records in log.read(stretches):
-                copies[records[0].partition].add(records)
+                copies[records[0].partition].view.add(records)
+                if sum(copy.staging.size for copy in copies.values()) > _MOST_STAGED_BYTES:
+                    max((copy.staging for copy in copies.values()), key=lambda staging: staging.size).spill()
                 self.fetched += sum(len(record.value or b"") for record in records)
                 done = sum(log.positions[partition] - stretch.start for partition, stretch in stretches.items())
                 show(done / sum(map(len, stretches.values())), self.fetched)
-            unsettled = [
-                partition for partition in stretches if not copies[partition].settle(stretches[partition].stop)
-            ]
+            unsettled = [partition for partition in unsettled if not copies[partition].settle(extents[partition])]
+            if not unsettled:
+                return
             extents = await log.extents()
+        for copy in copies.values():
+            copy.staging.clear()
+        view = copies[unsettled[0]].view
+        fault = "lacks records that its newest checkpoint lists"
+        if not view.checkpoint or not view.accounted_for:
+            fault = "has had sections that no valid checkpoint accounts for"
         raise BrokerError(
-            f"Partition {unsettled[0]} of {log.topic} lacks records that its newest checkpoint lists. "
-            "`streamfold topics --check` shows whether Kafka has been expiring them. The copy is unchanged."
+            f"Partition {unsettled[0]} of {log.topic} {fault}. "
+            "`streamfold topics --check` shows whether Kafka has been expiring records. The copy is unchanged."
         )
 
     async def _read_history(self) -> None:
         """Updates first: since cells are sent before their update, each update then has its cells."""
-        pulled = self._pulled
-        with closing(HistoryWriter(self._folder, pulled.sizes)) as history:
-            for log, place in ((self._logs.clusters, pulled.clusters), (self._logs.cells, pulled.cells)):
-                extent, feed = (await log.extents())[0], UpdateFeed(place.last)
-                async for records in log.read({0: range(max(place.offset, extent.start), extent.stop)}):
-                    for message, record in feed.add(records):
-                        place.offset, place.last = record.offset + 1, feed.last
-                        if place is pulled.cells:
-                            history.add_cells(*message)
-                        else:
-                            history.add_update(message.value)
-                            self.updates += 1
-            pulled.sizes = history.sync()
+        pulled, history = self._pulled, self._history
+        for log, place in ((self._logs.clusters, pulled.clusters), (self._logs.cells, pulled.cells)):
+            extent, feed = (await log.extents())[0], UpdateFeed(place.last)
+            async for records in log.read({0: range(max(place.offset, extent.start), extent.stop)}):
+                for message, record in feed.add(records):
+                    place.offset, place.last = record.offset + 1, feed.last
+                    if place is pulled.cells:
+                        history.add_cells(*message)
+                    else:
+                        history.add_update(message.value)
+                        self.updates += 1
+        pulled.sizes = history.sync()
 
     def _commit(self, copies: dict[int, PartitionCopy], noted: bool) -> None:
-        written, deleted = [], []
+        commits = []
         for partition, copy in copies.items():
             had, _ = copy.writer.totals
-            if commit := copy.commit(always=noted and partition == 0):
-                written += [*commit.chunks, commit.checkpoint]
-                deleted += commit.garbage
+            commits.append(copy.commit(always=noted and partition == 0))
             tally = self.tallies[partition] = _tally(copy)
             self.added += tally.tuples - had
-        if written:
-            self._store.write(written, deleted)
+        if any(commits):
+            self._store.apply(*filter(None, commits))
 
     def _foreign(self, what: str) -> ArchiveError:
         return ArchiveError(f"{self._folder.path} holds {what}. Choose another folder, or replace it with --overwrite.")

@@ -113,7 +113,7 @@ def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existi
             raise InputError(nothing_in(asked.topic, plan.span))
         with (
             folder.write(existing) as store,
-            Runner(folder, store, {**Archived(store).notes, "replay": plan}, job) as runner,
+            Runner(store, {**Archived(store).notes, "replay": plan}, job) as runner,
         ):
             for batch in chain([first], batches, [None]):
                 for partition, reject in backfill.take_rejects():

@@ -1,10 +1,14 @@
 """Puts a finished replay into Kafka under a name of its own, where `watch`, `pull` and subscribers find it."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from streamfold.archive.folder import Folder
 from streamfold.archive.format.journal import is_checkpoint, partitions
+from streamfold.archive.format.store import MemoryStore, Record
 from streamfold.archive.history import read_cells, read_updates
+from streamfold.archive.write.writer import Writer
 from streamfold.errors import BrokerError
 from streamfold.kafka import administration, clients, topics, wire
 from streamfold.kafka.connection import Connection
@@ -87,8 +91,17 @@ async def _publish_archive(connection: Connection, topic: str, folder: Folder, d
                 last = await log.record_at(partition, offset - 1)
                 if last and is_checkpoint(last.key or b"") and counts(last):
                     continue
-                for key in list(store.keys(b"%05d/" % partition, b"%05d0" % partition)):
-                    headers = landing_at(offset) if is_checkpoint(key) else []
-                    await deliveries.send(topic, partition, key, store.get(key) or b"", headers)
+                for key, value in _one_commit(Writer(store, partition)):
+                    await deliveries.send(topic, partition, key, value, landing_at(offset) * is_checkpoint(key))
                     offset += 1
         await deliveries.finish()
+
+
+def _one_commit(source: Writer) -> Iterator[Record]:
+    writer = Writer(MemoryStore(), source.journal.partition, source.settings)
+    writer.position, entries = source.position, []
+    for stored in source.stored(source.entries):
+        entries.append(writer.copy(stored))
+        yield from writer.journal.take_chunks()
+    commit = writer.rewrite(entries)
+    yield from (*commit.chunks, commit.checkpoint)

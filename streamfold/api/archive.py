@@ -258,8 +258,7 @@ class Archive:
         else:
             with self.folder.write("append") as store:
                 compact_store(store, method, **settings)
-                store.reclaim()
-            self.close()
+                self.close()
         self.__init__(self.folder.read() if self.folder else self._store, self.folder, skip_damaged=self._skip_damaged)
 
     def close(self) -> None:

@@ -32,8 +32,9 @@ def fold(
 ) -> Archive:
     """Archive `data`: an array, a sparse matrix, a data frame, a path, or an iterable of batches of those.
 
-    The archive stays in memory unless `out` names a folder. One that is there already is left alone unless `append`
-    or `overwrite` says otherwise. `settings` are those of the command line, such as `max_error=0.05` or `keep=["id"]`.
+    The archive stays in memory unless `out` names a folder or a URL such as s3://bucket/prefix. One that is there
+    already is left alone unless `append` or `overwrite` says otherwise. `settings` are those of the command line, such
+    as `max_error=0.05` or `keep=["id"]`.
 
     >>> import numpy as np
     >>> archive = fold(np.random.default_rng(0).normal(size=(1000, 8)))
@@ -58,9 +59,9 @@ def fold(
 
 
 def open(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> Archive:
-    """The archive in a folder, as it is now. A writer may go on adding to it meanwhile."""
+    """The archive in a folder or a bucket, as it is now. A writer may go on adding to it meanwhile."""
     folder = Folder.at(path)
-    return Archive(folder.read(), folder, skip_damaged=skip_damaged)
+    return Archive(folder.read(skip_damaged=skip_damaged), folder, skip_damaged=skip_damaged)
 
 
 def _read(data: Any, settings: dict[str, Any], archived: Archived | None = None) -> Iterator[Batch]:

@@ -1,16 +1,24 @@
-"""The folder that holds an archive and what was made beside it."""
+"""The folder, on a disk or in a bucket, that holds an archive and what was made beside it."""
 
 import os
-from dataclasses import dataclass
-from pathlib import Path
+import shutil
+from contextlib import ExitStack, suppress
 from typing import Literal
 
-from streamfold.archive.format.journal import is_foreign, partitions
-from streamfold.archive.format.rocks import RocksStore
-from streamfold.errors import ArchiveError, SettingError
+from streamfold.archive.format.files import STORE, FileStore, files_of
+from streamfold.archive.format.journal import partitions
+from streamfold.archive.format.place import Disk, place_at
+from streamfold.archive.format.rocks_folder import RocksFolder, holds_records, rocks_files
+from streamfold.archive.format.roots import ROOTS, numbered
+from streamfold.archive.format.trash import GRACE
+from streamfold.archive.write import migration
+from streamfold.archive.write.writer import Writer
+from streamfold.errors import ArchiveError, DamageError, SettingError
 
 #: What a writer does about an archive that is already there.
 Existing = Literal["refuse", "append", "overwrite"]
+
+CLUSTERS, CELLS, REJECTED, REPORT = BESIDE = "clusters.jsonl", "cells.msgpack", "rejected.jsonl", "report.html"
 
 
 def existing_policy(append: bool, overwrite: bool) -> Existing:
@@ -19,73 +27,70 @@ def existing_policy(append: bool, overwrite: bool) -> Existing:
     return "append" if append else "overwrite" if overwrite else "refuse"
 
 
-@dataclass(frozen=True)
 class Folder:
-    path: Path
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.place = place_at(path)
+        #: The path or the URL, as it is shown.
+        self.path = str(self.place)
 
     @staticmethod
     def at(path: str | os.PathLike[str]) -> "Folder":
-        if not os.fspath(path):
-            raise SettingError("The folder's name is empty. Give . for the current one.")
-        return Folder(Path(path).expanduser())
+        return Folder(path)
 
-    @property
-    def store(self) -> Path:
-        return self.path / "store"
-
-    @property
-    def clusters(self) -> Path:
-        return self.path / "clusters.jsonl"
-
-    @property
-    def cells(self) -> Path:
-        return self.path / "cells.msgpack"
-
-    @property
-    def rejected(self) -> Path:
-        return self.path / "rejected.jsonl"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
+    def path_of(self, name: str) -> str:
+        return os.path.join(self.path, name)
 
     @property
     def exists(self) -> bool:
-        return (self.store / "CURRENT").exists()
+        """Whether it holds an archive, whole or damaged."""
+        return bool(numbered(self.place.listing(ROOTS)) or self._is_format_1 or FileStore(self.place).chunk_files())
 
-    def read(self) -> RocksStore:
-        if not self.exists:
+    def read(self, *, skip_damaged: bool = False) -> FileStore | RocksFolder:
+        store = FileStore(self.place)
+        if store.load(pin=True):
+            return store
+        if not self._is_format_1:
+            self._require_no_chunks(store)
             raise ArchiveError(f"There is no archive in {self.path}. `streamfold run` or `streamfold pull` makes one.")
-        store = RocksStore(self.store)
-        if store.has_families or is_foreign(store):
-            store.close()
-            raise ArchiveError(f"{self.store} is another program's database, not an archive. Choose another folder.")
+        assert isinstance(self.place, Disk)
+        old = RocksFolder(self.place.file(STORE))
+        if store.load(pin=True):  # it was migrated meanwhile
+            old.close()
+            return store
+        if old.doubt and not skip_damaged:
+            old.close()
+            raise DamageError(
+                f"{old.doubt}, and its newest tuples may be lost. --skip-damaged (skip_damaged=True) reads what is "
+                "left, and `streamfold run --append` with the same files adds what is missing."
+            )
+        return old
+
+    def write(self, existing: Existing = "refuse", *, shared: bool = False) -> FileStore:
+        """Become the folder's writer. Nothing is deleted before that, and never a file that is not ours.
+
+        A `shared` writer is one of several, each with its own partition: it waits for the lock, and does not tidy up.
+        """
+        store = FileStore(self.place)
+        if not self.exists:
+            self._require_vacant()
+        with ExitStack() as stack:
+            stack.callback(store.close)
+            store.lock(wait=shared)
+            self._load(store, existing)
+            if store.root.checkpoints and existing == "refuse":
+                raise self.refusal()
+            if not shared:
+                self.tidy(store)
+            stack.pop_all()
         return store
 
-    def write(self, existing: Existing = "refuse") -> RocksStore:
-        """Take the folder's one write lock. Nothing is deleted before that, and never a file that is not ours."""
-        beside = (self.clusters, self.cells, self.rejected, self.report)
-        taken = next((path for path in (self.store, *beside) if path.exists() and not _empty(path)), None)
-        if self.exists:
-            # Merely opening another program's database for writing would change its files.
-            self.read().close()
-        elif taken:
-            raise ArchiveError(f"{taken} is there already, and is not part of an archive. Choose another folder.")
-        try:
-            self.store.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ArchiveError(f"Cannot write an archive to {self.path}: {error.strerror}.") from None
-        store = RocksStore(self.store, writable=True)
-        holds_tuples = next(partitions(store), None) is not None
-        if holds_tuples and existing == "refuse":
-            store.close()
-            raise self.refusal()
-        if existing == "overwrite" or not holds_tuples:
-            store.write([], list(store.keys(b"", b"\xff")))
-            store.reclaim()
-            for path in beside:
-                path.unlink(missing_ok=True)
-        return store
+    def files_beside(self) -> list[str]:
+        """The updates, cells, rejects and report, with their parts and any copies that were set aside."""
+        return [name for name in self.place.names() if name.startswith(BESIDE) and _is_ours(name)]
+
+    def drop_set_aside(self) -> None:
+        if isinstance(self.place, Disk):
+            shutil.rmtree(self.place.file(migration.SET_ASIDE), ignore_errors=True)
 
     def refusal(self) -> ArchiveError:
         return ArchiveError(
@@ -93,6 +98,70 @@ class Folder:
             "add to it with --append (append=True), or replace it with --overwrite (overwrite=True)."
         )
 
+    @property
+    def _is_format_1(self) -> bool:
+        return isinstance(self.place, Disk) and holds_records(self.place.file(STORE))
 
-def _empty(path: Path) -> bool:
-    return path.is_dir() and not any(path.iterdir())
+    def _load(self, store: FileStore, existing: Existing) -> None:
+        place, replace = self.place, existing == "overwrite"
+        try:
+            found = store.load()
+        except DamageError:
+            if not replace:
+                raise
+            found = True
+        with ExitStack() as stack:
+            if not found and isinstance(place, Disk) and self._is_format_1:
+                self._require_replaceable(place, existing)
+                stack.enter_context(migration.rocks_lock(place.file(STORE)))
+                if not replace:
+                    migration.migrate(place, store)
+            elif not found and not replace:
+                self._require_no_chunks(store)
+            if replace or store.root.number < 0:
+                store.clear()
+                self.drop_set_aside()
+            if not store.root.checkpoints:
+                place.delete(self.files_beside())
+            if isinstance(place, Disk):
+                migration.remove_rocks(place)
+
+    def _require_replaceable(self, disk: Disk, existing: Existing) -> None:
+        """Opening it refuses another program's database."""
+        with suppress(DamageError), RocksFolder(disk.file(STORE)) as old:
+            if existing == "refuse" and next(partitions(old), None) is not None:
+                raise self.refusal()
+
+    def _require_no_chunks(self, store: FileStore) -> None:
+        if store.chunk_files() and not store.load():
+            raise DamageError(f"{self.path_of(ROOTS)} has lost both copies of the list of the archive's sections.")
+
+    def _require_vacant(self) -> None:
+        """What a writer leaves that dies before its first root does not count."""
+        place = self.place
+        left = {f"{STORE}/{file.name}" for file in rocks_files(place.file(STORE))} if isinstance(place, Disk) else set()
+        taken = [STORE for name in place.listing(STORE) if name not in left and not name.startswith(ROOTS)]
+        if (taken := taken or self.files_beside()) and not self.exists:
+            raise ArchiveError(
+                f"{self.path_of(taken[0])} is there already, and is not part of an archive. Choose another folder."
+            )
+
+    def tidy(self, store: FileStore, *, at_once: bool = False) -> None:
+        """Throw away what earlier writers left in the middle of a commit. The commit fences any that is still alive."""
+        files = store.chunk_files()
+        if isinstance(self.place, Disk):
+            self.place.drop_unfinished(STORE)
+        elif files and not at_once:
+            # Recent files may be another writer's, on their way to a commit.
+            newest = max(listed.modified for listed in files.values())
+            files = [name for name, listed in files.items() if listed.modified < newest - GRACE]
+        begun = {int(name.split("/")[1]) for name in files} if at_once else set()
+        writers = [Writer(store, partition) for partition in begun.union(partitions(store))]
+        keys = (key for writer in writers for blob in writer.blobs() for key in blob.chunk_keys())
+        if strays := set(files).difference(name for key in keys for name in files_of(key)):
+            store.apply(*(writer.commit() for writer in writers), strays=strays)
+
+
+def _is_ours(name: str) -> bool:
+    ending = next(name.removeprefix(start) for start in BESIDE if name.startswith(start))
+    return ending in ("", ".damaged", ".draft") or (len(ending) == 7 and ending[1:].isdigit())

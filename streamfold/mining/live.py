@@ -49,7 +49,7 @@ def find(folder: Folder | None, cluster: int, seq: int | None, run: str | None) 
     for own_run, own_seq, cells in read_cells(folder):
         if (own_run, own_seq) == (found.run, found.seq):
             return found, Cells.from_bytes(cells)
-    raise ArchiveError(f"{folder.cells} lacks the cells of update {found.seq}. If a run is under way, try again.")
+    raise ArchiveError(f"{folder.path} lacks the cells of update {found.seq}. If a run is under way, try again.")
 
 
 def members(parts: Parts, update: Update, cells: Cells, cluster: int) -> Parts:

@@ -6,7 +6,7 @@ import rocksdict
 
 import streamfold as sf
 from streamfold.archive.folder import Folder
-from streamfold.archive.format.rocks import RocksStore
+from streamfold.archive.format.files import file_of
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, InputError, SettingError
 
@@ -18,7 +18,7 @@ def within_bound(archive, X):
 
 
 def files(folder):
-    return {file.name: (file.stat().st_mtime_ns, file.read_bytes()) for file in (folder / "store").iterdir()}
+    return {file: (file.stat().st_mtime_ns, file.read_bytes()) for file in folder.rglob("*") if file.is_file()}
 
 
 def test_reading_writes_nothing_so_the_folder_may_be_read_only(tmp_path, monkeypatch):
@@ -145,30 +145,14 @@ def test_readers_see_whole_sections_while_a_writer_runs(tmp_path):
 def test_a_damaged_record_is_reported_by_section_and_the_others_open(tmp_path, part, spoil):
     X = groups(300)
     sf.fold(X, tmp_path, section_size=100)
-    with RocksStore(Folder.at(tmp_path).store, writable=True) as store:
-        key = getattr(Writer(store, 0).entries[1], part).chunk_keys()[0]
-        store.write([(key, spoil(store.get(key)))])
+    with Folder.at(tmp_path).read() as store:
+        file = tmp_path / file_of(getattr(Writer(store, 0).entries[1], part).chunk_keys()[0])
+    file.write_bytes(spoil(file.read_bytes()))
     archive = sf.open(tmp_path)
     assert np.array_equal(archive.reconstruct(slice(200, 300)), X[200:])
     with pytest.raises(ArchiveError, match=r"offsets 100 to 199 .* is damaged"):
         archive.table()
     assert np.array_equal(sf.open(tmp_path, skip_damaged=True).reconstruct(), np.r_[X[:100], X[200:]])
-
-
-def test_a_flipped_bit_on_disk_spoils_one_section(tmp_path):
-    sf.fold(groups(3000, width=64), tmp_path, section_size=1000)
-    file = max(Folder.at(tmp_path).store.glob("*.sst"), key=lambda path: path.stat().st_size)
-    data = bytearray(file.read_bytes())
-    data[len(data) // 2] ^= 1
-    file.write_bytes(data)
-    assert len(sf.open(tmp_path, skip_damaged=True)) == 2000
-
-
-def test_damage_is_not_taken_for_a_second_writer_because_of_the_folders_name(tmp_path):
-    sf.fold(groups(9), tmp_path / "BLOCKS").close()
-    next(Folder.at(tmp_path / "BLOCKS").store.glob("MANIFEST-*")).unlink()
-    with pytest.raises(ArchiveError, match="Cannot open"):
-        sf.open(tmp_path / "BLOCKS")
 
 
 def test_a_folder_with_no_archive_says_so(tmp_path):

@@ -23,6 +23,7 @@ from streamfold.archive.history import read_updates
 from .support import groups
 
 FORMATS = Path(__file__).parent / "formats"
+STORED = sorted(int(file.stem) for file in FORMATS.glob("*.zip"))
 
 
 def write(folder):
@@ -56,7 +57,7 @@ def assert_equal(found, expected):
         assert found.to_pylist() == expected.to_pylist()
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", STORED)
 @pytest.mark.parametrize("kind", ["records", "vectors", "pure", "sparse"])
 def test_a_stored_archive_opens_whole(tmp_path, version, kind):
     shutil.unpack_archive(FORMATS / f"{version}.zip", tmp_path)
@@ -66,7 +67,7 @@ def test_a_stored_archive_opens_whole(tmp_path, version, kind):
         assert_equal(found[name].combine_chunks(), expected[name].combine_chunks())
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", STORED)
 def test_stored_updates_still_lead_to_their_members(tmp_path, version):
     shutil.unpack_archive(FORMATS / f"{version}.zip", tmp_path)
     found = [(each.seq, cluster) for each in read_updates(Folder.at(tmp_path / "run")) for cluster in each.clusters]

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from streamfold.archive.folder import Folder
 from streamfold.archive.history import HistoryWriter, read_cells
+from streamfold.archive.write.writer import Writer
 
 CELLS = st.lists(st.text("ab", max_size=6).map(str.encode), max_size=6)
 
@@ -12,13 +13,14 @@ CELLS = st.lists(st.text("ab", max_size=6).map(str.encode), max_size=6)
 @given(CELLS, CELLS, CELLS)
 def test_cells_come_back_whole_after_a_cut_and_a_restart(tmp_path_factory, synced, lost, later):
     folder = Folder.at(tmp_path_factory.mktemp("history"))
-    with closing(HistoryWriter(folder)) as history:
+    with folder.write() as store, closing(HistoryWriter(store)) as history:
         for seq, cells in enumerate(synced):
             history.add_cells("run", seq, cells)
         sizes = history.sync()
+        store.apply(Writer(store, 0).commit())
         for cells in lost:
             history.add_cells("lost", 0, cells)
-    with closing(HistoryWriter(folder, sizes)) as history:
+    with folder.write("append") as store, closing(HistoryWriter(store, sizes)) as history:
         for seq, cells in enumerate(later, len(synced)):
             history.add_cells("run", seq, cells)
     assert list(read_cells(folder)) == [("run", seq, cells) for seq, cells in enumerate(synced + later)]

@@ -4,6 +4,7 @@ import asyncio
 import json
 import signal
 import subprocess
+from contextlib import closing
 
 import msgspec
 import numpy as np
@@ -84,8 +85,8 @@ class Changelog:
         async def run():
             async with connected(connect(self.broker), self.name) as logs:
                 with Folder(out).write("append") as store:
-                    puller = Puller(Folder(out), store, self.name, Selection(**selection))
-                    await puller.pull(logs)
+                    with closing(Puller(Folder(out), store, self.name, Selection(**selection))) as puller:
+                        await puller.pull(logs)
                     return puller
 
         self.puller = asyncio.run(run())
@@ -98,8 +99,7 @@ def held(out):
 
 
 def stored_bytes(out):
-    with Folder(out).read() as store:
-        return sum(len(store.get(key)) for key in store.keys(b"", b"\xff"))
+    return sum(file.stat().st_size for file in (out / "store").rglob("*") if file.is_file())
 
 
 @pytest.fixture
@@ -240,7 +240,6 @@ def test_a_changelog_that_kafka_has_cleaned_gives_the_same_copy(broker, name, tm
         "cleanup.policy": "compact",
         "segment.ms": "1",
         "min.cleanable.dirty.ratio": "0",
-        "delete.retention.ms": "0",
     }
     administer(
         broker, lambda admin: administration.create(admin, [topics.Topic(f"{name}-sections-changelog", 1, eager)])
@@ -251,7 +250,7 @@ def test_a_changelog_that_kafka_has_cleaned_gives_the_same_copy(broker, name, tm
     log.append(100)
     log.merge(0, 3)
     log.append(1, 1)
-    until(lambda: not any(each.value for each in consume(broker, log.topics.sections_changelog) if each.offset < 12))
+    until(lambda: not any(each.value for each in consume(broker, log.topics.sections_changelog) if each.offset < 10))
     assert log.pull(tmp_path / "old") == log.pull(tmp_path / "new") == list(range(302))
 
 

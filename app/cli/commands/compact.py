@@ -43,7 +43,6 @@ def compact(path: str, method: Any, as_json: bool, **_: object) -> None:
     names = (*FactorSettings.__struct_fields__, *ArchiveSettings.__struct_fields__)
     with folder.write("append") as store, progress("Compacting"):
         compact_store(store, method, **{name: value for name, value in given_now().items() if name in names})
-        store.reclaim()
     if not as_json:
         click.echo(f"Before: {size(before.bytes)} in {counted(before.sections, 'section')}")
     show_summary(folder, as_json, bytes_before=before.bytes, sections_before=before.sections)

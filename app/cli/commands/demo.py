@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import click
 
@@ -34,7 +35,7 @@ def demo(out: str, tuples: int, serve: bool, web_port: int | None, rate: int, as
       streamfold demo --serve
       streamfold demo --tuples 5000000 --out big-demo
     """
-    from streamfold.archive.folder import Folder
+    from streamfold.archive.folder import REPORT, Folder
     from streamfold.archive.write.archiver import Archived
 
     from ...local.demo_stream import SETTINGS, demo_stream
@@ -58,9 +59,10 @@ def demo(out: str, tuples: int, serve: bool, web_port: int | None, rate: int, as
             say(f"The live page is at {stack.enter_context(show.served(web_port))}")
         outcome = ingest(LocalInput(tables, _STREAM), folder, "overwrite", SETTINGS, show.on_slide if show else None)
         write_report(folder)
-        show_summary(folder, as_json, report=str(folder.report))
+        show_summary(folder, as_json, report=(report := folder.path_of(REPORT)))
         if not as_json:
-            click.echo(f"See the clusters appear, merge and split: open {folder.report.resolve().as_uri()}")
+            link = report if folder.place.remote else Path(report).resolve().as_uri()
+            click.echo(f"See the clusters appear, merge and split: open {link}")
         if show and outcome.added == tuples:
             show.ended = True
             with suppress(KeyboardInterrupt):

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
@@ -70,14 +71,14 @@ def pull(
     async def run() -> None:
         # The folder is touched only once the application is known to exist.
         async with connected(connection, name, wait or 0) as logs:
-            with folder.write("overwrite" if overwrite else "append") as store:
-                puller = Puller(folder, store, name, selection)
+            with (
+                folder.write("overwrite" if overwrite else "append") as store,
+                closing(Puller(folder, store, name, selection)) as puller,
+            ):
                 with progress("Pulling", 1.0, unit="bytes") as shown:
                     await puller.pull(logs, shown.show)
                 if wait is not None:
                     await _catch_up(puller, logs, connection, wait)
-                if puller.wasted:
-                    store.reclaim()
                 _report(puller, out, as_json)
                 if not as_json:
                     _explain_size(puller, out)

@@ -67,7 +67,7 @@ def replay(
 
     import msgspec
 
-    from streamfold.archive.folder import Folder
+    from streamfold.archive.folder import REJECTED, Folder
     from streamfold.settings import build
 
     from ...replay import job
@@ -86,7 +86,8 @@ def replay(
     if name:
         say(f"Published as {name}: `streamfold watch --name {name} --from earliest` shows its updates.")
     if outcome.rejected:
-        say(f"Rejected {counted(outcome.rejected, 'record')}, saved in {folder.rejected}. {outcome.first_reject}")
+        saved = folder.path_of(REJECTED)
+        say(f"Rejected {counted(outcome.rejected, 'record')}, saved in {saved}. {outcome.first_reject}")
     elif out is None:
         shutil.rmtree(folder.path)
     if outcome.unclustered:

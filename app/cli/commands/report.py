@@ -27,14 +27,14 @@ def report(path: str, outliers: int, as_json: bool) -> None:
       streamfold report flows
       streamfold report flows --outliers 50
     """
-    from streamfold.archive.folder import Folder
+    from streamfold.archive.folder import REPORT, Folder
 
     from ...page.report import write_report
     from ...terminal.progress import printable
 
     folder = Folder.at(path)
-    write_report(folder, outliers)
+    size, written = write_report(folder, outliers), folder.path_of(REPORT)
     if as_json:
-        click.echo(msgspec.json.encode({"report": str(folder.report), "bytes": folder.report.stat().st_size}))
+        click.echo(msgspec.json.encode({"report": written, "bytes": size}))
     else:
-        click.echo(printable(f"Wrote {folder.report}. Open it in a browser."))
+        click.echo(printable(f"Wrote {written}. Open it in a browser."))

@@ -39,7 +39,7 @@ def run(files: tuple[str, ...], out: str, append: bool, overwrite: bool, as_json
         raise click.UsageError("Name a file to read, or - for standard input.")
     import msgspec
 
-    from streamfold.archive.folder import Folder, existing_policy
+    from streamfold.archive.folder import REJECTED, Folder, existing_policy
 
     from ...local.ingest import LocalInput, ingest
     from ...terminal.overviews import counted, show_summary
@@ -49,7 +49,8 @@ def run(files: tuple[str, ...], out: str, append: bool, overwrite: bool, as_json
     outcome = ingest(LocalInput.of_files(files or ["-"]), folder, existing_policy(append, overwrite), given_now())
     show_summary(folder, as_json, **msgspec.to_builtins(outcome))
     if outcome.rejected:
-        say(f"Rejected {counted(outcome.rejected, 'record')}, saved in {folder.rejected}. {outcome.first_reject}")
+        saved = folder.path_of(REJECTED)
+        say(f"Rejected {counted(outcome.rejected, 'record')}, saved in {saved}. {outcome.first_reject}")
     if outcome.unclustered:
         remedy = "Check the times." if files and "-" not in files else "Name the file, which is then sorted by time."
         say(

@@ -1,7 +1,7 @@
 """Blobs and checkpoints: how one partition's state lies in a store, so that a change is all or nothing.
 
     PARTITION/b/COMMIT/WRITER/BLOB/CHUNK    a piece of a blob, small enough for a Kafka message
-    PARTITION/c/COMMIT/WRITER               a checkpoint: the format version, and the blob that holds the state
+    PARTITION/c/COMMIT/WRITER               a checkpoint: the format version, and the state or its blob
 
 No key is ever written twice, and the highest checkpoint counts. A stale writer can therefore neither change a blob nor
 roll the state back. The archive and the grid both keep their state this way.
@@ -10,6 +10,7 @@ roll the state back. The archive and the grid both keep their state this way.
 import re
 import secrets
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,9 +20,11 @@ import zstandard
 from streamfold.archive.format.store import ByteRange, Commit, Record, Store, side_by_side
 from streamfold.errors import ArchiveError, DamageError
 
-FORMAT = 1
+FORMAT = 2
 CHUNK_BYTES = 512 * 1024
-_MAGIC = b"SFLD"
+MAGIC = b"SFLD"
+#: A state up to this size is held in its checkpoint.
+_INLINE_BYTES = 64 * 1024
 
 Value = TypeVar("Value")
 
@@ -37,7 +40,15 @@ class Blob(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return [b"%s/%x" % (self.key, chunk) for chunk in range(-(-self.size // CHUNK_BYTES))]
 
     def read(self, store: Store) -> bytes:
-        data = b"".join(chunk or b"" for chunk in side_by_side(store.remote, store.get, self.chunk_keys()))
+        try:
+            return self.checked(side_by_side(store.remote, store.get, self.chunk_keys()))
+        except DamageError:
+            if not has_spare(self.key) or None in (spares := list(map(store.get_spare, self.chunk_keys()))):
+                raise
+            return self.checked(spares)
+
+    def checked(self, chunks: Sequence[bytes | None]) -> bytes:
+        data = b"".join(chunk or b"" for chunk in chunks)
         if len(data) != self.size:
             raise DamageError(f"its record has {len(data):,} of {self.size:,} bytes")
         if xxhash.xxh3_64_intdigest(data) != self.checksum:
@@ -73,18 +84,46 @@ def unpack(data: bytes, kind: type[Value]) -> Value:
     return msgspec.msgpack.decode(zstandard.decompress(data), type=kind)
 
 
+def pack_checked(value: object) -> bytes:
+    """For a value that no `Blob` vouches for."""
+    return zstandard.ZstdCompressor(write_checksum=True).compress(msgspec.msgpack.encode(value))
+
+
+def unpack_checked(data: bytes, kind: type[Value]) -> Value:
+    # Read as a stream, so that a damaged length allocates nothing.
+    stream = zstandard.ZstdDecompressor().decompressobj()
+    with suppress(zstandard.ZstdError, msgspec.DecodeError):
+        value = msgspec.msgpack.decode(stream.decompress(data), type=kind)
+        if stream.eof:
+            return value
+    raise DamageError("its record fails its checksum")
+
+
+def refuse_newer(value: bytes) -> None:
+    if value.startswith(MAGIC) and (version := int.from_bytes(value[4:6], "big")) > FORMAT:
+        raise ArchiveError(
+            f"This was stored in format {version}, and this streamfold reads up to format {FORMAT}. "
+            "Upgrade streamfold to open it."
+        )
+
+
+def has_spare(key: bytes) -> bool:
+    """Whether a store of files keeps this chunk twice, because losing it would lose more than one section."""
+    return b"/s" in key
+
+
 def is_checkpoint(key: bytes) -> bool:
     return key.split(b"/")[1:2] == [b"c"]
 
 
+def commit_of(key: bytes) -> int:
+    """The number of the commit that wrote the record; 0 for a key that is no journal's."""
+    found = re.match(rb"\d+/[bc]/([0-9a-f]+)/", key)
+    return int(found[1], 16) if found else 0
+
+
 def partition_of(key: bytes) -> int:
     return int(key.partition(b"/")[0])
-
-
-def is_foreign(store: Store) -> bool:
-    """Whether another program wrote the store, as its first key shows, or one beyond those of any partition."""
-    keys = (next(store.keys(start, b"\xff" * 256), None) for start in (b"", b":"))
-    return any(key is not None and not re.match(rb"\d{5,}/[bc]/", key) for key in keys)
 
 
 def partitions(store: Store) -> Iterator[int]:
@@ -114,15 +153,25 @@ class Journal:
         if self._checkpoints:
             self._load(self._checkpoints[-1])
 
-    def put(self, data: bytes) -> Blob:
-        """Stage `data` for the next commit."""
-        key = b"%s/%x" % (self._key(b"b"), self._blobs)
+    @property
+    def head(self) -> Blob | None:
+        """The blob of a state that is too large for its checkpoint."""
+        return self._head
+
+    def put(self, data: bytes, *, spare: bool = False) -> Blob:
+        """Stage `data` for the next commit; with `spare`, see `has_spare`."""
+        key = b"%s/%s%x" % (self._key(b"b"), b"s" * spare, self._blobs)
         blob = Blob(key, len(data), xxhash.xxh3_64_intdigest(data))
         self._blobs += 1
         self._chunks += [
             (key, data[i * CHUNK_BYTES : (i + 1) * CHUNK_BYTES]) for i, key in enumerate(blob.chunk_keys())
         ]
         return blob
+
+    def take_chunks(self) -> list[Record]:
+        """What is staged, for a host that stores it ahead of the commit to save memory."""
+        chunks, self._chunks = self._chunks, []
+        return chunks
 
     def drop(self, blob: Blob) -> None:
         """Delete `blob` once the next commit has landed."""
@@ -138,8 +187,9 @@ class Journal:
         if self._head:
             self.drop(self._head)
         garbage = self._garbage + self._checkpoints
-        self._head = self.put(pack(_Head(state, garbage)))
-        value = _MAGIC + FORMAT.to_bytes(2, "big") + msgspec.msgpack.encode(self._head)
+        head = pack_checked(_Head(state, garbage))
+        self._head = self.put(head, spare=True) if len(head) > _INLINE_BYTES else None
+        value = MAGIC + FORMAT.to_bytes(2, "big") + msgspec.msgpack.encode(self._head or head)
         commit = Commit(self.partition, self._chunks, (self._key(b"c"), value), garbage)
         self.state, self._checkpoints = state, [self._key(b"c")]
         self._chunks, self._garbage, self._blobs = [], [], 0
@@ -154,16 +204,12 @@ class Journal:
 
     def _load(self, key: bytes) -> None:
         value = self.store.get(key) or b""
-        version = int.from_bytes(value[4:6], "big")
-        if value.startswith(_MAGIC) and version > FORMAT:
-            raise ArchiveError(
-                f"This was stored in format {version}, and this streamfold reads up to format {FORMAT}. "
-                "Upgrade streamfold to open it."
-            )
+        refuse_newer(value)
         try:
-            self._head = msgspec.msgpack.decode(value[6:], type=Blob)
-            head = unpack(self._head.read(self.store), _Head)
+            held = msgspec.msgpack.decode(value[6:], type=Blob | bytes)
+            self._head = held if isinstance(held, Blob) else None
+            head = unpack_checked(held.read(self.store) if isinstance(held, Blob) else bytes(held), _Head)
         except (DamageError, msgspec.DecodeError) as error:
             raise DamageError(f"The checkpoint of partition {self.partition} is damaged: {error}.") from None
-        self._number = int(key.split(b"/")[2], 16)
+        self._number = commit_of(key)
         self.state, self._undeleted = head.state, head.garbage

@@ -10,6 +10,7 @@ import msgspec
 import xxhash
 
 from streamfold.archive.format.journal import Blob, Journal, pack, unpack
+from streamfold.archive.format.store import side_by_side
 from streamfold.factors.section.outline import Outline
 
 _PAGE_ITEMS = 32
@@ -57,6 +58,14 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return self.summary, self.factors, self.kept
 
     @property
+    def content(self) -> int:
+        """The same for a copy of the section in another store."""
+        return xxhash.xxh3_64_intdigest(b"".join(blob.checksum.to_bytes(8) for blob in self.blobs))
+
+    def with_blobs(self, blobs: Sequence[Blob]) -> "Entry":
+        return Entry(self.extent, *blobs)
+
+    @property
     def tuples(self) -> int:
         return self.extent.outline.tuples
 
@@ -102,7 +111,7 @@ class Manifest:
         self._levels: list[_Level] = []
         pages = [root]
         while blobs := [blob for page in pages for blob in page.pages]:
-            pages = [unpack(blob.read(journal.store), Page) for blob in blobs]
+            pages = side_by_side(journal.store.remote, lambda blob: unpack(blob.read(journal.store), Page), blobs)
             self._levels.insert(0, level := _Level([], [], []))
             for blob, page in zip(blobs, pages, strict=True):
                 level.add(blob, tuple(item.key for item in (*page.entries, *page.pages)))
@@ -111,6 +120,10 @@ class Manifest:
         self.replace([entry for page in pages for entry in page.entries])
         #: So many of the first entries are as they were last saved.
         self._saved = len(self.entries)
+
+    @property
+    def pages(self) -> list[Blob]:
+        return [blob for level in self._levels for blob in level.blobs]
 
     def append(self, entry: Entry) -> None:
         self.entries.append(entry)
@@ -132,7 +145,8 @@ class Manifest:
             later = level.cut(same)
             for group in _groups(items[level.end :]):
                 keys = tuple(item.key for item in group)
-                level.add(later.pop(keys, None) or self._journal.put(pack(Page(**{field: group}))), keys)
+                blob = later.pop(keys, None) or self._journal.put(pack(Page(**{field: group})), spare=True)
+                level.add(blob, keys)
             dropped += later.values()
             items, field = level.blobs, "pages"
         for blob in chain(dropped, *(level.blobs for level in old)):

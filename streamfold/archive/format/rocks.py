@@ -1,18 +1,15 @@
-"""A store on the local disk: RocksDB, where a commit is one atomic, synced write."""
+"""RocksDB as a store: a worker's copy of a table, where a commit is one atomic, synced write."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import rocksdict
 
 from streamfold.archive.format.store import Commit, Record, WritableStore
 from streamfold.errors import ArchiveError, DamageError
-
-_OPEN_TRIES = 20
 
 
 def options() -> rocksdict.Options:
@@ -31,16 +28,20 @@ def options() -> rocksdict.Options:
     return chosen
 
 
-class RocksStore(WritableStore):
-    """A reader sees the store as it was when opened, whatever a writer does later. There is one writer at a time."""
+def _unchecked() -> rocksdict.ReadOptions:
+    """Listing keys passes over values, and a damaged one must not stop it."""
+    chosen = rocksdict.ReadOptions()
+    chosen.set_verify_checksums(False)
+    return chosen
 
-    def __init__(self, path: Path, *, writable: bool = False) -> None:
+
+class RocksStore(WritableStore):
+    """There is one writer at a time."""
+
+    def __init__(self, path: Path, *, writable: bool = True) -> None:
         self.path = path
-        self.writable = writable
-        #: Whether a reader found column families beside the default one, which is all that this class reads.
-        self.has_families = False
         with self._failures("open"):
-            self._db = self._open_to_write() if writable else self._open_to_read()
+            self._db = self._open()
 
     def get(self, key: bytes) -> bytes | None:
         with self._failures("read"):
@@ -48,7 +49,7 @@ class RocksStore(WritableStore):
 
     def keys(self, start: bytes, stop: bytes) -> Iterator[bytes]:
         with self._failures("read"):
-            cursor = self._db.iter()
+            cursor = self._db.iter(_unchecked())
             cursor.seek(start)
             while cursor.valid() and (key := cursor.key()) < stop:
                 yield key
@@ -78,9 +79,6 @@ class RocksStore(WritableStore):
         # What was committed is in the synced log, so it is safe even if a full disk makes closing fail.
         with suppress(Exception):
             self._db.close()
-        if self.writable:
-            # RocksDB's own diagnostics would outweigh a small archive.
-            (self.path / "LOG").unlink(missing_ok=True)
 
     def __enter__(self) -> RocksStore:
         return self
@@ -88,36 +86,8 @@ class RocksStore(WritableStore):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open_to_write(self) -> rocksdict.Rdict:
+    def _open(self) -> rocksdict.Rdict:
         return rocksdict.Rdict(str(self.path), options())
-
-    def _open_to_read(self) -> rocksdict.Rdict:
-        """Opening is not atomic: if a writer changed the set of files meanwhile, some records may have been missed."""
-        for last in [False] * _OPEN_TRIES + [True]:
-            before = self._files()
-            try:
-                db = self._open_links(before)
-            except Exception:
-                if last or self._files() == before:
-                    raise
-            else:
-                if self._files() == before:
-                    return db
-        raise ArchiveError(f"{self.path} changes too quickly to be opened. Try again.")
-
-    def _open_links(self, names: set[str]) -> rocksdict.Rdict:
-        """rocksdict writes a file of its own even to read, so it gets a folder of links. It keeps the files open."""
-        with TemporaryDirectory(prefix="streamfold-") as links:
-            for name in names - {"rocksdict-config.json"}:
-                Path(links, name).symlink_to(self.path.absolute() / name)
-            try:
-                self.has_families = len(rocksdict.Rdict.list_cf(links, options())) > 1
-                return rocksdict.Rdict(links, options(), access_type=rocksdict.AccessType.read_only())
-            except Exception as error:
-                raise type(error)(str(error).replace(links, str(self.path))) from None
-
-    def _files(self) -> set[str]:
-        return {file.name for file in self.path.iterdir()}
 
     @contextmanager
     def _failures(self, action: str) -> Iterator[None]:

@@ -31,8 +31,14 @@ class Commit:
 class Store(Protocol):
     #: Whether each read is a request over the network.
     remote: bool = False
+    #: Damage that may have hidden whole commits, so that what the store shows could be less than was stored.
+    doubt: str | None = None
 
     def get(self, key: bytes) -> bytes | None: ...
+
+    def get_spare(self, key: bytes) -> bytes | None:
+        """A second copy of the record, if the store keeps one."""
+        return None
 
     def get_ranges(self, key: bytes, ranges: Sequence[ByteRange]) -> list[bytes]:
         """Parts of a record. What is missing comes back short."""
@@ -45,7 +51,7 @@ class Store(Protocol):
 
 
 class WritableStore(Store, Protocol):
-    def apply(self, commit: Commit) -> None: ...
+    def apply(self, commit: Commit, /) -> None: ...
 
 
 def side_by_side(remote: bool, job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

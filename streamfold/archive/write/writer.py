@@ -6,23 +6,24 @@ from typing import Any
 
 import msgspec
 
-from streamfold.archive.format.journal import Journal
+from streamfold.archive.format.journal import Blob, Journal
 from streamfold.archive.format.manifest import Entry, Manifest, Page, Position
 from streamfold.archive.format.store import Commit, Store
 from streamfold.archive.format.stored import StoredSection
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write import retention
 from streamfold.archive.write.sealing import Sealed
-from streamfold.errors import ArchiveError
+from streamfold.errors import DamageError
 from streamfold.factors.compaction.compact import plan
 from streamfold.factors.settings import FactorSettings
 
 
-class _State(msgspec.Struct):
+class _State(msgspec.Struct, omit_defaults=True):
     root: Page
     position: Position
     settings: dict[str, Any]
     notes: dict[str, Any]
+    attached: Blob | None = None
 
 
 class Writer:
@@ -35,14 +36,16 @@ class Writer:
             state = msgspec.msgpack.decode(self.journal.state, type=_State)
         try:
             self._manifest = Manifest(self.journal, state.root)
-        except ArchiveError as error:
-            raise ArchiveError(f"The list of partition {partition}'s sections is damaged: {error}.") from None
+        except DamageError as error:
+            raise DamageError(f"The list of partition {partition}'s sections is damaged: {error}.") from None
         #: All tuples before this position are stored. A host that skips messages moves it on.
         self.position = state.position
         #: Those given, or else those that the partition was last written with.
         self.settings = settings or msgspec.convert(state.settings, FactorSettings)
         #: Whatever small values the host wants back after a restart. Each commit stores them.
         self.notes = state.notes
+        #: What the host wants back, and is too large to be stored with each commit.
+        self.attached = state.attached
         self._refused: set[tuple[bytes, ...]] = set()
 
     @property
@@ -53,6 +56,22 @@ class Writer:
     def totals(self) -> tuple[int, int]:
         """The tuples and the bytes of all its sections."""
         return self._manifest.tuples, self._manifest.size
+
+    def own_blobs(self) -> list[Blob]:
+        """Those that hold its state, and no section."""
+        return [*filter(None, (self.journal.head, self.attached)), *self._manifest.pages]
+
+    def blobs(self) -> list[Blob]:
+        return [*self.own_blobs(), *(blob for entry in self.entries for blob in entry.blobs)]
+
+    def attach(self, data: bytes | None) -> None:
+        if self.attached:
+            self.journal.drop(self.attached)
+        self.attached = None if data is None else self.journal.put(data)
+
+    def copy(self, stored: StoredSection) -> Entry:
+        """Stage a section of another store, for `rewrite` to list."""
+        return stored.entry.with_blobs([self.journal.put(blob.read(stored.store)) for blob in stored.entry.blobs])
 
     def stored(self, entries: Sequence[Entry]) -> list[StoredSection]:
         return [StoredSection(self.journal.store, self.journal.partition, entry) for entry in entries]
@@ -106,7 +125,8 @@ class Writer:
 
     def commit(self) -> Commit:
         """A checkpoint of things as they stand."""
-        state = _State(self._manifest.save(), self.position, msgspec.structs.asdict(self.settings), self.notes)
+        settings = msgspec.structs.asdict(self.settings)
+        state = _State(self._manifest.save(), self.position, settings, self.notes, self.attached)
         return self.journal.commit(msgspec.msgpack.encode(state))
 
     def _put(self, sealed: Sealed) -> Entry:

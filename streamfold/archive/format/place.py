@@ -1,0 +1,247 @@
+"""Named files in a folder or under a bucket's URL, through obstore. A file is written whole or not at all."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from functools import cached_property
+from io import BytesIO, FileIO
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+from obstore import exceptions
+from obstore.store import LocalStore, from_url
+
+from streamfold.archive.format.store import ByteRange, side_by_side
+from streamfold.errors import ArchiveError, SettingError
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+
+_SCHEMES = ("s3", "gs", "az")
+_SECRET_VARIABLE = re.compile(r"(AWS|GOOGLE|AZURE)_.*(KEY|SECRET|TOKEN)(_ID)?")
+#: A bucket that has not answered for so long is reported.
+_PATIENCE = timedelta(seconds=20)
+#: obstore's own gap of 1 MB would fetch the columns between those that are wanted.
+_GAP_BYTES = 4096
+
+
+class Listed(NamedTuple):
+    size: int
+    modified: datetime
+
+
+def place_at(where: str | os.PathLike[str]) -> Place:
+    """A folder, or a URL such as s3://bucket/prefix."""
+    text = os.fspath(where)
+    if not text:
+        raise SettingError("The folder's name is empty. Give . for the current one.")
+    # pathlib leaves one slash of a URL's two.
+    url = re.fullmatch(rf"(?is)(?:([a-z][a-z0-9+]+)://|({'|'.join(_SCHEMES)}):/)(.*)", text)
+    if url is None:
+        return Disk(Path(text).expanduser())
+    scheme, rest = (url[1] or url[2]).lower(), url[3].rstrip("/")
+    if scheme not in _SCHEMES:
+        raise SettingError(f"An archive lives in a folder, or at s3://, gs:// or az://, and not at {scheme}://.")
+    if not re.fullmatch(r"[\w.-]+(/[^?#]*)?", rest):
+        raise SettingError(
+            f"Write the URL as {scheme}://BUCKET/PREFIX, with no ? or #. Credentials and the endpoint come from the "
+            "environment, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL."
+        )
+    return Place(f"{scheme}://{rest}")
+
+
+class Place:
+    """A prefix in a bucket. Credentials are whatever obstore finds in the environment."""
+
+    remote = True
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    def __str__(self) -> str:
+        return self._url
+
+    @cached_property
+    def _objects(self) -> ObjectStore:
+        return from_url(self._url, retry_config={"max_retries": 7, "retry_timeout": _PATIENCE})
+
+    def get(self, name: str) -> bytes | None:
+        with self._failures("read"), suppress(FileNotFoundError):
+            return bytes(self._objects.get(name).bytes())
+        return None
+
+    def get_ranges(self, name: str, ranges: Sequence[ByteRange]) -> list[bytes] | None:
+        """None if there is no such file. What lies past its end comes back short."""
+        starts, ends = zip(*ranges, strict=True)
+        with self._failures("read"), suppress(FileNotFoundError):
+            try:
+                return list(map(bytes, self._objects.get_ranges(name, starts=starts, ends=ends, coalesce=_GAP_BYTES)))
+            except exceptions.GenericError as error:
+                # A range that starts past the end has no error class of its own.
+                if not re.search("InvalidRange|416 Range", str(error)):
+                    raise
+                whole = bytes(self._objects.get(name).bytes())
+                return [whole[start:stop] for start, stop in ranges]
+        return None
+
+    def listing(self, folder: str = "") -> dict[str, Listed]:
+        """Every file below `folder`, by its full name."""
+        with self._failures("list"):
+            found = self._objects.list(folder or None, chunk_size=1000).collect()
+        return {each["path"]: Listed(each["size"], each["last_modified"]) for each in found}
+
+    def names(self) -> list[str]:
+        """The files at the top."""
+        with self._failures("list"):
+            return [each["path"] for each in self._objects.list_with_delimiter()["objects"]]
+
+    def put(self, files: Sequence[tuple[str, bytes | IO[bytes]]]) -> None:
+        """On return they are all durable. Until then, a power cut may leave any of them cut short."""
+        with self._failures("write to"):
+            side_by_side(self.remote, lambda file: self._objects.put(*file, use_multipart=False), files)
+
+    def replace(self, name: str, data: bytes) -> None:
+        """Whatever happens, the file is either as it was or `data`."""
+        self.put([(name, data)])
+
+    def create(self, name: str, data: bytes) -> bool:
+        """Like `replace`, but False if another writer has made the file first."""
+        with self._failures("write to"):
+            try:
+                self._objects.put(name, data, mode="create")
+            except exceptions.AlreadyExistsError:
+                # A request that is tried again can meet its own first attempt.
+                return self.get(name) == data
+        return True
+
+    def delete(self, names: Sequence[str]) -> None:
+        def delete_one(name: str) -> None:
+            with suppress(FileNotFoundError):
+                self._objects.delete(name)
+
+        with self._failures("delete from"):
+            side_by_side(self.remote, delete_one, names)
+
+    @contextmanager
+    def _failures(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (exceptions.BaseError, OSError, ValueError) as error:
+            raise ArchiveError(f"Cannot {action} {self}: {_cause(error)}") from None
+
+
+class Disk(Place):
+    """A folder. obstore does not sync what it writes, and has no locks, so this adds both."""
+
+    remote = False
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self.path = path
+        self._absolute = path.absolute()
+
+    @cached_property
+    def _objects(self) -> ObjectStore:
+        return LocalStore(self._absolute)
+
+    def file(self, name: str) -> Path:
+        return self._absolute / name
+
+    def listing(self, folder: str = "") -> dict[str, Listed]:
+        return super().listing(folder) if self.file(folder).is_dir() else {}
+
+    def names(self) -> list[str]:
+        """obstore would fail on any file of the user's whose name it cannot spell."""
+        return [file.name for file in self._absolute.iterdir() if file.is_file()] if self._absolute.is_dir() else []
+
+    def put(self, files: Sequence[tuple[str, bytes | IO[bytes]]]) -> None:
+        super().put(files)
+        paths = [self.file(name) for name, _ in files]
+        folders = {self.file(str(folder)) for name, _ in files for folder in Path(name).parents}
+        with self._failures("write to"):
+            for path in (*paths, *folders):
+                sync(path)
+
+    def replace(self, name: str, data: bytes | IO[bytes]) -> None:
+        with self._failures("write to"):
+            self.file(name).parent.mkdir(exist_ok=True)
+            with self.file(draft := f"{name}.draft").open("wb") as file:
+                shutil.copyfileobj(BytesIO(data) if isinstance(data, bytes) else data, file)
+            sync(self.file(draft))
+            self.move(draft, name)
+            sync(self.file(name).parent)
+
+    def create(self, name: str, data: bytes) -> bool:
+        """The `lock` keeps other writers out."""
+        first = not self.file(name).parent.exists()
+        self.replace(name, data)
+        if first:
+            sync(self.file(name).parent.parent)
+        return True
+
+    def move(self, name: str, new: str) -> None:
+        with self._failures("write to"):
+            self._objects.rename(name, new)
+
+    def drop_unfinished(self, folder: str) -> None:
+        """Delete the files that a killed writer had not yet renamed. obstore does not list its own."""
+        for pattern in ("*/*#*", "*/*.draft"):
+            for path in self.file(folder).glob(pattern):
+                path.unlink()
+
+    def lock(self, folder: str, *, wait: bool) -> int:
+        """Make `folder` and take its one write lock. Closing the descriptor lets go, as does the end of the process."""
+        try:
+            made = [path for path in (self.file(folder), *self.file(folder).parents) if not path.exists()]
+            self.file(folder).mkdir(parents=True, exist_ok=True)
+            for path in made:
+                sync(path.parent)
+            descriptor = os.open(self.file(folder), os.O_RDONLY)
+        except OSError as error:
+            raise ArchiveError(f"Cannot write an archive to {self}: {error.strerror}.") from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            os.close(descriptor)
+            raise ArchiveError(f"Another process is writing to {self}. Wait for it to end.") from None
+        return descriptor
+
+    def pin(self, name: str) -> FileIO | None:
+        """Until the result is closed, the file `is_pinned`, under whatever name. It needs no right to write."""
+        with suppress(OSError):
+            fcntl.flock(file := FileIO(self.file(name)), fcntl.LOCK_SH)
+            return file
+        return None
+
+    def is_pinned(self, name: str) -> bool:
+        with FileIO(self.file(name), "r+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _cause(error: Exception) -> str:
+    """obstore's first line. A server's answer may quote the request, and a URL may be signed, so neither is shown."""
+    text = str(error)
+    code = re.search(r"<Code>(\w+)</Code>", text)
+    line = re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", re.split(r"\n|:? ?<\?xml|:? ?<Error", text)[0])
+    for variable, value in os.environ.items():
+        if len(value) > 3 and _SECRET_VARIABLE.fullmatch(variable):
+            line = line.replace(value, "***")
+    return line + (f" ({code[1]})" if code else "")
