@@ -1,6 +1,7 @@
 """An Arrow array of any type as a form and its series of integers, and back."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -60,14 +61,15 @@ def join(form: Form, kind: pa.DataType, size: int, series: Iterator[Series]) -> 
             return pa.ipc.open_stream(zstandard.decompress(form.data)).read_all()[0]
         case Numbers():
             values, marks = join_numbers(form, _dtype(kind), series)
-            if kind == pa.bool_():
+            if kind.bit_width == 1:
                 values = np.packbits(values, bitorder="little")
             elif kind.bit_width > 64:
                 values = np.stack([values, *[values >> 63] * (kind.bit_width // 64 - 1)], axis=1)
             return pa.Array.from_buffers(kind, size, [_validity(marks), pa.py_buffer(values)])
         case Text():
-            codes = join(Numbers(), pa.int64(), size, series)
-            return join_text(form, _VIEWS.get(kind, kind), codes).cast(kind)
+            codes, plain = next(series), _VIEWS.get(kind, kind)
+            text = pa.Array.from_buffers(plain, size, [_validity(codes.marks), *join_text(form, plain, codes)])
+            return text.cast(kind) if kind in _VIEWS else text
         case Indexed():
             indices, dictionary = join(form.indices, kind.index_type, size, series), _unnest(form.dictionary, kind)
             return pa.DictionaryArray.from_arrays(indices, dictionary, ordered=kind.ordered, safe=False)
@@ -129,6 +131,7 @@ def _opaque(column: pa.Array | pa.ChunkedArray) -> Opaque:
     return Opaque(compress(sink.getvalue().to_pybytes()))
 
 
+@lru_cache
 def _dtype(kind: pa.DataType) -> np.dtype:
     letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
     return np.dtype(np.uint8 if kind == pa.bool_() else f"{letter}{min(kind.bit_width // 8, 8)}")

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from streamfold.factors.columns.forms import FLOAT_BITS, Form, Nested, Numbers
 from streamfold.factors.columns.integers.coding import pooled
-from streamfold.factors.columns.integers.planning import sample_rows
 from streamfold.factors.columns.integers.reading import SeriesReader
+from streamfold.factors.columns.integers.sampling import SAMPLE, sample_rows
 from streamfold.factors.columns.integers.series import ASIDE, Series, fill_holes
 from streamfold.factors.columns.integers.writing import store_series
 
@@ -40,14 +40,14 @@ def split_numbers(values: np.ndarray, marks: np.ndarray | None, depth: int = 0) 
     """`marks` is NULL for each missing value. Values that are set aside are split again, at the next `depth`."""
     form, more = Numbers(), []
     marks = np.zeros(len(values), np.uint8) if marks is None else marks
-    rows = sample_rows(len(values))[:1024]
+    rows = sample_rows(len(values))[:SAMPLE]
     if values.dtype.kind == "f":
         if marks.any():
             values = np.where(marks, values.dtype.type(0), values)
         with np.errstate(all="ignore"):
             if values.itemsize == 8 and _fit_singles(values.take(rows)) and _fit_singles(values):
                 form.single, values = True, values.astype(np.float32)
-            form.decimals = _decimals(values.take(rows[::4])) if depth < 2 and values.itemsize > 2 else FLOAT_BITS
+            form.decimals = _decimals(values.take(rows[::2])) if depth < 2 and values.itemsize > 2 else FLOAT_BITS
             integers, more = _from_floats(form, values, marks)
     else:
         integers = pooled(len(values), np.int64)
@@ -83,8 +83,7 @@ def join_numbers(form: Numbers, dtype: np.dtype, series: Iterator[Series]) -> tu
     if form.aside is not None:
         values = values.copy() if np.may_share_memory(values, first.values) else values
         values[first.marks == ASIDE] = nested_numbers(form.aside, stored)
-    with np.errstate(invalid="ignore"):
-        return _cast(values, dtype), first.marks
+    return _cast(values, dtype), first.marks
 
 
 def _cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -174,7 +173,7 @@ def _ranked(form: Numbers, integers: np.ndarray, sample: np.ndarray) -> np.ndarr
     """Ranks among the distinct values in place of the integers, if those lie far enough apart."""
     gaps = np.diff(sample)
     size, repeats = len(integers), len(gaps) - np.count_nonzero(gaps)
-    if size < 32 or repeats < 4 or np.count_nonzero(gaps == 1) > 0.5 * (len(gaps) - repeats):
+    if size < 32 or not 2 <= repeats < len(gaps) - 2 or np.count_nonzero(gaps == 1) > 0.5 * (len(gaps) - repeats):
         return integers
     least = int(integers.min())
     if int(integers.max()) - least < 4 * size:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from streamfold.factors.columns.integers.planning import sample_rows
+from streamfold.factors.columns.integers.sampling import sample_rows
 
 _SAMPLE, _MOST_KEYS, _MOST_GROUPS = 2048, 8, 64
 #: The variation is that of the steadiest groups that hold this share of the tuples.

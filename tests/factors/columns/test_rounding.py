@@ -20,7 +20,7 @@ from tests.factors.columns.support import SHAPES, assert_same, table
     shapes=st.lists(st.sampled_from(SHAPES), min_size=1, max_size=8),
     precision=st.sampled_from([None, 1e-9, 0.005, 0.05, 0.3, 250, 1e12]),
 )
-@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:tests.factors.columns.test_rounding")
 def test_rounding_keeps_zeros_order_types_and_its_bound(seed, size, shapes, precision):
     exact = table(seed, size, shapes)
     floats = [field.name for field in exact.schema if pa.types.is_floating(field.type)]

@@ -38,28 +38,36 @@ def assign_bins(residuals: np.ndarray, tokens: np.ndarray, lows: np.ndarray, wid
 
     Intervals are halved, from the two that meet at the median down, wherever that saves more than a bin costs.
     """
-    size, total = len(residuals), 0
-    graded = np.empty(size, np.int64)
-    for i in range(size):
-        graded[np.uint64(total)] = residuals[i]
-        total += tokens[i] == 0
-    if not total:
+    size, probes, count, i = len(residuals), np.empty(16, np.int64), 0, 0
+    while i < size and count < 15:
+        probes[count] = residuals[i]
+        count += tokens[i] == 0
+        i += 1 if tokens[i] else size // 15 + 1
+    if not count:
         return FIRST_BIN
-    centre, least, greatest = middle(graded, total), 0, 0
-    for i in range(total):
-        least, greatest = min(least, graded[i] - centre), max(greatest, graded[i] - centre)
+    centre, least, greatest, total = middle(probes, count), 0, 0, 0
+    for i in range(size):
+        value = residuals[i] - centre & -np.int64(tokens[i] == 0)
+        least, greatest, total = min(least, value), max(greatest, value), total + (tokens[i] == 0)
     digits = max(min(10, bit_length(total) - 3), 0)
     first, last = grade(least, digits), grade(greatest, digits)
-    for i in range(total):
-        graded[i] = grade(graded[i] - centre, digits) - first
-    below = np.zeros(last - first + 2, np.int64)
-    for i in range(total):
-        below[np.uint64(graded[i] + 1)] += 1
-    for i in range(1, len(below)):
-        below[i] += below[i - 1]
+    # Each token that is set already has a place of its own after the grades.
+    graded, grades = np.empty(size, np.uint32), last - first + 1
+    if grades == greatest - least + 1:
+        for i in range(size):
+            graded[i] = grades + tokens[i] if tokens[i] else residuals[i] - centre - first
+    else:
+        for i in range(size):
+            mask = -np.int64(tokens[i] == 0)
+            graded[i] = (grade(residuals[i] - centre, digits) - first - grades & mask) + grades + tokens[i]
+    below = np.zeros(grades + FIRST_BIN + 1, np.int32)
+    for i in range(size):
+        below[graded[i] + np.uint32(1)] += 1
+    for i in range(grades):
+        below[i + 1] += below[i]
 
     # A node is its least value, its bits, its first and last grades, and its first child.
-    fewest = max(total >> 9, 2)
+    fewest = max(total >> 8, 2)
     nodes = np.empty((min(total // fewest * 130, 4 * len(below)) + 260, 5), np.int64)
     bits = np.empty(len(nodes))
     nodes[0, 1], nodes[1, 1] = bit_length(~least) if least < 0 else 0, bit_length(greatest)
@@ -68,8 +76,8 @@ def assign_bins(residuals: np.ndarray, tokens: np.ndarray, lows: np.ndarray, wid
     while node < count:
         low, width = nodes[node, 0], nodes[node, 1]
         start, end = grade(low, digits), grade(low + ((1 << width) - 1), digits)
-        nodes[node, 2] = min(max(start - first, 0), len(below) - 1)
-        nodes[node, 3] = min(max(end + 1 - first, 0), len(below) - 1)
+        nodes[node, 2] = min(max(start - first, 0), grades)
+        nodes[node, 3] = min(max(end + 1 - first, 0), grades)
         held = below[nodes[node, 3]] - below[nodes[node, 2]]
         bits[node] = held * (width + np.log2(total / held)) if held else 0.0
         nodes[node, 4] = 0
@@ -98,7 +106,7 @@ def assign_bins(residuals: np.ndarray, tokens: np.ndarray, lows: np.ndarray, wid
     stack, depth = np.empty(132, np.int64), 2
     stack[0], stack[1] = 1, 0
     if total == size and width < 64 and total * width <= best[0] + best[1] + _CODER_BITS:
-        nodes[1, 0], nodes[1, 1], nodes[1, 2], nodes[1, 3], leaves[1], depth = least, width, 0, len(below), 1, 1
+        nodes[1, 0], nodes[1, 1], nodes[1, 2], nodes[1, 3], leaves[1], depth = least, width, 0, grades, 1, 1
     while depth:
         depth -= 1
         node = stack[depth]
@@ -110,10 +118,8 @@ def assign_bins(residuals: np.ndarray, tokens: np.ndarray, lows: np.ndarray, wid
             for i in range(nodes[node, 2], nodes[node, 3]):
                 token_of[np.uint64(i)] = token
             token += 1
-    graded[min(total, size - 1)] *= total == size
-    total = 0
+    for i in range(FIRST_BIN):
+        token_of[grades + i] = i
     for i in range(size):
-        known, found = tokens[i], token_of[np.uint64(graded[np.uint64(total)])]
-        tokens[i] = known if known else found
-        total += known == 0
+        tokens[i] = token_of[graded[i]]
     return token

@@ -1,4 +1,4 @@
-"""Numbers in a string of bits, which is held in 64-bit words and filled from the lowest bit up."""
+"""Numbers in a string of bits, filled from the lowest bit of each byte up. Its array needs 8 bytes to spare."""
 
 from typing import Any
 
@@ -8,56 +8,77 @@ from numba.extending import intrinsic
 
 from streamfold.kernels import kernel
 
+#: The most bits that `put` and `get` move in one step.
+STEP = 56
+
 
 @intrinsic
-def _leading_zeros(_: Any, value: Any) -> Any:
+def _bit_length(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.ctlz(arguments[0], context.get_constant(types.boolean, False))
+        zeros = builder.ctlz(arguments[0], context.get_constant(types.boolean, False))
+        return builder.sub(context.get_constant(types.int64, 64), zeros)
 
     return types.int64(types.int64), generate
 
 
-@kernel
-def bit_length(value: int) -> int:
-    """As `int.bit_length`, but 64 for a negative value."""
-    return 64 - _leading_zeros(value)  # pyright: ignore[reportCallIssue]
+def _word(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), context.get_value_type(types.int64).as_pointer())
+
+
+@intrinsic
+def _load(_: Any, data: Any, place: Any) -> Any:
+    return types.int64(data, types.int64), lambda *call: call[1].load(_word(*call), align=1)
+
+
+@intrinsic
+def _store(_: Any, data: Any, place: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _word(context, builder, signature, arguments), align=1)
+
+    return types.void(data, types.int64, types.int64), generate
+
+
+#: For kernels only. As `int.bit_length`, but 64 for a negative value.
+bit_length: Any = _bit_length
+#: For kernels only. The eight bytes at any place of an array of bytes, as a little-endian int64.
+load: Any = _load
+store: Any = _store
 
 
 @kernel
-def put(words: np.ndarray, at: int, value: int, width: int) -> int:
-    """Append a `value` that fits `width` bits, 63 at most. Returns the next place. The first word must start as 0."""
-    word, offset = np.uint64(at >> 6), np.uint64(at & 63)
-    words[word] |= np.uint64(value) << offset
-    words[word + np.uint64(1)] = (np.uint64(value) >> np.uint64(1)) >> (np.uint64(63) - offset)
+def put(data: np.ndarray, at: int, value: int, width: int) -> int:
+    """Append the lowest `width` bits of `value`, 63 at most. Returns the next place."""
+    for done in range(0, width, STEP):
+        part = value >> done & (1 << min(width - done, STEP)) - 1
+        store(data, at + done >> 3, data[at + done >> 3] & (1 << (at & 7)) - 1 | part << (at & 7))
     return at + width
 
 
 @kernel
-def get(words: np.ndarray, at: int, width: int) -> np.int64:
-    word, offset = np.uint64(at >> 6), np.uint64(at & 63)
-    high = (words[word + np.uint64(1)] << np.uint64(1)) << (np.uint64(63) - offset)
-    return np.int64((words[word] >> offset) | high) & ((1 << width) - 1)
+def get(data: np.ndarray, at: int, width: int) -> int:
+    value = load(data, at >> 3) >> (at & 7)
+    if width > STEP:
+        value = value & (1 << STEP) - 1 | load(data, at + STEP >> 3) >> (at & 7) << STEP
+    return value & (1 << width) - 1
 
 
 @kernel
-def put_number(words: np.ndarray, at: int, number: int) -> int:
-    """Any integer: its length in unary (past 6, in binary), its sign, and its digits. Zero takes one bit."""
-    magnitude = -number if number < 0 else number
-    length = bit_length(magnitude)
-    at = put(words, at, 1 << length, length + 1) if length < 7 else put(words, at, length - 7 << 7, np.int64(13))
-    if length:
-        at = put(words, at, np.int64(number < 0), np.int64(1))
-        at = put(words, at, magnitude & ((1 << length - 1) - 1), length - 1)
-    return at
+def put_number(data: np.ndarray, at: int, number: int) -> int:
+    """Any integer: its length in unary (from 7 on, in binary), its sign, and its digits. Zero takes one bit."""
+    length = bit_length(abs(number))
+    start, width = (1 << length, length + 1) if length < 7 else (length - 7 << 7, 13)
+    at = put(data, at, start | (number < 0) << width, width + (length > 0))
+    return put(data, at, abs(number), max(length - 1, 0))
 
 
 @kernel
-def get_number(words: np.ndarray, at: int) -> tuple[int, int]:
+def get_number(data: np.ndarray, at: int) -> tuple[int, int]:
     """The number at `at`, and the next place."""
-    start = get(words, at, np.int64(13))
-    length = bit_length(start & -start) - 1 if start & 127 else 7 + (start >> 7)
-    at += length + 1 if length < 7 else 13
+    start = load(data, at >> 3) >> (at & 7)
+    length = bit_length(start & -start) - 1 if start & 127 else 7 + (start >> 7 & 63)
+    width = length + 1 if length < 7 else 13
     if not length:
-        return 0, at
-    magnitude = get(words, at + 1, length - 1) | 1 << length - 1
-    return -magnitude if get(words, at, np.int64(1)) else magnitude, at + length
+        return 0, at + 1
+    magnitude = get(data, at + width + 1, length - 1) | 1 << length - 1
+    return -magnitude if start >> width & 1 else magnitude, at + width + length

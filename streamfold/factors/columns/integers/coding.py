@@ -8,9 +8,7 @@ import pyarrow as pa
 from streamfold.factors.columns.integers.bins import assign_bins
 from streamfold.factors.columns.integers.entropy import read_tokens, write_tokens
 from streamfold.factors.columns.integers.prediction import from_residuals
-from streamfold.factors.columns.integers.series import Coded
-
-NO_BYTES = np.zeros(0, np.uint8)
+from streamfold.factors.columns.integers.series import ASIDE, NULL, TOKEN_BEFORE, Coded
 
 
 @dataclass
@@ -29,21 +27,28 @@ class Binned:
         return Binned(residuals, tokens, lows, widths, assign_bins(residuals, tokens, lows, widths))
 
     def to_bytes(self, contexts: np.ndarray, table_of: np.ndarray, counts: np.ndarray) -> bytes:
-        words = np.empty(len(self.tokens) * 5 // 4 + counts.size + 1024, np.uint64)
-        parts = self.residuals, self.tokens, self.lows, self.widths, contexts, table_of, counts
-        return words.view(np.uint8)[: write_tokens(*parts, words, words.view(np.uint16))].tobytes()
+        data = np.empty(10 * len(self.tokens) + 4 * counts.size + 8192, np.uint8)
+        size = write_tokens(self.residuals, self.tokens, self.lows, self.widths, contexts, table_of, counts, data)
+        return data[:size].tobytes()
+
+
+def padded(data: bytes) -> np.ndarray:
+    """With the room after it that kernels read into."""
+    return np.frombuffer(data + bytes(16), np.uint8)
 
 
 def from_bytes(
-    coded: Coded, size: int, contexts: np.ndarray, earlier: np.ndarray
+    coded: Coded, size: int, contexts: np.ndarray | None, earlier: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """The values before the regression is added, their tokens, and whether there are holes."""
-    words = np.empty(len(coded.data) // 8 + 2, np.uint64)
-    words.data.cast("B")[: len(coded.data)] = coded.data
-    halves = words.view(np.uint16)[: len(coded.data) // 2]
-    tokens, values, (lows, widths) = np.empty(size, np.uint8), pooled(size, np.int64), np.zeros((2, 256), np.int64)
-    at = read_tokens(words, halves, coded.context, contexts, earlier, tokens, lows, widths)
-    return values, tokens, from_residuals(words, at, tokens, lows, widths, earlier, coded.mode, coded.start, values)
+    data, bins = padded(coded.data), np.zeros(512, np.int64)
+    shifted, levels = np.zeros(size + 1, np.uint8), pooled(size + 1, np.int64)
+    if contexts is None:
+        contexts = shifted if coded.context == TOKEN_BEFORE else np.zeros(size, np.uint8)
+    tokens, lows, widths, levels[0] = shifted[1:], bins[:256], bins[256:], coded.start
+    at, used = read_tokens(data, len(coded.data), contexts, tokens, lows, widths)
+    from_residuals(data, at, used, tokens, lows, widths, earlier, coded.mode, levels)
+    return levels[1:], tokens, bool(used & (1 << NULL | 1 << ASIDE))
 
 
 def pooled(size: int, dtype: type | np.dtype) -> np.ndarray:

@@ -2,26 +2,34 @@
 
 import numpy as np
 
+from streamfold.factors.columns.integers.bits import bit_length
+from streamfold.factors.columns.integers.entropy import quarter
 from streamfold.factors.columns.integers.estimates import n_log_n
 from streamfold.factors.columns.integers.series import FIRST_BIN
 from streamfold.kernels import kernel
 
 #: Contexts and tokens are lumped into this many classes when they are compared on a sample.
 _CLASSES = 16
-_MOST_TABLES = 32
-
-
-def value_contexts(values: np.ndarray) -> np.ndarray:
-    """The highest eight bits of each value's distance from the least."""
-    least = values.min()
-    return (values - least >> max((int(values.max()) - int(least)).bit_length() - 8, 0)).astype(np.uint8)
+_MOST_TABLES = 20
 
 
 @kernel
-def tokens_before(tokens: np.ndarray, earlier: np.ndarray) -> np.ndarray:
-    contexts = np.zeros(len(tokens), np.uint8)
-    for i in range(1, len(tokens)):
-        contexts[i] = tokens[np.uint64(earlier[i] if len(earlier) and earlier[i] >= 0 else i - 1)]
+def value_contexts(values: np.ndarray) -> np.ndarray:
+    """The highest eight bits of each value's distance from the least."""
+    least, greatest, contexts = values[0], values[0], np.empty(len(values), np.uint8)
+    for i in range(len(values)):
+        least, greatest = min(least, values[i]), max(greatest, values[i])
+    shift = np.uint64(max(bit_length(greatest - least) - 8, 0))
+    for i in range(len(values)):
+        contexts[i] = np.uint64(values[i] - least) >> shift
+    return contexts
+
+
+def tokens_before(tokens: np.ndarray) -> np.ndarray:
+    """Each coder starts with none."""
+    contexts = np.empty(len(tokens), np.uint8)
+    contexts[1:] = tokens[:-1]
+    contexts[: 4 * quarter(len(tokens)) or 1 : quarter(len(tokens)) or 1] = 0
     return contexts
 
 
@@ -80,10 +88,12 @@ def _table_bits(counts: np.ndarray, one: int, other: int) -> float:
 @kernel
 def share_tables(tokens: np.ndarray, contexts: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, float]:
     """Each context's table, each table's counts of tokens, and the bits saved. Neighbours share where that pays."""
-    each, totals = np.zeros((256, count), np.int64), np.zeros(256, np.int64)
+    each, totals = np.zeros((256, count), np.int32), np.zeros(256, np.int64)
     for i in range(len(tokens)):
         each[contexts[i], tokens[i]] += 1
-        totals[contexts[i]] += 1
+    for context in range(256):
+        for token in range(count):
+            totals[context] += each[context, token]
     table_of = _lump(totals, len(tokens), np.int64(_MOST_TABLES))
     # The two last rows are for all tokens and for none.
     tables = np.int64(table_of[255]) + 1

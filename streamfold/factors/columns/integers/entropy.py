@@ -6,14 +6,20 @@ read from the end backwards.
 
 import numpy as np
 
-from streamfold.factors.columns.integers.bits import get_number, put, put_number
-from streamfold.factors.columns.integers.series import FIRST_BIN, TOKEN_BEFORE, TOKEN_OF_KEY
+from streamfold.factors.columns.integers.bits import STEP, get_number, load, put, put_number, store
+from streamfold.factors.columns.integers.series import FIRST_BIN
 from streamfold.kernels import kernel
 
 _PRECISION = 12
-_SLOTS = 1 << _PRECISION
-#: From this many tokens on, four coders take turns, so that the processor can overlap them.
+_SLOTS, _LEAST_STATE = 1 << _PRECISION, 1 << 16
+#: From this many tokens on, each quarter has a coder of its own, so that the processor can overlap them.
 _INTERLEAVED = 2048
+
+
+@kernel
+def quarter(size: int) -> int:
+    """How many tokens each of the first three coders has. The fourth has the rest."""
+    return size // 4 if size >= _INTERLEAVED else 0
 
 
 @kernel
@@ -54,20 +60,19 @@ def write_tokens(
     contexts: np.ndarray,
     table_of: np.ndarray,
     counts: np.ndarray,
-    words: np.ndarray,
-    halves: np.ndarray,
+    data: np.ndarray,
 ) -> int:
-    """Fill `words`, of which `halves` is a 16-bit view, and count the bytes. `counts` has a row for each table."""
+    """Fill `data`, and count the bytes. `counts` has a row for each table."""
     size, (tables, count) = len(tokens), counts.shape
     tables *= count != FIRST_BIN + 1 or counts[0, FIRST_BIN] < size
-    words[0] = 0
-    at = put_number(words, np.int64(0), tables)
+    at = put_number(data, np.int64(0), tables)
     if tables:
-        at = put_number(words, at, count - FIRST_BIN)
-    end, width = 0, 0
+        at = put_number(data, at, count - FIRST_BIN)
+    end, width, widest = 0, 0, 0
     for token in range(FIRST_BIN, count):
-        at = put_number(words, at, widths[token] - width)
-        at = put_number(words, at, lows[token] - end >> min(width, widths[token]))
+        widest = max(widest, widths[token])
+        at = put_number(data, at, widths[token] - width)
+        at = put_number(data, at, lows[token] - end >> min(width, widths[token]))
         width = widths[token]
         end = lows[token] + (1 << width)
     entries, roots, start = np.empty(tables << 8, np.uint32), np.zeros(count, np.int64), 0
@@ -76,95 +81,115 @@ def write_tokens(
             end = start
             while table_of[start] < table:
                 start += 1
-            at = put_number(words, at, start - end - 1)
+            at = put_number(data, at, start - end - 1)
         for token in range(1, count):
             roots[token] = np.int64(np.sqrt(counts[table, token]) + 0.5)
-            at = put_number(words, at, roots[token] - (roots[token - 1] if token > FIRST_BIN else 0))
+            at = put_number(data, at, roots[token] - (roots[token - 1] if token > FIRST_BIN else 0))
         _spread(roots, count, entries, table << 8)
-    for i in range(size):
-        token = tokens[i]
-        at = put(words, at, (residuals[i] - lows[token]) & ((1 << widths[token]) - 1), widths[token])
+    if widest > STEP:
+        for i in range(size):
+            at = put(data, at, residuals[i] - lows[tokens[i]], widths[tokens[i]])
+    elif widest:  # the same, with the unfinished byte kept at hand
+        word = data[at >> 3] & (1 << (at & 7)) - 1
+        for i in range(size):
+            width = widths[tokens[i]]
+            word |= (residuals[i] - lows[tokens[i]] & (1 << width) - 1) << (at & 7)
+            store(data, at >> 3, word)
+            word >>= (at & 7) + width & 56
+            at += width
+    at, length = at + 7 >> 3, quarter(size)
     if not tables:
-        return at + 7 >> 3
-    at, lanes = at + 15 >> 4, 3 if size >= _INTERLEAVED else 0
-    states = np.full(4, 1 << 16, np.int64)
-    for back in range(size):
-        i = np.uint64(size - 1 - back)
-        entry = np.int64(entries[np.uint64(np.int64(table_of[contexts[i]]) << 8 | tokens[i])])
-        state, slots = states[i & np.uint64(lanes)], entry & 0xFFFF
-        full = np.int64(state >= slots << 32 - _PRECISION)
-        halves[np.uint64(at)] = state
-        at += full
-        state >>= full << 4
-        quotient = np.int64(np.uint32(state) // np.uint32(slots))
-        states[i & np.uint64(lanes)] = state + quotient * (_SLOTS - slots) + (entry >> 16)
-    for lane in range(lanes + 1):
-        halves[at], halves[at + 1] = states[lane], states[lane] >> 16
-        at += 2
-    return 2 * at
+        return at
+    a = b = c = d = _LEAST_STATE
+    for i in range(size - 1, 4 * length - 1, -1):
+        d, at = _push(d, entries[np.int64(table_of[contexts[i]]) << 8 | tokens[i]], data, at)
+    for turn in range(length):
+        for lane in range(4):
+            i = np.uint64((4 - lane) * length - 1 - turn)
+            d, at = _push(d, entries[np.uint64(np.int64(table_of[contexts[i]]) << 8 | tokens[i])], data, at)
+            a, b, c, d = d, a, b, c
+    if length:
+        store(data, at, a | b << 32)
+        store(data, at + 8, c)
+        at += 12
+    store(data, at, d)
+    return at + 4
+
+
+@kernel
+def _push(state: int, entry: np.uint32, data: np.ndarray, at: int) -> tuple[int, int]:
+    slots = np.int64(entry & 0xFFFF)
+    full = (slots << 32 - _PRECISION) - 1 - state >> 63
+    store(data, at, state)
+    state >>= full & 16
+    return state + np.int64(np.uint32(state) // np.uint32(slots)) * (_SLOTS - slots) + (entry >> 16), at - 2 * full
+
+
+@kernel
+def _pop(state: int, slot: np.uint32, data: np.ndarray, end: int) -> tuple[int, int]:
+    """A slot is how many its token has not << 20 | its place among its token's << 8 | the token."""
+    state = (_SLOTS - np.int64(slot >> 20)) * (state >> _PRECISION) + (slot >> 8 & _SLOTS - 1)
+    low = state - _LEAST_STATE >> 63
+    return state << (low & 16) | load(data, end - 2) & 0xFFFF & low, end + 2 * low
 
 
 @kernel
 def read_tokens(
-    words: np.ndarray,
-    halves: np.ndarray,
-    context: int,
+    data: np.ndarray,
+    end: int,
     contexts: np.ndarray,
-    earlier: np.ndarray,
     tokens: np.ndarray,
     lows: np.ndarray,
     widths: np.ndarray,
-) -> int:
-    """Fill `tokens`, `lows` and `widths`. Returns the place in `words` of the values' bits."""
-    size, count = len(tokens), 1
-    tables, at = get_number(words, np.int64(0))
+) -> tuple[int, int]:
+    """Fill `tokens`, `lows` and `widths`. Returns where the values' bits are, and a mask of the first tokens in use.
+
+    `contexts` may be `tokens` moved by one place.
+    """
+    size, count, used = len(tokens), 1, 0
+    tables, at = get_number(data, np.int64(0))
     if tables:
-        count, at = get_number(words, at)
+        count, at = get_number(data, at)
     count += FIRST_BIN
-    end, width = 0, 0
+    high, width = 0, 0
     for token in range(FIRST_BIN, count):
-        change, at = get_number(words, at)
-        gap, at = get_number(words, at)
-        lows[token] = end + (gap << min(width, width + change))
+        change, at = get_number(data, at)
+        gap, at = get_number(data, at)
+        lows[token] = high + (gap << min(width, width + change))
         widths[token] = width = width + change
-        end = lows[token] + (1 << width)
+        high = lows[token] + (1 << width)
     if not tables:
         for i in range(size):
             tokens[i] = FIRST_BIN
-        return at
+        return at, used
     entries, roots, start = np.empty(tables << 8, np.uint32), np.zeros(count, np.int64), 0
-    token_at, table_of = np.empty(tables << _PRECISION, np.uint8), np.zeros(256, np.int64)
+    slots, table_of = np.empty(tables << _PRECISION, np.uint32), np.zeros(256, np.int64)
     for table in range(tables):
         if table:
-            gap, at = get_number(words, at)
+            gap, at = get_number(data, at)
             start += gap + 1
             for i in range(start, 256):
-                table_of[np.uint64(i)] = table
+                table_of[np.uint64(i)] = table << _PRECISION
         for token in range(1, count):
-            change, at = get_number(words, at)
+            change, at = get_number(data, at)
             roots[token] = change + (roots[token - 1] if token > FIRST_BIN else 0)
         _spread(roots, count, entries, table << 8)
         for token in range(count):
             entry = np.int64(entries[table << 8 | token])
+            first, slot = np.uint64((table << _PRECISION) + (entry >> 16)), _SLOTS - (entry & 0xFFFF) << 20 | token
             for i in range(entry & 0xFFFF):
-                token_at[np.uint64((table << _PRECISION) + (entry >> 16) + i)] = token
-    states, end, lanes = np.empty(4, np.int64), len(halves) - 1, 3 if size >= _INTERLEAVED else 0
-    for lane in range(lanes, -1, -1):
-        states[lane] = np.int64(halves[end]) << 16 | halves[end - 1]
-        end -= 2
-    last = np.uint8(0)
-    for i in range(size):
-        if context > TOKEN_OF_KEY:
-            last = contexts[i]
-        elif context == TOKEN_OF_KEY and earlier[i] >= 0:
-            last = tokens[np.uint32(earlier[i])]
-        table = table_of[last] if context >= TOKEN_BEFORE else 0
-        state = states[np.uint64(i & lanes)]
-        slot = state & _SLOTS - 1
-        tokens[i] = last = token_at[np.uint64(table << _PRECISION | slot)]
-        entry = np.int64(entries[np.uint64(table << 8 | last)])
-        state = (entry & 0xFFFF) * (state >> _PRECISION) + slot - (entry >> 16)
-        low = state - (1 << 16) >> 63
-        states[np.uint64(i & lanes)] = state << (low & 16) | halves[np.uint64(end)] & low
-        end += low
-    return at
+                slots[first + np.uint64(i)] = slot | i << 8
+            used |= (entry & 0xFFFF > 0) << min(token, FIRST_BIN)
+    length, d = quarter(size), load(data, end - 4) & 0xFFFFFFFF
+    end -= 16 if length else 4
+    a, b, c = load(data, end) & 0xFFFFFFFF, load(data, end + 4) & 0xFFFFFFFF, load(data, end + 8) & 0xFFFFFFFF
+    for turn in range(length):
+        for lane in range(4):
+            i = np.uint64(lane * length + turn)
+            tokens[i] = slot = slots[np.uint64(table_of[contexts[i]] + (a & _SLOTS - 1))]
+            a, end = _pop(a, slot, data, end)
+            a, b, c, d = b, c, d, a
+    for i in range(4 * length, size):
+        tokens[i] = slot = slots[table_of[contexts[i]] + (d & _SLOTS - 1)]
+        d, end = _pop(d, slot, data, end)
+    return at, used

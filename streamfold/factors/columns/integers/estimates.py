@@ -8,7 +8,7 @@ from streamfold.factors.columns.integers.series import DRIFTS
 from streamfold.kernels import kernel
 
 #: How many earlier tuples are followed to estimate a drift.
-_HISTORY = 10
+_HISTORY = 8
 _TABLED = np.arange(4096) * np.log2(np.maximum(np.arange(4096), 1))
 
 
@@ -18,18 +18,26 @@ def n_log_n(count: int) -> float:
 
 
 @kernel
-def residual_bits(residuals: np.ndarray, count: int) -> float:
-    """The cost of the first `count` residuals, in bins that widen away from their median."""
-    if not count:
-        return 0.0
-    centre, counts = middle(residuals, count), np.zeros(256, np.int64)
+def residual_bits(residuals: np.ndarray, count: int, centre: int) -> float:
+    """The cost of the first `count` residuals, in bins that widen away from `centre`."""
+    counts = np.zeros(256, np.int64)
     for i in range(count):
         counts[np.uint64(grade(residuals[i] - centre, np.int64(1)) + 128)] += 1
     bits = n_log_n(count)
     for i in range(256):
         if counts[i]:
-            bits += counts[i] * max((max(i - 128, 127 - i) >> 1) - 1, 0) - n_log_n(counts[i]) + 2
+            bits += counts[i] * max((max(i - 128, 127 - i) >> 1) - 1, 0) - n_log_n(counts[i]) + 0.7
     return bits
+
+
+@kernel
+def centred_bits(residuals: np.ndarray, count: int) -> float:
+    """The same, about their median, or about 0 if that is as good: changes mostly are, and the median is rough."""
+    above, below = 0, 0
+    for i in range(count):
+        above += residuals[i] > 0
+        below += residuals[i] < 0
+    return residual_bits(residuals, count, middle(residuals, count) if 10 * max(above, below) > 6 * count else 0)
 
 
 @kernel
@@ -37,17 +45,17 @@ def key_bits(values: np.ndarray, rows: np.ndarray, plain: np.ndarray, earlier: n
     """For each row of `earlier`, what the `rows` cost as matches and as differences. `plain` is each one's own cost."""
     changes, own = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     for i in range(len(rows)):
-        own[i] = values[np.uint32(rows[i])]
+        own[i] = values[np.uint64(rows[i])]
     for key in range(len(earlier)):
         count, misses, missed = 0, 0, 0.0
         for i in range(len(rows)):
             if plain[i] >= 0:
-                changes[np.uint64(count)] = change = own[i] - values[np.uint32(earlier[key, i])]
+                changes[np.uint64(count)] = change = own[i] - values[np.uint64(earlier[key, i])]
                 count += 1
                 misses += change != 0
                 missed += plain[i] * np.float64(change != 0)
         bits[key, 0] = missed + n_log_n(count) - n_log_n(misses) - n_log_n(count - misses)
-        bits[key, 1] = residual_bits(changes, count)
+        bits[key, 1] = centred_bits(changes, count)
 
 
 @kernel
@@ -73,5 +81,5 @@ def drift_bits(values: np.ndarray, rows: np.ndarray, earlier: np.ndarray) -> np.
                 at[i] = next_drift(at[i], changes[back, i], kept, gained)
         for i in range(len(rows)):
             at[i] = changes[0, i] - (at[i] + 128 >> 8)
-        bits[choice] = residual_bits(at, len(rows))
+        bits[choice] = centred_bits(at, len(rows))
     return bits

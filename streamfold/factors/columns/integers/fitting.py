@@ -3,9 +3,8 @@
 import numpy as np
 
 from streamfold.factors.columns.integers.estimates import residual_bits
+from streamfold.factors.columns.integers.series import MOST_TERMS
 from streamfold.kernels import kernel, summing_kernel
-
-MOST_TERMS = 8
 
 
 @kernel
@@ -111,7 +110,7 @@ def fit(
         for i in range(size):
             whole[np.uint64(held)] = np.int64(np.rint(min(max(residuals[i], -1e18), 1e18)))
             held += present[i] > 0
-        bits = residual_bits(whole, held) + paid
+        bits = residual_bits(whole, held, np.int64(0)) + paid
         if not bits < best:
             break
         best, best_weights, best_scale = bits, weights, scale

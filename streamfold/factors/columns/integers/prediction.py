@@ -4,12 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamfold.factors.columns.integers.bits import bit_length, get
-from streamfold.factors.columns.integers.series import ASIDE, DIFFERENCE, DRIFTS, MATCH, NEW, SAME, Coded
+from streamfold.factors.columns.integers.bits import STEP, bit_length, get, load
+from streamfold.factors.columns.integers.series import (
+    ASIDE,
+    DIFFERENCE,
+    DRIFTS,
+    MATCH,
+    MOST_TERMS,
+    NEW,
+    PLAIN,
+    SAME,
+    Coded,
+)
 from streamfold.kernels import kernel
 
 #: In place of `earlier`, where each tuple is compared with the one before.
 UNKEYED = np.zeros(0, np.int32)
+#: A key needs no hashing if its range is less than this many times the tuples.
+DIRECT = 4
 
 
 def earlier_tuples(key: Sequence[np.ndarray]) -> np.ndarray:
@@ -18,7 +30,8 @@ def earlier_tuples(key: Sequence[np.ndarray]) -> np.ndarray:
         return UNKEYED
     joined = key[0]
     for values in key[1:]:
-        joined = joined * min(int(values.max()) - int(values.min()) + 1, 1 << 31) + values
+        joined = joined * min(int(values.max()) - int(values.min()) + 1, 1 << 31)
+        joined += values
     earlier = np.empty(len(joined), np.int32)
     _link(joined, earlier)
     return earlier
@@ -29,7 +42,7 @@ def _link(key: np.ndarray, earlier: np.ndarray) -> None:
     least, greatest, size = key[0], key[0], len(key)
     for i in range(size):
         least, greatest = min(least, key[i]), max(greatest, key[i])
-    if 0 <= greatest - least < 4 * size:
+    if 0 <= greatest - least < DIRECT * size:
         last = np.full(greatest - least + 1, -1, np.int32)
         for i in range(size):
             slot = np.uint64(key[i] - least)
@@ -44,18 +57,30 @@ def _link(key: np.ndarray, earlier: np.ndarray) -> None:
         earlier[i], last[slot] = last[slot], i
 
 
-def regression(coded: Coded, terms: Sequence[np.ndarray]) -> np.ndarray:
-    total = np.full(len(terms[0]), coded.bias, np.int64)
-    for weight, values in zip(coded.weights, terms, strict=True):
-        _add_multiple(total, weight, values)
-    total >>= coded.shift
-    return total
+def add_regression(values: np.ndarray, coded: Coded, terms: Sequence[np.ndarray], sign: int, out: np.ndarray) -> None:
+    """out = values + sign × the regression of `coded` on `terms`. `out` may be `values`."""
+    padding = MOST_TERMS - len(terms)
+    weights = (*coded.weights, *[0] * padding)
+    _add_regression(values, (*terms, *[terms[0]] * padding), weights, coded.bias, coded.shift, sign, out)
 
 
 @kernel
-def _add_multiple(total: np.ndarray, weight: int, values: np.ndarray) -> None:
-    for i in range(len(total)):
-        total[i] += weight * values[i]
+def _add_regression(
+    values: np.ndarray, terms: tuple, weights: tuple, bias: int, shift: int, sign: int, out: np.ndarray
+) -> None:
+    totals = np.empty(1024, np.int64)
+    for start in range(0, len(values), 1024):
+        size, first = min(1024, len(values) - start), np.uint64(start)
+        for i in range(size):
+            totals[i] = bias
+        for term in range(len(terms)):
+            weight, series = weights[term], terms[term]
+            for i in range(size if weight else 0):
+                totals[i] += weight * series[first + np.uint64(i)]
+        for i in range(size):
+            totals[i] = values[first + np.uint64(i)] + (totals[i] >> shift ^ sign >> 1) - (sign >> 1)
+        for i in range(size):
+            out[first + np.uint64(i)] = totals[i]
 
 
 @kernel
@@ -65,77 +90,93 @@ def next_drift(drift: int, change: int, kept: int, gained: int) -> int:
 
 
 @kernel
+def _compared(earlier: np.ndarray, i: int) -> tuple[np.uint64, int]:
+    """One more than the tuple that tuple `i` is compared with; and 0 if its key is new, else -1."""
+    before = np.int64(earlier[i]) if len(earlier) else i - 1
+    new = before >> 63
+    return np.uint64(before + 1 + (i & new)), ~new
+
+
+@kernel
 def to_residuals(values: np.ndarray, tokens: np.ndarray, earlier: np.ndarray, mode: int, start: int) -> np.ndarray:
     """What is left of each value. `tokens` marks holes and new categories, and gains SAME."""
-    size, keyed = len(values), len(earlier) > 0
+    size, holes = len(values), False
     kept, gained = DRIFTS[max(mode - DIFFERENCE, 0), 0], DRIFTS[max(mode - DIFFERENCE, 0), 1]
-    residuals, levels, drifts = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
-    level, drift, seen = start, 0, True
+    residuals, levels = np.empty(size, np.int64), np.empty(size + 1, np.int64)
+    levels[0] = start
     for i in range(size):
-        if keyed:
-            seen = earlier[i] >= 0
-            if seen:
-                level = levels[np.uint32(earlier[i])]
-            drift = drifts[np.uint32(earlier[i])] if seen and gained else 0
-        token, value = tokens[i], values[i]
-        if mode == MATCH:
-            residuals[i], tokens[i] = value, token | SAME * ((token == 0) & (value == level))
-        else:
-            residuals[i] = value - level - (drift + 128 >> 8)
-        if token == 0 or token > ASIDE:
-            if gained and seen:
-                drift = next_drift(drift, value - level, kept, gained)
-            level = value
-        if keyed:
-            levels[i] = level
-            if gained:
-                drifts[i] = drift
+        levels[i + 1] = values[i]
+        holes |= (tokens[i] > 0) & (tokens[i] <= ASIDE)
+    for i in range(size if holes else 0):
+        if 0 < tokens[i] <= ASIDE:
+            levels[i + 1] = levels[_compared(earlier, i)[0]]
+    if len(earlier):
+        for i in range(size):
+            residuals[i] = levels[i + 1] - levels[_compared(earlier, i)[0]]
+    else:
+        for i in range(size):
+            residuals[i] = levels[i + 1] - levels[i]
+    if mode == MATCH:
+        for i in range(size):
+            tokens[i] |= SAME * ((tokens[i] == 0) & (residuals[i] == 0))
+        return values
+    levels[0] = 0  # from here on it holds the drifts
+    for i in range(size if gained else 0):
+        before, seen = _compared(earlier, i)
+        drift = levels[before] & seen
+        levels[i + 1] = next_drift(drift, residuals[i], kept, gained) & seen
+        residuals[i] -= drift + 128 >> 8
     return residuals
 
 
 @kernel
 def from_residuals(
-    words: np.ndarray,
+    data: np.ndarray,
     at: int,
+    used: int,
     tokens: np.ndarray,
     lows: np.ndarray,
     widths: np.ndarray,
     earlier: np.ndarray,
     mode: int,
-    start: int,
-    values: np.ndarray,
-) -> bool:
-    """Fill `values`, and say whether there are holes."""
-    size, keyed = len(values), len(earlier) > 0
+    levels: np.ndarray,
+) -> None:
+    """Fill `levels` with the values, after the first, which is the start. `used` is a mask of the tokens that occur."""
+    size, widest, adds = len(tokens), 0, np.empty(256, np.int64)
     kept, gained = DRIFTS[max(mode - DIFFERENCE, 0), 0], DRIFTS[max(mode - DIFFERENCE, 0), 1]
-    drifts, adds = np.empty(size if keyed and gained else 0, np.int64), np.empty(256, np.int64)
-    any_bits = 0
     for token in range(256):
-        adds[token] = -1 if mode >= DIFFERENCE or token <= SAME else 0
-        any_bits |= widths[token]
-    level, drift, seen, codes, holes = start, 0, True, 0, False
-    for i in range(size):
-        if keyed:
-            seen = earlier[i] >= 0
-            if seen:
-                level = values[np.uint32(earlier[i])]
-            drift = drifts[np.uint32(earlier[i])] if seen and gained else 0
-        token = tokens[i]
-        value = lows[token] + (level & adds[token])
-        if any_bits:
-            value += get(words, at, widths[token])
-            at += widths[token]
-        if token <= NEW:
-            if token == NEW:
-                value = codes - (drift + 128 >> 8)
-                codes += 1
-            else:
-                holes = True
-        if gained:
-            if token > ASIDE:
-                value += drift + 128 >> 8
-                drift = next_drift(drift, value - level, kept, gained) if seen else 0
-            if keyed:
-                drifts[i] = drift
-        values[i] = level = value
-    return holes
+        adds[token] = -1 if token != NEW and (mode >= DIFFERENCE or token <= SAME) else 0
+        widest = max(widest, widths[token])
+    if widest > STEP:
+        for i in range(size):
+            levels[i + 1] = lows[tokens[i]] + get(data, at, widths[tokens[i]])
+            at += widths[tokens[i]]
+    elif widest:
+        for i in range(size):
+            token = tokens[i]
+            width = widths[token]
+            levels[i + 1] = lows[token] + (load(data, at >> 3) >> (at & 7) & (1 << width) - 1)
+            at += width
+    else:
+        for i in range(size):
+            levels[i + 1] = lows[tokens[i]]
+    codes, level = 0, levels[0]
+    for i in range(size if used >> NEW & 1 else 0):
+        if tokens[i] == NEW:
+            levels[i + 1] = codes
+            codes += 1
+    if gained:
+        drifts = np.empty(size + 1, np.int64)
+        drifts[0] = 0
+        for i in range(size):
+            before, seen = _compared(earlier, i)
+            drift, level = drifts[before] & seen, levels[before]
+            value = levels[i + 1] + (level + (drift + 128 >> 8) & adds[tokens[i]])
+            levels[i + 1] = value = level if tokens[i] <= ASIDE else value
+            drifts[i + 1] = next_drift(drift, value - level, kept, gained) & seen
+    elif len(earlier):
+        for i in range(size):
+            levels[i + 1] += levels[_compared(earlier, i)[0]] & adds[tokens[i]]
+    elif mode != PLAIN:
+        for i in range(size):
+            levels[i + 1] = level = levels[i + 1] + (level & adds[tokens[i]])

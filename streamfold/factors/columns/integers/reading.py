@@ -5,15 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from streamfold.factors.columns.integers.coding import NO_BYTES, from_bytes, pooled
+from streamfold.factors.columns.integers.coding import from_bytes, padded, pooled
 from streamfold.factors.columns.integers.contexts import value_contexts
-from streamfold.factors.columns.integers.prediction import earlier_tuples, regression
+from streamfold.factors.columns.integers.prediction import add_regression, earlier_tuples
+from streamfold.factors.columns.integers.runs import read_runs
 from streamfold.factors.columns.integers.series import (
     COPY,
     COUNTER,
     OTHER_TOKEN,
     OTHER_VALUE,
     REPEATS,
+    RUNS,
     Coded,
     Series,
     StoredSeries,
@@ -36,6 +38,9 @@ class SeriesReader:
             return Series(values)
         if stored.mode == COUNTER:
             return Series(np.add(np.arange(self._size), stored.start, out=pooled(self._size, np.int64)))
+        if stored.mode == RUNS:
+            values, marks = pooled(self._size, np.int64), np.zeros(self._size, np.uint8)
+            return Series(values, marks if read_runs(padded(stored.data), values, marks) else None)
         if stored.mode == COPY:
             return self.series(stored.source)
         values, tokens, holes = self._decode(number)
@@ -52,7 +57,7 @@ class SeriesReader:
     def _decode(self, number: int) -> tuple[np.ndarray, np.ndarray, bool]:
         if number in self._decoded:
             return self._decoded[number]
-        coded, contexts = self._stored(number), NO_BYTES
+        coded, contexts = self._stored(number), None
         assert isinstance(coded, Coded)
         if coded.key not in self._links:
             self._links[coded.key] = earlier_tuples([self._decode(other)[0] for other in coded.key])
@@ -63,7 +68,7 @@ class SeriesReader:
         size = self._distinct if coded.once else self._size
         values, tokens, holes = self._decoded[number] = from_bytes(coded, size, contexts, self._links[coded.key])
         if coded.terms:
-            values += regression(coded, [self._decode(other)[0] for other in coded.terms])
+            add_regression(values, coded, [self._decode(other)[0] for other in coded.terms], 1, values)
         if holes:
             fill_holes(values, tokens)
         return values, tokens, holes

@@ -17,13 +17,16 @@ SAME = 4
 FIRST_BIN = 5
 
 # Modes: how a value follows from its token and bits.
-PLAIN, COUNTER, COPY, MATCH, DIFFERENCE = range(5)
+PLAIN, COUNTER, COPY, RUNS, MATCH, DIFFERENCE = range(6)
 #: The modes from DIFFERENCE up add a drift to the earlier value: sixteenths of its own drift and of its own change.
 #: In order: none, three moving averages, and three slopes.
 DRIFTS = np.array([(0, 0), (5, -5), (10, -10), (14, -14), (0, 16), (4, 6), (12, 4)])
 
+#: Of a regression.
+MOST_TERMS = 4
+
 # Contexts: what chooses the table of frequencies for a token.
-NO_CONTEXT, TOKEN_BEFORE, TOKEN_OF_KEY, OTHER_TOKEN, OTHER_VALUE = range(5)
+NO_CONTEXT, TOKEN_BEFORE, OTHER_TOKEN, OTHER_VALUE = range(4)
 
 #: The number of the series that says which distinct tuple each tuple is, where repeats are stored once.
 REPEATS = -1

@@ -5,9 +5,20 @@ from collections.abc import Mapping
 import numpy as np
 import xxhash
 
-from streamfold.factors.columns.integers.planning import code_together, sample_rows
+from streamfold.factors.columns.integers.planning import code_together
 from streamfold.factors.columns.integers.prediction import earlier_tuples
-from streamfold.factors.columns.integers.series import COPY, COUNTER, REPEATS, Coded, Series, StoredSeries, fill_holes
+from streamfold.factors.columns.integers.runs import RUN_LENGTH, write_runs
+from streamfold.factors.columns.integers.sampling import sample_rows
+from streamfold.factors.columns.integers.series import (
+    COPY,
+    COUNTER,
+    REPEATS,
+    RUNS,
+    Coded,
+    Series,
+    StoredSeries,
+    fill_holes,
+)
 from streamfold.kernels import kernel
 
 
@@ -16,7 +27,7 @@ def store_series(series: Mapping[int, Series], repeats: bool = True) -> dict[int
     rest: dict[int, Series] = {}
     seen: dict[int, int] = {}
     for number, one in series.items():
-        if (simple := _constant_or_counter(one)) is not None:
+        if (simple := _simple(one)) is not None:
             stored[number] = simple
             continue
         twin = seen.setdefault(xxhash.xxh3_64_intdigest(one.values.data), number)
@@ -27,7 +38,8 @@ def store_series(series: Mapping[int, Series], repeats: bool = True) -> dict[int
     return stored | ((repeats and _without_repeats(rest)) or code_together(rest))
 
 
-def _constant_or_counter(series: Series) -> StoredSeries | None:
+def _simple(series: Series) -> StoredSeries | None:
+    """The series as a constant, a counter or a few runs, if it is one."""
     values = series.values
     if not len(values):
         return 0
@@ -37,14 +49,17 @@ def _constant_or_counter(series: Series) -> StoredSeries | None:
             return first
         if last - first == len(values) - 1 and (values[1:] > values[:-1]).all():
             return Coded(mode=COUNTER, start=first)
-    return None
+    data = np.empty(20 * (len(values) // RUN_LENGTH) + 32, np.uint8)
+    size = len(values) >= RUN_LENGTH and write_runs(
+        values, np.zeros(len(values), np.uint8) if series.marks is None else series.marks, data
+    )
+    return Coded(data[:size].tobytes(), RUNS) if size else None
 
 
 def _equal(one: Series, other: Series) -> bool:
     if one.marks is None or other.marks is None:
         return one.marks is other.marks and np.array_equal(one.values, other.values)
-    present = one.marks == 0
-    return np.array_equal(one.marks, other.marks) and np.array_equal(one.values[present], other.values[present])
+    return np.array_equal(one.marks, other.marks) and np.array_equal(one.values, other.values)
 
 
 def _without_repeats(series: Mapping[int, Series]) -> dict[int, Coded] | None:
@@ -62,10 +77,9 @@ def _without_repeats(series: Mapping[int, Series]) -> dict[int, Coded] | None:
     firsts = np.flatnonzero(earlier < 0)
     if len(firsts) > 0.85 * size:
         return None
-    codes = _numbered(earlier)
-    distinct = {number: _taken(one, firsts) for number, one in repeating.items()}
-    if not all(_equal(_taken(distinct[number], codes), one) for number, one in repeating.items()):
+    if not all(_agree(earlier, one.values, unmarked if one.marks is None else one.marks) for one in repeating.values()):
         return None
+    codes, distinct = _numbered(earlier), {number: _taken(one, firsts) for number, one in repeating.items()}
     once = code_together(distinct)
     others = code_together(
         {n: one for n, one in series.items() if n not in once} | {REPEATS: Series(codes, None, True)}
@@ -101,6 +115,16 @@ def _mix(hashes: np.ndarray, values: np.ndarray, marks: np.ndarray) -> None:
     for i in range(len(hashes)):
         mixed = (hashes[i] + (marks[i] * 0x2545F4914F6CDD if marks[i] else values[i])) * -0x61C8864680B583EB
         hashes[i] = mixed ^ (mixed >> 32 & 0xFFFFFFFF)
+
+
+@kernel
+def _agree(earlier: np.ndarray, values: np.ndarray, marks: np.ndarray) -> bool:
+    """Whether the tuples that have one hash are equal here."""
+    same = True
+    for i in range(len(earlier)):
+        before = np.uint64(earlier[i] + (i + 1 & earlier[i] >> 31))
+        same &= (marks[i] == marks[before]) & ((values[i] == values[before]) | (marks[i] > 0))
+    return same
 
 
 @kernel
