@@ -10,6 +10,7 @@ from aiokafka import TopicPartition
 
 from streamfold.grid.engine import Slide
 from streamfold.kafka import wire
+from streamfold.kafka.fetches import Fetch
 from streamfold.timers import Timer
 
 from .points import records
@@ -17,7 +18,6 @@ from .points.checkpoints import GridCheckpoints
 from .points.pace import Releases, pace_group
 from .points.records import LogEntry, PointBlock, Quiet
 from .runtime.context import Context, off_loop
-from .runtime.fetches import Fetch
 from .runtime.figures import GridFigures
 from .runtime.task import Task
 from .runtime.tasks import Tasks
@@ -63,6 +63,7 @@ class GridTask(Task[GridFigures]):
         self._densities: dict[str, np.ndarray] = {}
         self.context.cells.show(self.where.partition, self._densities)
         self._show_cells()
+        self._show_marks()
         return self.checkpoints.offset
 
     async def decode(self, fetch: Fetch) -> list[LogEntry]:
@@ -114,12 +115,16 @@ class GridTask(Task[GridFigures]):
                 self._show_cells()
                 if slide.update.seq >= self.checkpoints.published:
                     yield slide, slide.cells.to_bytes(), msgspec.json.encode(slide.update)
+            self._show_marks()
 
     def _timed_next(self, slides: Iterator[Encoded]) -> Encoded | None:
         started = time.thread_time()
         closed = next(slides, None)
         self.checkpoints.since.seconds += time.thread_time() - started
         return closed
+
+    def _show_marks(self) -> None:
+        self.figures.reached = sum(mark.offset for mark in self._follower.marks.values())
 
     def _show_cells(self) -> None:
         if grid := self._follower.grid:

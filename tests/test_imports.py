@@ -1,6 +1,7 @@
 """The import rules of docs/architecture.md."""
 
 import ast
+import re
 import subprocess
 import sys
 from collections import defaultdict
@@ -12,6 +13,7 @@ from tests.support import ROOT
 CORE = ["tuples", "factors", "grid", "archive", "mining"]
 SERVICE = ["app", "agents", "tables"]
 KAFKA = ["aiokafka", "confluent_kafka", "faust", "mode", "asyncio", "http", "httpx", "urllib.request"]
+PATCHES = "streamfold/kafka/patches"
 #: From the top down. A part imports only from the layers after its own.
 LAYERS = [
     ["app"],
@@ -77,7 +79,20 @@ def test_the_core_imports_no_kafka_asyncio_or_clock(part):
 
 
 def test_the_library_imports_neither_the_service_nor_faust():
-    assert not offending("streamfold", ["faust", "mode", *SERVICE, *(f"streamfold.{part}" for part in SERVICE)])
+    found = offending("streamfold", ["faust", "mode", *SERVICE, *(f"streamfold.{part}" for part in SERVICE)])
+    assert not [file for file, _ in found if not file.startswith(f"{PATCHES}/faust_")]
+
+
+def test_only_the_patches_use_a_private_name_of_faust_or_aiokafka():
+    for folder in ("streamfold", *SERVICE):
+        users = {file for file, _ in offending(folder, ["faust", "mode", "aiokafka"]) if not file.startswith(PATCHES)}
+        reached = [
+            (str(path), node.attr)
+            for path, node in nodes(folder)
+            if str(path) in users and isinstance(node, ast.Attribute) and re.match(r"_[a-z]", node.attr)
+            if ast.unparse(node.value) not in ("self", "os") and node.attr not in ("_replace", "_asdict")
+        ]
+        assert not reached
 
 
 @pytest.mark.parametrize("part", SERVICE)

@@ -17,13 +17,13 @@ from streamfold.archive.settings import ArchiveSettings
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.settings import GridSettings
 from streamfold.kafka.connection import Connection
+from streamfold.kafka.fetches import Fetch
 from streamfold.kafka.topics import Topics
 from streamfold.tuples.settings import InputSettings
 
 from ...tables.agreement import Agreement
 from ...tables.cells import CellsTable
 from ...tables.sections import SectionsTable
-from .fetches import Fetch
 from .figures import Figures
 from .seams import AgentsApp
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Annotated, Literal, NamedTuple, get_args
 
 from streamfold.grid.publish.updates import Update
-
-from .fetches import Cursor
+from streamfold.kafka.fetches import Cursor
 
 #: The share of rejects is taken over about this many of the latest records.
 _RECENT = 100
@@ -70,6 +69,8 @@ class GridFigures(TaskFigures):
     window_tuples: Annotated[int, gauge("Tuples in its window, copies included.")] = 0
     window_distinct: Annotated[int, gauge("Distinct tuples in its window.")] = 0
     window_noise: Annotated[int, gauge("Distinct tuples in its window that are in no cluster.")] = 0
+    #: The sum of the source offsets that it has counted up to.
+    reached: int = 0
 
     def show(self, update: Update) -> None:
         self.clusters, window = len(update.clusters), update.window

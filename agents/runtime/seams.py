@@ -1,11 +1,13 @@
 """What the agents need of the Faust application, whose consumer and producer are streamfold's own."""
 
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from .fetches import Cursor
+from streamfold.kafka.fetches import Cursor
+from streamfold.kafka.pulses import Pulse
 
 
 class Cursors(Protocol):
@@ -16,8 +18,10 @@ class Cursors(Protocol):
         ...
 
     def report(self, where: TopicPartition, offset: int) -> None:
-        """Commit an offset, for tools that show a group's lag."""
+        """All before `offset` is stored. Tools that show a group's lag see it after the next `beat`."""
         ...
+
+    async def beat(self, pulses: Mapping[TopicPartition, Pulse]) -> None: ...
 
 
 class Leases(Protocol):

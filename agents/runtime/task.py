@@ -14,10 +14,10 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 
 from streamfold.archive.format.store import Commit
 from streamfold.kafka.deliveries import Deliveries
+from streamfold.kafka.fetches import Cursor, Fetch
 
 from ...tables.replica import Replica
 from .context import Context
-from .fetches import Cursor, Fetch
 from .figures import TaskFigures
 
 #: Seconds between looks at the clock while nothing arrives.

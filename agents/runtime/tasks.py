@@ -12,10 +12,10 @@ from aiokafka.errors import KafkaError
 
 from streamfold.errors import ArchiveError, BrokerError
 from streamfold.kafka import administration
+from streamfold.kafka.fetches import Fetch
 
 from ...tables.replica import Fenced
 from .context import Context
-from .fetches import Fetch
 from .figures import GridFigures, PartitionFigures
 from .task import Task
 

@@ -5,13 +5,13 @@ import time
 from itertools import chain, zip_longest
 
 from streamfold.grid.engine import Grid
+from streamfold.kafka.fetches import BACKLOG_BYTES, Fetch
 from streamfold.kafka.schemas.reader import schemas_for
 from streamfold.timers import seconds
 from streamfold.tuples.messages.decoding import Message, infer_profile
 from streamfold.tuples.profile import Profile
 
 from ..runtime.context import Config, off_loop
-from ..runtime.fetches import BACKLOG_BYTES, Fetch
 from ..runtime.task import TICK, Task
 
 _AMPLE_BYTES = 16 << 10

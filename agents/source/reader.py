@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from streamfold.errors import StreamfoldError
+from streamfold.kafka.fetches import Fetch
 from streamfold.kafka.schemas.reader import schemas_for
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.messages.decoding import Message, decode, first_problem
@@ -13,7 +14,6 @@ from streamfold.tuples.records import Reject
 
 from ...tables.changelog import opened
 from ..runtime.context import off_loop
-from ..runtime.fetches import Fetch
 from ..runtime.figures import PartitionFigures
 from ..runtime.task import Task
 from .profiling import find_profile

@@ -16,6 +16,8 @@ from streamfold.factors.settings import FactorSettings
 from streamfold.grid.settings import GridSettings
 from streamfold.kafka.clients import explained
 from streamfold.kafka.connection import Connection, NameSettings, TopicSettings
+from streamfold.kafka.patches.faust_app import PatchedApp
+from streamfold.kafka.pulses import PULSE_SECONDS
 from streamfold.settings import build
 from streamfold.tuples.settings import InputSettings
 
@@ -23,11 +25,11 @@ from ...agents.compaction import add_compaction_agent
 from ...agents.factor import add_factor_agent
 from ...agents.grid import add_grid_agent
 from ...agents.runtime.context import Config, Context
+from ...agents.runtime.heartbeat import Heartbeat
 from ...agents.runtime.settings import WorkerSettings
 from ...agents.runtime.tasks import Tasks
 from ..options import given
 from . import log_lines, web
-from .patches import transport
 from .placement import GRID, Placement
 from .state_folder import StateFolder
 
@@ -38,7 +40,7 @@ _FINISH_SECONDS = 15
 _EXIT_SECONDS = 25
 
 
-class App(transport.PatchedApp):
+class App(PatchedApp):
     def __init__(self, config: Config, **options: Any) -> None:
         super().__init__(
             config.name,
@@ -57,6 +59,7 @@ class App(transport.PatchedApp):
         self._last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [1])
         for add_agent in (add_factor_agent, add_grid_agent, add_compaction_agent):
             add_agent(self, self.tasks)
+        self._heartbeat = Heartbeat(self.context)
         self.on_partitions_revoked.connect(self._revoked)
         self.on_partitions_assigned.connect(self._assigned)
 
@@ -84,7 +87,15 @@ class App(transport.PatchedApp):
     async def on_stop(self) -> None:
         self._last_resort.start()
         await self.tasks.finish(0 if self.crash_reason else _FINISH_SECONDS)
+        await self.context.app.consumer.beat(self._heartbeat.pulses(last=True))
         await super().on_stop()
+
+    @mode.Service.task
+    async def _beat(self) -> None:
+        while not self.should_stop:
+            if self.context.figures.unassigned_since is None:
+                await self.context.app.consumer.beat(self._heartbeat.pulses())
+            await self.sleep(PULSE_SECONDS)
 
     async def on_shutdown(self) -> None:
         self._last_resort.cancel()

@@ -66,8 +66,11 @@ def test_sigterm_stores_what_waits_and_a_restart_repeats_no_update(application):
     app.start()
     until(lambda: app.arrived() == 4000, "the next update")
     assert [each.seq for each in app.messages(app.topics.clusters)] == [0, 1, 2, 3]
-    committed = app.admin(lambda admin: admin.list_consumer_group_offsets(app.name))
-    assert committed[TopicPartition(app.source, 1)].offset == 1
+
+    def committed():
+        return app.admin(lambda admin: admin.list_consumer_group_offsets(app.name)).get(TopicPartition(app.source, 1))
+
+    until(lambda: (found := committed()) and found.offset == 1, "the offset to be committed")
 
 
 def test_workers_on_one_host_keep_apart_and_a_restart_takes_its_partitions_back(application):

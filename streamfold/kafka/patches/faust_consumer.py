@@ -1,12 +1,8 @@
-"""Where Faust's way with Kafka would lose data or time, and what is done instead.
-
-This and `producer` use private names, so Faust and aiokafka are pinned. tests/worker covers each point:
+"""Faust's consumer, where its own way would lose data or time.
 
 - It makes an event of every record, at some 100 µs each. Here a partition's whole fetch is one event.
 - It resumes at the committed offset, and can drop a fetch after a rebalance. Here a task's cursor says where to read.
 - It limits a backlog by messages, not bytes; reads aborted transactions; and skips expired offsets in silence.
-- Its recovery stops every partition while one is restored, and goes on past a record that it failed to apply. Here each
-  task restores its own partition.
 """
 
 from __future__ import annotations
@@ -17,27 +13,27 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import faust
 import mode
+import msgspec
 import uvloop
 from aiokafka import TopicPartition, errors
 from aiokafka.consumer.fetcher import FetchError
-from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from faust.types import Message
 
 from streamfold.kafka import clients
+from streamfold.kafka.fetches import BACKLOG_BYTES, Cursor, Fetch
 from streamfold.kafka.patches.clients import KafkaConsumer
+from streamfold.kafka.pulses import Pulse
 from streamfold.timers import seconds
-
-from ....agents.runtime.fetches import BACKLOG_BYTES, Cursor, Fetch
-from .producer import LeasingProducer
 
 #: The broker holds a fetch for so long unless it fills, so that a moderate stream still arrives in batches.
 _LINGER_MS = 30
 _ENOUGH_BYTES = 512 << 10
 #: Seconds after which a partition that is not being fetched is asked where it ends.
 _ENDS_EVERY = 1.0
+#: A pulse that takes longer than this to commit is not worth waiting for.
+_BEAT_SECONDS = 3.0
 #: What a record takes in memory besides its value.
 _RECORD_BYTES = 150
 
@@ -119,9 +115,13 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
         fetches = (_fetch(client._fetcher, states.state_value(cursor.where), cursor) for cursor in cursors)
         return [fetch for fetch in fetches if fetch]
 
-    async def report(self, offsets: Mapping[TopicPartition, int]) -> None:
+    async def beat(self, pulses: Mapping[TopicPartition, Pulse]) -> None:
+        client, stored = self._ensure_consumer(), self.consumer.stored
         with suppress(errors.KafkaError):
-            await self._ensure_consumer().commit(dict(offsets))
+            offsets = {where: stored.get(where) or await client.committed(where) or 0 for where in pulses}
+            await client.commit(
+                {where: (offsets[where], msgspec.json.encode(pulses[where]).decode()) for where in pulses}
+            )
 
     async def on_thread_stop(self) -> None:
         client: Any = self._consumer
@@ -168,18 +168,26 @@ class Consumer(driver.Consumer):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.cursors: dict[TopicPartition, Cursor] = {}
+        self.stored: dict[TopicPartition, int] = {}
         self.fetches: asyncio.Queue[Fetch] = asyncio.Queue()
         super().__init__(*arguments, **options)
 
     def follow(self, where: TopicPartition, position: int) -> Cursor:
         """Read an assigned partition from `position`, in place of any earlier cursor."""
-        self.cursors[where] = Cursor(where, position, self._wake)
+        self.cursors[where], self.stored[where] = Cursor(where, position, self._wake), position
         self._wake()
         return self.cursors[where]
 
     def report(self, where: TopicPartition, offset: int) -> None:
-        """Commit an offset, for tools that show a group's lag. Nothing depends on it, so nothing waits for it."""
-        asyncio.run_coroutine_threadsafe(self._thread.report({where: offset}), self._thread.thread_loop)
+        """Have the next `beat` commit this offset, for tools that show a group's lag. Nothing depends on it."""
+        self.stored[where] = offset
+
+    async def beat(self, pulses: Mapping[TopicPartition, Pulse]) -> None:
+        """Commit the reported offsets, each with its pulse."""
+        if pulses:
+            beating = asyncio.run_coroutine_threadsafe(self._thread.beat(pulses), self._thread.thread_loop)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.wrap_future(beating), _BEAT_SECONDS)
 
     def _wake(self) -> None:
         self._thread.thread_loop.call_soon_threadsafe(self._thread.wake)
@@ -198,51 +206,3 @@ class Consumer(driver.Consumer):
 
     async def verify_all_partitions_active(self) -> None:
         """Faust judges progress by its own events and commits. /live has the tasks' word."""
-
-
-class Transport(driver.Transport):
-    Consumer = Consumer
-    Producer = LeasingProducer
-
-
-class Tables(TableManager):
-    """Leaves the changelogs out of the subscription, and lets the streams flow as soon as they are assigned."""
-
-    async def on_start(self) -> None:
-        for table in self.values():
-            await table.maybe_start()
-        self._tables_registered.set()
-
-    async def on_rebalance(self, *_: Any, **__: Any) -> None:
-        app: Any = self.app
-        app.flow_control.resume()
-        await app._fetcher.maybe_start()
-        app.rebalancing = False
-
-
-class PatchedApp(faust.App):
-    class BootStrategy(faust.App.BootStrategy):
-        enable_web = False
-
-    def __init__(self, name: str, **options: Any) -> None:
-        super().__init__(
-            name,
-            TableManager=Tables,
-            key_serializer="raw",
-            value_serializer="raw",
-            stream_wait_empty=False,
-            topic_disable_leader=True,
-            topic_allow_declare=False,
-            web_enabled=False,
-            **options,
-        )
-
-    def lost_broker(self) -> None:
-        """The cluster dropped a broker while a request waited on it. It may be called from any thread."""
-        app: Any = self
-        app.context.figures.kafka_failures += 1
-
-    def _new_transport(self) -> Transport:
-        return Transport(self.conf.broker, self)
-
-    _new_producer_transport = _new_transport

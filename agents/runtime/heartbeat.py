@@ -1,0 +1,42 @@
+"""Takes the pulse of a worker's tasks."""
+
+import time
+from collections import defaultdict, deque
+
+from aiokafka import TopicPartition
+
+from streamfold.kafka.pulses import Pulse
+
+from .context import Context
+
+#: A rate is taken over so many beats.
+_BEATS = 4
+
+
+class Heartbeat:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._counts: dict[TopicPartition, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=_BEATS))
+
+    def pulses(self, *, last: bool = False) -> dict[TopicPartition, Pulse]:
+        """A task that fails again and again has none."""
+        context, now, pulses = self._context, time.time(), {}
+        for number, each in context.figures.partitions.items():
+            where, stored = TopicPartition(context.config.topic, number), (each.archived_tuples, each.archived_bytes)
+            if each.trouble in (None, "restoring"):
+                rate = self._rate(where, each.tuples)
+                pulses[where] = Pulse(now, last, None, rate, *stored, each.mean_error, each.error_ratio)
+        if (grid := context.figures.grid) and grid.trouble in (None, "restoring"):
+            where, reached = TopicPartition(context.topics.points, 0), None if grid.trouble else grid.reached
+            pulses[where] = Pulse(now, last, reached, self._rate(where, reached))
+        return pulses
+
+    def _rate(self, where: TopicPartition, count: int | None) -> float:
+        counts, now = self._counts[where], time.monotonic()
+        if count is None or (counts and count < counts[-1][1]):
+            counts.clear()
+        if count is None:
+            return 0
+        counts.append((now, count))
+        then, before = counts[0]
+        return round((count - before) / (now - then), 1) if now > then else 0

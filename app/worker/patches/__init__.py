@@ -1,1 +1,0 @@
-"""Every use of a private name of Faust or aiokafka."""
