@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from streamfold.tuples.profile import Column, Profile
+from streamfold.tuples.profile import Column, Profile, other_name
 from streamfold.tuples.values.numbers import to_floats
-from streamfold.tuples.values.raw import to_text
+from streamfold.tuples.values.raw import RawColumn, to_scalars
+from streamfold.tuples.values.times import UNREADABLE, to_ticks
+from streamfold.tuples.values.types import widened_to
 
 #: A two-dimensional `np.ndarray` or a `scipy.sparse.csr_array`.
 Matrix: TypeAlias = Any
@@ -56,6 +58,22 @@ class Batch:
         values = values_of(self.table, profile, len(self), known)
         return replace(self, profile=profile, values=values, table=table_of(columns_of(self.table), profile, len(self)))
 
+    def not_numbers(self) -> dict[str, int]:
+        """For each column that has some, the count of values that are stored but are no use in its role.
+
+        They are words and infinities among numbers, arrays that do not fit a vector, and times that cannot be read.
+        """
+        counts, cells = {}, columns_of(self.table)
+        for column in self.profile.columns:
+            if column.role == "vector" and (others := cells.get(other_name(column.name))) is not None:
+                counts[column.name] = len(others) - others.null_count
+            elif column.role == "number" and column.name in cells and column.type.startswith(("float", "string")):
+                counts[column.name] = np.isinf(to_floats(cells[column.name].combine_chunks(), None, column.unit)).sum()
+            elif column.role == "time" and column.type == "string":
+                ticks = to_ticks(cells[column.name].combine_chunks(), "us", column.date_order, column.time_format)
+                counts[column.name] = (ticks == UNREADABLE).sum()
+        return {name: int(count) for name, count in counts.items() if count}
+
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
     """Join batches of one stream, under the profile that holds them all."""
@@ -79,11 +97,13 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
     return sp.vstack(matrices, format="csr") if sp.issparse(matrices[0]) else np.concatenate(matrices)
 
 
-def numbers_of(cells: pa.Array | pa.ChunkedArray, column: Column, markers: Sequence[str] = ()) -> np.ndarray:
+def numbers_of(cells: RawColumn | pa.ChunkedArray, column: Column, markers: Sequence[str] = ()) -> np.ndarray:
     """A column of any type as a feature: float64, with NaN where a value is missing, infinite or no number."""
-    array = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-    values, faults = to_floats(array, None, column.unit, markers)
-    return np.where(np.isinf(values), np.nan, values) if faults else values
+    array = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else to_scalars(cells)
+    values = to_floats(array, None, column.unit, markers)
+    if pa.types.is_integer(array.type) or not (infinite := np.isinf(values)).any():
+        return values
+    return np.where(infinite, np.nan, values)
 
 
 def values_of(table: pa.Table, profile: Profile, length: int, known: Mapping[str, Matrix] | None = None) -> Matrix:
@@ -119,11 +139,7 @@ def table_of(parts: Mapping[str, Any], profile: Profile, length: int) -> pa.Tabl
     arrays = {}
     for column in profile.scalars:
         part, wanted = parts.get(column.name), column.arrow_type
-        if part is None:
-            part = pa.nulls(length, wanted)
-        elif part.type != wanted:
-            part = to_text(part) if column.type == "string" else part.cast(wanted, safe=False)
-        arrays[column.name] = part
+        arrays[column.name] = pa.nulls(length, wanted) if part is None else widened_to(part, wanted)
     return pa.table(arrays)
 
 

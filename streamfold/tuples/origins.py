@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
+from msgspec.structs import replace
 
 from streamfold.errors import InputError
 from streamfold.tuples.limits import CHUNK_CELLS
-from streamfold.tuples.profile import Profile
+from streamfold.tuples.profile import VECTOR, Profile
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import DateOrder, InputSettings
 from streamfold.tuples.values.in_memory import from_array, from_columns, from_frame, from_python
+from streamfold.tuples.values.nesting import Fields
 from streamfold.tuples.values.objects import STEP
 from streamfold.tuples.values.raw import RawColumn, is_objects, to_text
 from streamfold.tuples.values.times import date_orders
@@ -23,21 +25,25 @@ from streamfold.tuples.values.times import date_orders
 def records_of(
     data: Any,
     settings: InputSettings,
-    profile: Callable[[], Profile | None] = lambda: None,
+    profile: Profile | None = None,
     on_progress: Callable[[int], None] | None = None,
 ) -> Iterator[Records]:
-    """`profile` gives the stream's profile once there is one, which lets files be read faster."""
+    """`profile` is that of the stream which they are added to."""
+    fields = Fields(profile)
+    vector = profile.by_name.get(VECTOR) if profile else None
+    if vector and settings.first_index is None:
+        settings = replace(settings, first_index=vector.first_index)
 
     def from_files(paths: Iterable[Any]) -> Iterator[Records]:
         from streamfold.tuples.files.detection import Files
 
-        return Files([os.fsdecode(path) for path in paths], settings, profile).records(on_progress)
+        return Files([os.fsdecode(path) for path in paths], settings, fields).records(on_progress)
 
-    parts = (part.hinted(untimed=True) for part in _parts(data, from_files) if part.length)
+    parts = (part.hinted(untimed=True) for part in _parts(data, from_files, fields) if part.length)
     return parts if settings.date_order or settings.time_format else _with_date_order(parts)
 
 
-def _parts(data: Any, from_files: Callable[[Iterable[Any]], Iterator[Records]]) -> Iterator[Records]:
+def _parts(data: Any, from_files: Callable[[Iterable[Any]], Iterator[Records]], fields: Fields) -> Iterator[Records]:
     if _kind(data) == "path":
         yield from from_files([data])
     elif hasattr(data, "__arrow_c_stream__") or isinstance(data, pa.RecordBatch):
@@ -47,7 +53,7 @@ def _parts(data: Any, from_files: Callable[[Iterable[Any]], Iterator[Records]]) 
     elif isinstance(data, Mapping) and data and all(map(_is_column, data.values())):
         yield from from_columns({str(name): _as_array(cells) for name, cells in data.items()})
     elif isinstance(data, Mapping):
-        yield from from_python([data])
+        yield from from_python([data], fields)
     elif isinstance(data, Iterable) and not isinstance(data, bytes):
         # A generator may fill the same array again for its next batch.
         items = data if isinstance(data, list | tuple) else (_own(item) for item in data)
@@ -55,10 +61,10 @@ def _parts(data: Any, from_files: Callable[[Iterable[Any]], Iterator[Records]]) 
             if kind == "path":
                 yield from from_files(run)
             elif kind == "batch":
-                yield from (part for batch in run for part in _parts(batch, from_files))
+                yield from (part for batch in run for part in _parts(batch, from_files, fields))
             else:
                 while some := list(islice(run, STEP)):
-                    yield from from_array(np.array(some)) if _are_alike(some, kind) else from_python(some)
+                    yield from from_array(np.array(some)) if _are_alike(some, kind) else from_python(some, fields)
     else:
         raise InputError(f"Cannot read tuples from {type(data).__name__}. Give an array, a data frame or a path.")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 from msgspec.structs import replace
 
+from streamfold.tuples.limits import MAX_CATEGORIES
 from streamfold.tuples.settings import DateOrder
 
 if TYPE_CHECKING:
@@ -18,12 +18,60 @@ if TYPE_CHECKING:
 #: The name of the one column of tuples that are plain arrays.
 VECTOR = "vector"
 
+#: The column of what fits no other: an object's fields that have none of their own, or a vector's odd values.
+OTHER = "_other"
+
 Role = Literal["vector", "number", "category", "time", "kept"]
 
+#: So many values of a categorical column are listed, unless they are ordered.
+_LISTED = 256
 
-def type_name(kind: pa.DataType) -> str:
-    """An Arrow type as `Column.type` spells it."""
-    return str(kind).replace("double", "float64")
+
+class Levels(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a data frame declares about a categorical column."""
+
+    #: All its values in their order, as text; or none, if they are too many.
+    values: tuple[str, ...] = ()
+    ordered: bool = False
+    #: The type of its codes.
+    index: Literal["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"] = "int32"
+
+    def holding(self, values: tuple[str, ...]) -> Levels:
+        if not 0 < len(values) <= (MAX_CATEGORIES if self.ordered else _LISTED):
+            return Levels()
+        return replace(self, values=values, index="int16" if len(values) > 127 and "8" in self.index else self.index)
+
+    def merged(self, later: Levels) -> Levels:
+        if not self.values or not later.values:
+            return Levels()
+        return self.holding(tuple(dict.fromkeys(self.values + later.values)))
+
+
+class Asked(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The settings by which the user chose roles."""
+
+    keep: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    grid_columns: tuple[str, ...] = ()
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.columns + self.grid_columns
+
+    def leaves_out(self, name: str) -> bool:
+        return name in self.keep or (bool(self.columns) and name not in self.features + self.categories)
+
+    def updated(self, new: Asked) -> Asked:
+        """Each setting that `new` gives replaces its earlier value, and wins against the other earlier ones."""
+        named = new.features + new.categories
+        categories = (name for name in self.categories if not new.columns or name in new.columns)
+        return Asked(
+            keep=new.keep or tuple(name for name in self.keep if name not in named),
+            categories=new.categories or tuple(categories),
+            columns=new.columns or self.columns,
+            grid_columns=new.grid_columns or (() if new.columns else self.grid_columns),
+        )
 
 
 class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -37,13 +85,12 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     #: With "asinh", the feature is asinh(value / knee): linear below the knee, logarithmic above.
     transform: Literal["none", "asinh"] = "none"
     knee: float = 1.0
-    #: The column's own tolerance in its own units; 0 stores it exactly. None leaves it to `max_error`.
-    #: In a kept column or a category, 0 means that numbers count by value, so that 1.50 does not make it text.
+    #: A tolerance in the column's own units, where a profile file or format 1 gives one. The setting overrides it.
     precision: float | None = None
     #: Where the feature lay in the first tuples, and how widely. The grid uses these to see all partitions alike.
     center: float = 0.0
     scale: float = 1.0
-    #: Kept whole numbers that float64 would round, so that their type widens straight to string.
+    #: It has whole numbers that float64 would round, or times that nanoseconds do not reach, so it widens to string.
     large: bool = False
     #: What is written beside a number, such as "W" or "%".
     unit: str = ""
@@ -54,6 +101,19 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     time_of_day: str | None = None
     #: The index by which svmlight files name this vector's first element.
     first_index: int | None = None
+    #: In a text file 1.50 is the number 1.5, although the column's role is not number.
+    by_value: bool = False
+    #: It is one half of a position on the globe.
+    degrees: Literal["latitude", "longitude"] | None = None
+    levels: Levels | None = None
+    #: It holds objects whose keys are data, as JSON.
+    map: bool = False
+    #: It holds the messages' key, or one of their headers.
+    envelope: bool = False
+    #: The role that it would have if the user had not asked for another.
+    guess: Role | None = None
+    #: It became a number after its first values had passed, so `center` and `scale` are still to be found.
+    unmeasured: bool = False
 
     @property
     def numeric(self) -> bool:
@@ -65,37 +125,67 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
         return self.type == "null"
 
     @property
-    def arrow_type(self) -> pa.DataType:
-        import pyarrow as pa
+    def reads_by_value(self) -> bool:
+        return self.by_value or self.role in ("number", "time") or self.precision == 0
 
-        zoned = re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", self.type)
-        return pa.timestamp(zoned[1], zoned[2]) if zoned else pa.type_for_alias("int64" if self.blank else self.type)
+    @property
+    def arrow_type(self) -> pa.DataType:
+        from streamfold.tuples.values.types import named_type
+
+        return named_type("int64" if self.blank else self.type)
+
+    def declared_as(self, levels: Levels | None, is_map: bool) -> Column:
+        """With what a source says about it. A column that did not begin as categorical does not become so."""
+        if levels is None and not is_map:
+            return self
+        own = levels if self.blank else self.levels.merged(levels) if self.levels and levels else self.levels
+        return replace(self, levels=own, map=self.map or is_map)
+
+    def judged_as(self, other: Column) -> Column:
+        """This column's values, in the role and with the scale of `other`."""
+        judgement = ("role", "guess", "transform", "knee", "center", "scale", "degrees", "unmeasured")
+        by_value = self.by_value or (self.role == "number" and other.role != "number")
+        unit = self.unit or other.unit
+        return replace(self, by_value=by_value, unit=unit, **{name: getattr(other, name) for name in judgement})
 
     def merged(self, later: Column) -> Column:
-        """This column, widened to hold what `later` holds too. Types only widen: whole, then float64, then string."""
+        """This column, widened to hold what `later` holds too."""
+        if self == later or later.blank:
+            return self
         if self.blank:
             return later
-        if later.role != self.role or later.blank:
-            return self
-        width = max(self.width, later.width) if self.sparse and later.sparse else self.width
-        types, large = {self.type, later.type}, self.large or later.large
-        if len(types) > 1:
-            types = {"float64" if self.role == "vector" or (types == {"int64", "float64"} and not large) else "string"}
-        return replace(self, width=width, type=types.pop(), large=large)
+        if "vector" in (self.role, later.role):
+            if self.role != later.role:
+                return self
+            width = max(self.width, later.width) if self.sparse and later.sparse else self.width
+            return replace(self, width=width, type=self.type if self.type == later.type else "float64")
+        from streamfold.tuples.values.types import common_type, type_name
+
+        large = self.large or later.large
+        kind = type_name(common_type(self.arrow_type, later.arrow_type, large))
+        levels = self.levels and self.levels.merged(later.levels or Levels())
+        return replace(self, type=kind, large=large and kind != "string", levels=levels, map=self.map or later.map)
 
 
-class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, forbid_unknown_fields=True):
+class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, omit_defaults=True, forbid_unknown_fields=True):
     """A stream's columns in the user's order.
 
-    A profile only grows: a later field is appended, a sparse vector gets wider, or a type widens (ids that were
-    whole numbers turn out to be text). No column is ever removed or given a new role, but a blank one gets its
-    role from its first values. If that makes it a feature, it moves to the end, so that no other feature shifts.
+    Within a revision a profile only grows: a later field is appended, a sparse vector gets wider, or a type widens
+    (ids that were whole numbers turn out to be text). A blank column gets its role from its first values. If that
+    makes it a feature, it moves to the end, so that no other feature shifts. No column is ever removed.
     """
 
     columns: tuple[Column, ...]
     grid_columns: tuple[str, ...] = ()
     #: Values that mean missing.
     missing: tuple[str, ...] = ()
+    #: Patterns of the fields that are never stored.
+    drop: tuple[str, ...] = ()
+    asked: Asked = Asked()
+    #: It rises whenever columns get other roles or scales, and the grid must then start again.
+    revision: int = 0
+    #: While the profile is provisional, the number of tuples that it was judged from; else 0.
+    judged: int = 0
 
     @cached_property
     def by_name(self) -> dict[str, Column]:
@@ -153,13 +243,25 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, forbid_unkno
         return "float32" if fits else "float64"
 
     def merged(self, later: Profile) -> Profile:
-        """This profile, grown as `later` has; the same object if nothing is new. The first role of a column wins."""
+        """A profile that holds the tuples of both; the same object if nothing is new.
+
+        The higher revision gives the roles. Within one, the first role of a column wins.
+        """
         if later is self:
             return self
+        if later.revision > self.revision:
+            return later.merged(self)
         pairs = ((column, column.merged(later.by_name.get(column.name, column))) for column in self.columns)
         known = {old.name: new for old, new in pairs if new.role == old.role}
         columns = (*known.values(), *(column for column in later.columns if column.name not in known))
-        return self if columns == self.columns else replace(self, columns=columns)
+        judged = self.judged if later.judged or later.revision < self.revision else 0
+        same = columns == self.columns and judged == self.judged
+        return self if same else replace(self, columns=columns, judged=judged)
+
+
+def other_name(vector: str) -> str:
+    """The kept column that holds, as JSON, the values which this vector cannot."""
+    return f"{vector}.{OTHER}"
 
 
 def element_names(column: Column, profile: Profile, elements: Iterable[int] | None = None) -> list[str]:

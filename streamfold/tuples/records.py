@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from streamfold.tuples.profile import VECTOR
+from streamfold.tuples.profile import VECTOR, Levels
 from streamfold.tuples.settings import DateOrder, Decimal, InputSettings
 from streamfold.tuples.values.raw import RawColumn, is_matrix, take, to_json, to_objects
 
@@ -30,6 +30,9 @@ class Reject:
     file: str | None = None
     #: Counted from 1; None in a file that has no lines.
     line: int | None = None
+    #: Those of its message.
+    key: bytes | None = None
+    headers: tuple[tuple[str, bytes], ...] = ()
 
     def __str__(self) -> str:
         place = f"record {self.offset}" if self.line is None else f"line {self.line}"
@@ -50,8 +53,27 @@ class Hints(msgspec.Struct, frozen=True, omit_defaults=True):
     labels: tuple[str, ...] = ()
     #: Columns that the source declares to be categories, so that their values are no quantities.
     codes: tuple[str, ...] = ()
+    #: The same, where it also lists their values.
+    levels: dict[str, Levels] = {}
     #: The records come with no time, unlike messages, so a column that looks like their time is taken for it.
     untimed: bool = False
+    #: The source has a type for everything, so its text is nothing but text.
+    typed: bool = False
+    #: The source has none but text, which may spell numbers, except in the columns that it marks as `strings`.
+    text: bool = False
+    strings: tuple[str, ...] = ()
+    #: Columns of objects whose keys are data, and columns that hold a message's key or one of its headers.
+    maps: tuple[str, ...] = ()
+    envelope: tuple[str, ...] = ()
+
+    def is_untyped(self, name: str) -> bool:
+        return self.text and name not in self.strings
+
+    def joined(self, later: Hints) -> Hints:
+        """These hints, with the columns that `later` marks."""
+        lists = ("labels", "codes", "strings", "maps", "envelope")
+        both = {name: tuple(dict.fromkeys(getattr(self, name) + getattr(later, name))) for name in lists}
+        return msgspec.structs.replace(self, levels=later.levels | self.levels, **both)
 
 
 @dataclass(frozen=True)
@@ -98,7 +120,6 @@ class Records:
         """The settings, with the hints in place of those that the user left open."""
         hints, named = self.hints, settings.named
         time_column = hints.time_column if hints.time_column in self.columns.keys() - named else None
-        labels = (name for name in hints.labels if name in self.columns and name not in named)
         return msgspec.structs.replace(
             settings,
             decimal=settings.decimal or hints.decimal,
@@ -107,11 +128,11 @@ class Records:
             missing=tuple(dict.fromkeys(settings.missing + hints.missing)),
             time_column=settings.time_column or time_column,
             time_format=settings.time_format or hints.time_format,
-            keep=(*settings.keep, *labels),
         )
 
     def as_json(self, row: int) -> str:
         values = {name: to_objects(cells[row : row + 1])[0] for name, cells in self.columns.items()}
+        values = {name: value for name, value in values.items() if name not in self.hints.envelope}
         return to_json(values[VECTOR] if list(values) == [VECTOR] else values)
 
     def rejects(self, faults: dict[int, str], first_offset: int) -> Iterator[Reject]:

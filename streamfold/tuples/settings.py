@@ -10,18 +10,15 @@ Decimal = Literal[".", ","]
 
 
 class InputSettings(Settings, frozen=True, kw_only=True):
-    keep: Annotated[
-        tuple[str, ...], about("Columns to store exactly and leave out of the features: ids, labels.", common=True)
-    ] = ()
+    keep: Annotated[tuple[str, ...], about("Columns to leave out of the features: ids, labels.", common=True)] = ()
     time_column: Annotated[str | None, about("The column that holds each tuple's time.", common=True)] = None
     grid_columns: Annotated[
-        tuple[str, ...], about("Columns to cluster on, stored exactly. By default, all features.", common=True)
+        tuple[str, ...], about("Columns to cluster on. By default, all features.", common=True)
     ] = ()
     columns: Annotated[tuple[str, ...], about("The only columns to use as features; the others are kept.")] = ()
     categories: Annotated[tuple[str, ...], about("Columns to treat as categories.")] = ()
-    precision: Annotated[
-        dict[str, float] | None, about("A column's own tolerance in its own units, as NAME=0.01; 0 means exact.")
-    ] = None
+    drop: Annotated[tuple[str, ...], about("Fields never to store, by name or by a pattern such as user.*.")] = ()
+    headers: Annotated[tuple[str, ...], about("Headers of messages to store, as the columns headers.NAME.")] = ()
     profile: Annotated[str | None, about("A TOML profile, as `streamfold inspect` prints it.")] = None
     missing: Annotated[tuple[str, ...], about("Values that mean missing, such as -200.")] = ()
     date_order: Annotated[
@@ -52,9 +49,6 @@ class InputSettings(Settings, frozen=True, kw_only=True):
     ] = None
 
     def __post_init__(self) -> None:
-        for name, tolerance in (self.precision or {}).items():
-            if not 0 <= tolerance < float("inf"):
-                raise SettingError(f"The precision of {name} cannot be {tolerance}: it must be 0 or more.")
         if self.first_index not in (None, 0, 1):
             raise SettingError(f"first_index cannot be {self.first_index}: it must be 0 or 1.")
         if self.separator is not None and self.separator not in set("\t !#$%&'*+,-./:;=@\\^_|~\x01\x1f"):
@@ -83,4 +77,4 @@ class InputSettings(Settings, frozen=True, kw_only=True):
     def named(self) -> set[str]:
         """Every column that a setting names."""
         times = [self.time_column] if self.time_column else []
-        return {*self.keep, *times, *self.grid_columns, *self.columns, *self.categories, *(self.precision or ())}
+        return {*self.keep, *times, *self.grid_columns, *self.columns, *self.categories}

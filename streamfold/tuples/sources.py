@@ -11,10 +11,12 @@ from streamfold.errors import InputError
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.convert import convert
 from streamfold.tuples.inference.infer import infer, is_sample
-from streamfold.tuples.inference.overrides import check_settings, given_profile
+from streamfold.tuples.inference.overrides import given_profile, with_roles
+from streamfold.tuples.inference.revision import Reviser
 from streamfold.tuples.origins import records_of
 from streamfold.tuples.profile import VECTOR, Profile
 from streamfold.tuples.records import Records, Reject
+from streamfold.tuples.reshaping import arranged
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.raw import is_matrix
 from streamfold.tuples.values.times import ABSENT
@@ -38,21 +40,22 @@ def read(
     on_reject: Callable[[Reject], None] | None = None,
     on_progress: Callable[[int], None] | None = None,
     on_file: Callable[[FileStart], None] | None = None,
+    revise: bool = False,
 ) -> Iterator[Batch]:
     """The tuples of `data`, in batches whose profile may grow. A batch is empty if all its records were bad.
 
     `data` is an array, a sparse matrix, a data frame, an Arrow table, a path, "-" for standard input, or an iterable
     of records, or of batches of any of those. Offsets number its records from 0, bad ones too. A bad record goes to
     `on_reject`, or else raises InputError. `on_progress` gets the bytes of input files consumed so far. `profile` and
-    `last_time` are those of an archive being added to.
+    `last_time` are those of an archive being added to. The profile's revision rises if the settings give it other
+    roles, and with `revise` also where the stream turns out to differ from its start.
     """
-    if profile is not None:
-        check_settings(profile, settings)
-    profile = profile or given_profile(settings)
-    parts = _spelled_alike(records_of(_as_rows(data, profile), settings, lambda: profile, on_progress), profile)
+    profile = given_profile(settings) if profile is None else with_roles(profile, settings)
+    given, reviser = profile, Reviser(settings)
+    parts = _spelled_alike(records_of(_as_rows(data, profile), settings, profile, on_progress), profile)
     offset, origin = 0, None
     while first := (first_records(parts) if profile is None else list(islice(parts, 1))):
-        if profile is None and (profile := infer(first, settings)):
+        if profile is None and (profile := infer(first, settings, live=revise and first[-1].paused)):
             _require_features(profile)
         while first:
             part = first.pop(0)
@@ -61,9 +64,13 @@ def read(
             if profile is None:
                 report(part, dict.fromkeys(range(part.length), "it has no values") | part.faults, offset, on_reject)
             else:
+                if given and not offset:
+                    _refuse_strangers(part, given)
                 batch, faults = convert(part, profile, settings)
                 if len(faults) == part.length > 0 and not part.faults:
                     _refuse_other_shape(part, profile, next(iter(faults.values())))
+                if revise and (revised := reviser.see(batch)):
+                    batch = batch.conformed(revised)
                 report(part, faults, offset, on_reject)
                 profile, times = batch.profile, _filled(batch.times, last_time)
                 last_time = last_time if times is None or not len(times) else int(times[-1])
@@ -118,6 +125,14 @@ def _spelled_alike(parts: Iterator[Records], profile: Profile | None) -> Iterato
             part = replace(part, columns=dict(zip(names, part.columns.values(), strict=True)))
             known |= dict.fromkeys(names)
         yield part
+
+
+def _refuse_strangers(part: Records, profile: Profile) -> None:
+    """Input that begins with nothing in common with the stream that it is added to is a mistake in the command."""
+    if part.columns and not profile.judged and profile.by_name.keys().isdisjoint(arranged(part, profile).columns):
+        names = ", ".join(list(profile.by_name)[:5]) + (", ..." if len(profile.columns) > 5 else "")
+        form = "arrays, as its tuples are" if names == VECTOR else f"records with its columns ({names})"
+        raise InputError(f"{part.file or 'The data'} does not fit the stream: it is not {form}.")
 
 
 def _refuse_other_shape(part: Records, profile: Profile, cause: str) -> None:

@@ -16,6 +16,7 @@ class Message(NamedTuple):
     timestamp: int
     value: bytes | None
     headers: tuple = ()
+    key: bytes | None = None
 
 
 def settings(**values):

@@ -93,9 +93,7 @@ def test_a_second_file_may_differ_in_case_order_and_spelling(tmp_path):
     [
         (b"2024-03-05 08:00:00,pump0,1", "3 cells"),
         (b"2024-03-05 08:00:00,pump0,1,2,3", "5 cells"),
-        (b"2024-03-05 08:00:00,pump0,#DIV/0!,2", "'temp' ('#DIV/0!')"),
-        (b"2024-03-05 08:00:00,pump0,inf,2", "not a finite number"),
-        (b"2024-02-30 08:00:00,pump0,1,2", "not a time"),
+        (b"time,device,temp,flow", "repeats the header"),
         (b'2024-03-05 08:00:00,pump0,1,"2', "quotes"),
         (b"2024-03-05 08:00:00,pomp\xe9,1,2", "--encoding"),
     ],
@@ -118,7 +116,12 @@ def test_a_bad_row_costs_only_itself_and_names_its_line(tmp_path, request, chunk
 
 @pytest.mark.parametrize(
     ("text", "line"),
-    [("name,a,b\n,-,-\nx,1,5\ny,2,3\n", 2), ("a,b\nkg,m\n1,5\n2,3\n", 2), ("n,a,b\nx,1,5\ny,2,3\nTotal,3,8\n", 4)],
+    [
+        ("name,a,b\n,-,-\nx,1,5\ny,2,3\n", 2),
+        ("a,b\n1,5\n2,3\nEnd of report,\n", 4),
+        ("a,b\nkg,m\n1,5\n2,3\n", 2),
+        ("n,a,b\nx,1,5\ny,2,3\nTotal,3,8\n", 4),
+    ],
 )
 def test_rows_of_units_and_totals_are_not_tuples(tmp_path, text, line):
     rejects = []
@@ -161,13 +164,6 @@ def test_small_tables_get_the_right_header_and_values(tmp_path, text, expected):
         ('when,x\n"1,234",1\n"5,678",2\n', "--decimal", {"decimal": "."}, 1234),
         ("when;x\n1.234;1\n5.678;2\n", "--decimal", {"decimal": ","}, 1234),
         ("when,x\n5,1\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, 5),
-        (
-            "when,x\n" + "".join(f"{at % 301}.5,1\nERR,2\n" for at in range(0, 2100, 7)),
-            "--missing",
-            {"missing": "ERR"},
-            0.5,
-        ),
-        ("when,x\n" + "".join(f"{at} KB,1\n{at} MB,2\n" for at in range(200)), "--keep", {"keep": "when"}, "0 KB"),
     ],
 )
 def test_an_ambiguous_file_gets_a_message_whose_remedy_works(tmp_path, text, remedy, given, first):
@@ -175,6 +171,32 @@ def test_an_ambiguous_file_gets_a_message_whose_remedy_works(tmp_path, text, rem
     with pytest.raises(InputError, match=remedy):
         whole(path)
     assert columns(whole(path, **given))["when"][0] == first
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.parametrize(
+    ("line", "name", "stored"),
+    [
+        ("2024-03-05 08:00:00;pump0;#DIV/0!;2", "temp", "#DIV/0!"),
+        ("2024-03-05 08:00:00;pump0;inf;2", "temp", np.inf),
+        ("2024-02-30 08:00:00;pump0;1;2", "time", "2024-02-30 08:00:00"),
+    ],
+)
+def test_a_cell_that_is_no_use_in_its_role_is_stored_and_counted(tmp_path, request, chunked, line, name, stored):
+    if chunked:
+        request.getfixturevalue("small_chunks")
+    lines = VARIANTS["decimal commas"].splitlines()
+    batch = whole(written(tmp_path, "\n".join([*lines[:36], line, *lines[36:]])))
+    assert (batch.table[name][35].as_py(), batch.not_numbers()) == (stored, {name: 1})
+    assert np.delete(batch.values[:, 0], 35).tolist() == EXPECTED["temp"]
+    assert np.delete(batch.times, 35).tolist() == np.array(EXPECTED["time"], "M8[us]").astype(int).tolist()
+    assert batch.times[35] == batch.times[34] if name == "time" else np.isnan(batch.values[35, 0])
+
+
+def test_numbers_in_another_unit_are_stored_and_counted(tmp_path):
+    sizes = [f"{at * 7 % 200} {'KB' if at % 20 else 'MB'}" for at in range(200)]
+    batch = whole(written(tmp_path, "x,size\n" + "".join(f"1,{size}\n" for size in sizes)))
+    assert (batch.table["size"].to_pylist(), batch.not_numbers()) == (sizes, {"size": 10})
 
 
 def test_a_date_far_into_the_file_settles_the_order(tmp_path, small_chunks):

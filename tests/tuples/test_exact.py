@@ -68,9 +68,8 @@ def test_a_decimal_that_float64_would_round_comes_back():
     assert list(map(Decimal, back)) == amounts
 
 
-def test_a_column_is_read_by_value_on_request_or_if_it_was_a_number(tmp_path):
+def test_a_column_is_read_by_value_if_it_was_a_number(tmp_path):
     path = table(tmp_path, ["1.10", "1.2"])
-    assert columns(whole(path, keep="v", precision={"v": 0}))["v"] == [1.1, 1.2]
     text = to_toml(whole(path).profile)
     for profile, given in ((text, {"keep": "v"}), (text.replace('"number"', '"kept"', 1), {})):
         batch = whole(path, profile=str(written(tmp_path, profile, "profile.toml")), **given)
@@ -85,6 +84,6 @@ def test_a_large_id_that_came_late_is_not_rounded_by_a_later_fraction(small_chun
     assert large.merged(fractional).by_name["id"].type == fractional.merged(large).by_name["id"].type == "string"
 
 
-def test_large_whole_numbers_with_a_precision_of_zero_are_exact():
+def test_large_whole_numbers_are_exact():
     values = [2**60 + 1, 2**60 + 2]
-    assert sf.fold({"v": values, "x": [1, 2]}, precision={"v": 0}).table()["v"].to_pylist() == values
+    assert sf.fold({"v": values, "x": [1, 2]}).table()["v"].to_pylist() == values

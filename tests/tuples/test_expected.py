@@ -41,7 +41,7 @@ def test_arrays(odd, codec):
     assert_same_both_ways(ARRAYS, odd, codec)
 
 
-@pytest.mark.parametrize("usual", [ARRAYS, [*RECORDS, RECORDS[0] | {"x": None}]])
+@pytest.mark.parametrize("usual", [ARRAYS])
 def test_usual_messages_take_it(usual):
     records = as_expected(list(map(msgspec.json.encode, usual)), msgspec.json, decoded(usual)[0].profile)
     assert records.length == len(usual)

@@ -130,7 +130,7 @@ def test_a_missing_second_file_stops_before_the_first_is_read(tmp_path):
 def test_a_bad_first_line_does_not_hide_the_format(tmp_path):
     rejects = []
     assert (
-        columns(whole(written(tmp_path, LINES[20:40] + b"\n\n" + LINES + b"[1]", "data"), rejects=rejects)) == EXPECTED
+        columns(whole(written(tmp_path, LINES[20:40] + b"\n\n" + LINES + b"[1", "data"), rejects=rejects)) == EXPECTED
     )
     assert [(reject.line, reject.offset) for reject in rejects] == [(1, 0), (53, 51)]
 

@@ -98,10 +98,7 @@ BAD = {
     "tombstone": (None, "no value"),
     "a lone number": (b"7", "neither"),
     "narrow": ([1, 2], "2 numbers"),
-    "words": ([1, "two", 3], "finite"),
-    "infinite": (b"[1, Infinity, 3]", "finite"),
     "too large a number": (b"[1, 1e999, 3]", "JSON"),
-    "an object": ({"hello": "world"}, "not an array"),
     "deep": (b"[" * 100_000 + b"]" * 100_000, "nested"),
     "deep in msgpack": (b"\x91" * 40 + b"\x01", "nested"),
     "oversized": (b"[" + b"1," * 3_000_000 + b"1]", "MiB"),
@@ -135,25 +132,30 @@ def test_a_bad_message_is_rejected_alone_even_if_it_is_first(name):
     assert peak < 20e6
 
 
-@pytest.mark.parametrize("first", [{"hello": "world"}, [1, 2], {"x": "oops", "extra": 1}, b"?"])
-def test_a_bad_first_message_leaves_no_trace_in_the_profile(first):
-    batch, rejects = decoded([first, *RECORDS])
-    assert (batch.profile, len(rejects)) == (decoded(RECORDS)[0].profile, 1)
+@pytest.mark.parametrize("first", [{"hello": "world"}, [1, 2]])
+def test_a_stranger_is_stored_and_changes_no_feature(first):
+    usual = decoded(RECORDS * 10)[0].profile
+    batch, rejects = decoded([first, *RECORDS * 10])
+    [added] = batch.profile.columns[len(usual.columns) :]
+    assert (batch.profile.columns[:-1], added.role, rejects) == (usual.columns, "kept", [])
+    assert batch.table[added.name][0].as_py() in ("world", "[1,2]")
 
 
 def test_nothing_usable_gives_no_profile():
-    assert infer_profile(messages([b"?", None, {"hello": "world"}]), settings()) is None
+    assert infer_profile(messages([b"?", None, b"{}"]), settings()) is None
 
 
-def test_a_bad_row_of_a_block_leaves_the_others():
-    batch, [reject] = decoded([block(np.array([[1, 2], [np.inf, 7], [3, 4]]))])
+def test_a_bad_row_of_a_block_leaves_the_others_and_holds_its_true_values():
+    wide = np.ones((3, 20))
+    wide[1, :2] = -np.inf, 7
+    batch, [reject] = decoded([block(wide)])
     assert (batch.rows.tolist(), reject.offset, reject.row) == ([0, 2], 100, 1)
-    assert json.loads(reject.original)[1] == 7
+    assert json.loads(reject.original) == wide[1].tolist()
 
 
 def test_only_an_accepted_message_grows_the_profile():
     profile = decoded(RECORDS)[0].profile
-    assert decoded([RECORDS[0] | {"x": "oops", "new": 1}], profile)[0].profile is profile
+    assert decoded([RECORDS[0] | {"m.y": 2, "new": 1}], profile)[0].profile is profile
     batch, rejects = decoded([RECORDS[0], RECORDS[1] | {"new": 1.5, "kind": "c", "id": "z"}], profile)
     found = columns(batch)
     assert (found["new"], found["kind"], found["id"], rejects) == ([None, 1.5], ["a", "c"], ["0", "z"], [])

@@ -69,11 +69,6 @@ def test_a_value_far_above_the_knee_is_still_a_finite_feature():
     assert np.allclose(to_values(features, batch.profile), batch.values, rtol=1e-9, atol=0)
 
 
-def test_ports_and_protocols_are_known_without_their_names():
-    table = pa.table(flows()).drop_columns("srcPort").rename_columns([f"c{at}" for at in range(11)])
-    assert list(roles(whole(table).profile).values()) == FLOW_ROLES[:2] + FLOW_ROLES[3:]
-
-
 @pytest.mark.parametrize("factor", [1e-6, 0.37, 1e4])
 def test_roles_and_features_do_not_depend_on_units(factor):
     def standardised(batch):
@@ -111,21 +106,20 @@ def test_distant_groups_one_wild_value_and_sorting_leave_a_number_plain():
     assert all(0 < column.scale < 10 for column in profile.columns)
 
 
-def test_a_position_is_exact_and_is_what_the_grid_sees():
+def test_a_position_is_marked_and_is_what_the_grid_sees():
     steps = np.linspace(0, 1, 50)
     table = pa.table(
         {"speed": np.cos(steps * 40), "pickupLng": steps - 74, "pickupLat": 40 + steps, "lat_ms": steps % 0.1}
     )
     profile = whole(table).profile
     assert profile.grid_columns == ("pickupLat", "pickupLng")
-    assert [column.precision for column in profile.columns] == [None, 0, 0, None]
+    assert [column.degrees for column in profile.columns] == [None, "longitude", "latitude", None]
 
 
 def test_settings_override_the_roles():
     table = pa.table(flows())
-    profile = whole(table, keep="VOLUME", categories="ttl", grid_columns="meter", precision="duration=0.5").profile
+    profile = whole(table, keep="VOLUME", categories="ttl", grid_columns="meter").profile
     assert [profile.by_name[name].role for name in ("volume", "ttl", "meter")] == ["kept", "category", "number"]
-    assert [profile.by_name[name].precision for name in ("meter", "duration")] == [0, 0.5]
     only = whole(table, columns="srcPort,src").profile
     assert {name: role for name, role in roles(only).items() if role != "kept"} == {
         "start": "time",
@@ -140,7 +134,7 @@ def test_settings_override_the_roles():
         ({"keep": "volum"}, "Did you mean 'volume'"),
         ({"keep": "ttl", "columns": "ttl"}, "also be kept"),
         ({"time_column": "zone"}, "as a time"),
-        ({"precision": "ttl=-1"}, "0 or more"),
+        ({"drop": "volum"}, "Did you mean 'volume'"),
         ({"encoding": "utf-9"}, "no encoding"),
         ({"profile": "nowhere.toml"}, "Cannot use the profile"),
     ],
@@ -155,18 +149,12 @@ def test_a_category_past_the_limit_is_refused():
         whole(pa.table({"c": np.arange(12_000), "x": np.zeros(12_000)}), categories="c")
 
 
-def test_settings_cannot_change_the_profile_of_stored_tuples():
+def test_the_same_settings_or_none_leave_a_stored_profile_and_the_time_cannot_change():
     table = pa.table(flows())
     profile = whole(table, keep="ttl").profile
     assert whole(table, profile, keep="ttl").profile == whole(table, profile).profile == profile
-    for other in (
-        {"keep": "volume"},
-        {"grid_columns": "duration"},
-        {"time_column": "meter"},
-        {"precision": "volume=1"},
-    ):
-        with pytest.raises(SettingError):
-            whole(table, profile, **other)
+    with pytest.raises(SettingError):
+        whole(table, profile, time_column="meter")
 
 
 def test_toml_gives_the_profile_back_and_every_column_is_described():
@@ -194,7 +182,6 @@ def test_a_wrong_profile_file_is_refused(tmp_path, text):
 def test_inspect_prints_a_profile_that_can_be_edited_and_passed_back(tmp_path):
     path = written(tmp_path, "x,y,tag\n1.5,2,a\n3,4,b\n5,oops,a\n6,7,a\n")
     printed = cli("inspect", path)
-    assert "line 4" in printed.stderr
     edited = written(tmp_path, printed.stdout.replace('"y"\nrole = "number"', '"y"\nrole = "kept"'), "p.toml")
     found = json.loads(cli("inspect", "-", "--profile", edited, "--json", input=path.read_text()).stdout)
     assert [(column["role"], column.get("type")) for column in found["columns"]][1] == ("kept", "string")
@@ -273,7 +260,7 @@ def with_empty_column(folder, empty=""):
         (lambda at: at * 7 % 13 + 0.5, 400, "number", "xyv"),
         (lambda at: "ab"[at % 2], 400, "category", "xyv"),
         (lambda at: f"note {at}", 400, "kept", "vxy"),
-        (lambda at: 404, 799, "kept", "vxy"),
+        (lambda at: 404, 799, "number", "xyv"),
     ],
 )
 def test_a_column_that_starts_empty_gets_its_role_from_its_first_values(

@@ -58,8 +58,8 @@ def test_finer_values_after_float32_ones_are_not_rounded():
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
-def test_infinity_is_rejected_but_nan_and_huge_values_are_not(form):
-    array, rejects = np.array([[1, np.nan], [np.inf, 0], [3e38, -3e38]], np.float32), []
+def test_infinity_in_a_long_vector_is_rejected_but_nan_and_huge_values_are_not(form):
+    array, rejects = np.tile(np.array([[1, np.nan], [np.inf, 0], [3e38, -3e38]], np.float32), 9), []
     batch = whole(form(array), rejects=rejects)
     assert np.array_equal(dense(batch.values), array[[0, 2]], equal_nan=True)
     assert [reject.offset for reject in rejects] == [1]
@@ -129,7 +129,7 @@ def test_odd_column_types_are_kept():
         "took": [1.5, 0.02],
         "hash": [2**64 - 1, 1],
         "tags": ['["a"]', '["b","c"]'],
-        "raw": ["/w==", "YQ=="],
+        "raw": [b"\xff", b"a"],
     }
 
 

@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-import streamfold as sf
 from streamfold.errors import InputError
 from streamfold.tuples.messages.blocks import pack
 from tests.tuples.helpers import columns, decoded, roles, settings, whole, written
@@ -53,29 +52,17 @@ def test_negative_amounts_stay_numbers(tmp_path, negative):
 
 def test_a_limit_of_detection_does_not_turn_measurements_into_words():
     frame = measured(lead=["<0.1" if value < 10 else f"{value / 100}" for value in drawn(0, 50)])
-    with pytest.raises(InputError, match=r"'<0\.1'.*--missing"):
-        whole(frame)
-    assert roles(whole(frame, missing=["<0.1"]).profile)["lead"] == "number"
+    batch = whole(frame)
+    assert (roles(batch.profile)["lead"], batch.table["lead"].to_pylist()) == ("number", frame["lead"].tolist())
+    assert batch.not_numbers() == {"lead": (frame["lead"] == "<0.1").sum()}
+    assert whole(frame, missing=["<0.1"]).not_numbers() == {}
 
 
-def test_ids_years_and_declared_categories_come_back_exactly():
-    exact = {name: drawn(10**5, 10**6) for name in ("customerid", "order_no", "account_number", "sku", "user_key")}
-    exact |= {"year": drawn(1900, 2024), "shop": pd.Categorical(drawn(100, 180))}
-    archive = sf.fold(frame := measured(**exact, humid=drawn(20, 90), km_per_hour=drawn(20, 90)))
-    assert archive.table().select(list(exact)).to_pydict() == frame[list(exact)].to_dict("list")
-    assert [column.name for column in archive.profile.numeric if column.precision is None][5:] == [
-        "humid",
-        "km_per_hour",
-    ]
-
-
-def test_unnamed_flows_keep_their_client_ports_and_end_times(tmp_path):
-    start = 1_700_000_000 + 10 * np.arange(ROWS)
-    flows = measured(start=start, end=start + drawn(0, 900), source="10.0.0.1", port=drawn(32768, 61000))
-    table = sf.fold(written(tmp_path, flows.to_csv(index=False, header=False))).table()
-    assert table["6"].to_pylist() == flows["end"].tolist()
-    assert table["8"].to_pylist() == flows["port"].tolist()
-    assert roles(whole(measured(x=drawn(32768, 61000))).profile)["x"] == "number"
+def test_only_whole_words_of_a_name_make_an_id():
+    ids = {name: drawn(10**5, 10**6) for name in ("customerid", "order_no", "sku", "user_key", "deviceId")}
+    features = {name: drawn(20, 90) for name in ("covid", "skid", "wave_number", "humid", "year")}
+    found = roles(whole(measured(**ids, **features)).profile)
+    assert list(found.values())[5:] == ["kept"] * 5 + ["number"] * 5
 
 
 def test_a_zeek_log_has_its_names_and_no_bad_rows(tmp_path):

@@ -1,6 +1,6 @@
 """CSV and its kin, a chunk at a time."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
@@ -14,15 +14,13 @@ from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.settings import Decimal, InputSettings
 from streamfold.tuples.values.in_memory import unique_names
 from streamfold.tuples.values.numbers import decimal_marks
-from streamfold.tuples.values.raw import pc, present
+from streamfold.tuples.values.raw import pc, present, to_mask
 
 _COMMENTS = (b"# ", b"##", b"#close\t")
 
 
-def from_delimited(
-    text: Iterator[Chunk], settings: InputSettings, numbers: Callable[[], Collection[str]]
-) -> Iterator[Records]:
-    """`numbers` gives the columns known by now to be numbers, in lower case. All others are read as text."""
+def from_delimited(text: Iterator[Chunk], settings: InputSettings) -> Iterator[Records]:
+    """Every cell is read as text, since only its spelling tells 007 from 7."""
     first = next(text)
     # A lone line does not show whether it is a header.
     while b"\n" not in first.data.strip() and (more := next(text, None)):
@@ -35,14 +33,12 @@ def from_delimited(
         data = unread + (piece.data if piece else b"")
         if not data:
             continue
-        known = numbers() if started else ()
-        typed = [name.casefold() in known for name in names]
-        parsed = parse(data, layout, typed, decimal, final=piece is None)
+        parsed = parse(data, layout, final=piece is None)
         if not started:
             decimal, started = decimal or _decimal(parsed.columns, layout), True
         chunk = _Chunk(data, line, parsed, layout)
         unread, line = chunk.unread(), line + int(parsed.starts[-1])
-        yield chunk.records(names, Hints(decimal), bool(piece and piece.paused))
+        yield chunk.records(names, Hints(decimal, text=True), bool(piece and piece.paused))
 
 
 class _Chunk:
@@ -70,6 +66,7 @@ class _Chunk:
             faults = {int(np.searchsorted(rows, row)): faults[row] for row in np.intersect1d(rows, list(faults))}
         if len(rows) > 1 and _ends_with_totals(columns[0]):
             faults[len(rows) - 1] = "it is a row of totals"
+        faults = dict.fromkeys(_footer(columns), "it is a note below the table") | faults
         used = [
             bool(name) or column.null_count < len(rows) for name, column in zip(self.layout.names, columns, strict=True)
         ]
@@ -84,7 +81,14 @@ class _Chunk:
 
     def _headings(self) -> dict[int, str]:
         rows = np.flatnonzero(np.isin(self.line + self.parsed.starts[:-1][:HEAD], self.layout.wordy))
-        return dict.fromkeys(rows.tolist(), "it has words where numbers belong, like a title or a row of units")
+        faults = dict.fromkeys(rows.tolist(), "it has words where numbers belong, like a title or a row of units")
+        named = [(name, column) for name, column in zip(self.layout.names, self.parsed.columns, strict=True) if name]
+        again = np.arange(len(self.parsed.starts) - 1 if named else 0)
+        for name, column in named:
+            again = again[to_mask(pc.equal(column if len(again) == len(column) else column.take(again), name))]
+            if not len(again):
+                return faults
+        return faults | dict.fromkeys(again.tolist(), "it repeats the header")
 
     def _is_blank(self, text: bytes) -> bool:
         return text.startswith(_COMMENTS) or not text.strip(b' \t"\x1a' + self.layout.delimiter.encode())
@@ -94,6 +98,19 @@ def _ends_with_totals(column: pa.Array) -> bool:
     last = column[-1].as_py()
     total = isinstance(last, str) and last.lower().rstrip(":") in ("total", "totals", "grand total", "sum")
     return total and pc.index(column, last).as_py() == len(column) - 1
+
+
+def _footer(columns: list[pa.Array]) -> range:
+    """The last rows, where they have words in a first column of numbers or dates, and nothing beside them."""
+    start = length = len(columns[0])
+
+    def is_note(row: int) -> bool:
+        return str(columns[0][row])[:1].isalpha() and not any(column[row].is_valid for column in columns[1:])
+
+    while len(columns) > 1 and start > max(length - 20, 1) and is_note(start - 1):
+        start -= 1
+    above = columns[0][:start].drop_null()[-20:].to_pylist() if start < length else []
+    return range(start if above and all(cell[:1].isdigit() for cell in above) else length, length)
 
 
 def _layout(data: bytes, settings: InputSettings) -> Dialect:

@@ -23,10 +23,11 @@ from streamfold.tuples.files.rows import NOT_TEXT
 from streamfold.tuples.files.streams import Chunk, Stream, pieces, seekable, unpacked, whole_lines
 from streamfold.tuples.files.svmlight import from_svmlight, is_svmlight, uses_zero
 from streamfold.tuples.limits import CHUNK_CELLS
-from streamfold.tuples.profile import VECTOR, Profile
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.in_memory import from_arrow
+from streamfold.tuples.values.nesting import Fields
+from streamfold.tuples.values.types import is_large
 
 #: What the libraries raise on damaged files.
 _DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, OverflowError, NotImplementedError, SyntaxError)
@@ -35,11 +36,11 @@ _CLUTTER = re.compile(r"(?i)(^|/)(__MACOSX/|\.|readme|licen[cs]e)|/$|\.(names|md
 
 
 class Files:
-    """Several files as one stream. `profile` gives the stream's profile, once there is one."""
+    """Several files as one stream."""
 
-    def __init__(self, paths: Sequence[str], settings: InputSettings, profile: Callable[[], Profile | None]) -> None:
-        self.paths, self.settings, self.profile = paths, settings, profile
-        self._scanned: int | None = None
+    def __init__(self, paths: Sequence[str], settings: InputSettings, fields: Fields) -> None:
+        self.paths, self.settings, self.fields = paths, settings, fields
+        self._first_index = settings.first_index
         for path in paths:
             if os.path.isdir(path):
                 raise InputError(f"{path} is a folder. Name the files in it, as in {os.path.join(path, '*.csv')}.")
@@ -55,6 +56,8 @@ class Files:
                 for part in self._content(stream, name):
                     if on_progress and size and not stream.closed:
                         on_progress(before + (consumed := max(consumed, stream.tell())))
+                    if self._first_index is None:
+                        self._first_index = part.hints.first_index
                     yield replace(part, origin=origin)
             before += size
             if on_progress:
@@ -100,27 +103,19 @@ class Files:
         suffixes = set(PurePath(name.lower()).suffixes[-2:])
         table = bool(suffixes & {".csv", ".tsv"} or self.settings.delimiter)
         if not table and DOCUMENT.match(start):
-            return from_document(text)
+            return from_document(text, self.fields)
         if suffixes & {".json", ".jsonl", ".ndjson"} or (not table and is_lines(start)):
-            return from_lines(text)
+            return from_lines(text, self.fields)
         if suffixes & {".svm", ".svmlight", ".libsvm"} or (not table and is_svmlight(start)):
-            return from_svmlight(text, self._first_index())
-        return from_delimited(whole_lines(text), self.settings, self._numbers)
+            return from_svmlight(text, self._found_first_index())
+        return from_delimited(whole_lines(text), self.settings)
 
-    def _numbers(self) -> set[str]:
-        columns = profile.numeric if (profile := self.profile()) else ()
-        return {column.name.casefold() for column in columns if column.role == "number" and not column.unit}
-
-    def _first_index(self) -> int | None:
+    def _found_first_index(self) -> int | None:
         """One index 0 anywhere shifts every column, so files are searched first. A pipe is judged by its start."""
-        vector = profile.by_name.get(VECTOR) if (profile := self.profile()) else None
-        for known in (self.settings.first_index, vector and vector.first_index, self._scanned):
-            if known is not None:
-                return known
-        if not all(os.path.isfile(path) and not zipfile.is_zipfile(path) for path in self.paths):
-            return None
-        self._scanned = int(not any(map(self._uses_zero, self.paths)))
-        return self._scanned
+        plain = all(os.path.isfile(path) and not zipfile.is_zipfile(path) for path in self.paths)
+        if self._first_index is None and plain:
+            self._first_index = int(not any(map(self._uses_zero, self.paths)))
+        return self._first_index
 
     def _uses_zero(self, path: str) -> bool:
         with _opened(path) as stream:
@@ -149,7 +144,8 @@ def _columnar(stream: Stream, parquet: bool) -> Iterator[Records]:
         if parquet:
             import pyarrow.parquet
 
-            source = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 18, pre_buffer=False)
+            options = {"buffer_size": 1 << 18, "pre_buffer": False, "coerce_int96_timestamp_unit": _int96_unit(file)}
+            source = pyarrow.parquet.ParquetFile(file, **options)
             group = source.metadata.row_group(0) if source.num_row_groups else None
             values = sum(group.column(at).num_values for at in range(group.num_columns)) if group else 0
             rows = CHUNK_CELLS * group.num_rows // values if group and values else 1
@@ -160,3 +156,15 @@ def _columnar(stream: Stream, parquet: bool) -> Iterator[Records]:
         for batch in batches:
             batch.validate(full=True)
             yield from from_arrow([batch])
+
+
+def _int96_unit(file: Stream) -> str:
+    """Spark's and Impala's times are in nanoseconds, which Arrow lets wrap around for dates such as 9999-12-31."""
+    import pyarrow.parquet
+
+    source = pyarrow.parquet.ParquetFile(file, coerce_int96_timestamp_unit="us")
+    leaves = map(source.schema.column, range(len(source.schema)))
+    names = [leaf.path for leaf in leaves if leaf.physical_type == "INT96"]
+    parts = from_arrow(source.iter_batches(columns=names, use_threads=False) if names else ())
+    arrays = (cells for part in parts for cells in part.columns.values() if isinstance(cells, pa.Array))
+    return "us" if any(map(is_large, arrays)) else "ns"

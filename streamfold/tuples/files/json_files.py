@@ -12,6 +12,7 @@ from streamfold.errors import InputError
 from streamfold.tuples.files.streams import Chunk, numbered_lines
 from streamfold.tuples.limits import MAX_RECORD_BYTES
 from streamfold.tuples.records import Records
+from streamfold.tuples.values.nesting import Fields
 from streamfold.tuples.values.objects import STEP, decode_json, from_json
 
 #: How a document starts, unlike a line that is a whole record.
@@ -29,12 +30,12 @@ def is_lines(head: bytes) -> bool:
     return 2 * sum(bool(re.match(rb'\s*(\{|\[\s*[-\d"ntfN])', line)) for line in lines) >= len(lines)
 
 
-def from_lines(text: Iterator[Chunk]) -> Iterator[Records]:
-    return _records(numbered_lines(text))
+def from_lines(text: Iterator[Chunk], fields: Fields) -> Iterator[Records]:
+    return _records(numbered_lines(text), fields)
 
 
-def from_document(text: Iterator[Chunk]) -> Iterator[Records]:
-    return _records(_values(text))
+def from_document(text: Iterator[Chunk], fields: Fields) -> Iterator[Records]:
+    return _records(_values(text), fields)
 
 
 def _values(text: Iterator[Chunk]) -> Iterator[tuple[Numbered, bool]]:
@@ -71,12 +72,12 @@ def _values(text: Iterator[Chunk]) -> Iterator[tuple[Numbered, bool]]:
         raise InputError("it ends before its array does. The file may have been cut short.")
 
 
-def _records(pieces: Iterator[tuple[Numbered, bool]]) -> Iterator[Records]:
+def _records(pieces: Iterator[tuple[Numbered, bool]], fields: Fields) -> Iterator[Records]:
     first: Numbered = []
     for numbered, paused in pieces:
         first, done = (first + numbered[:2])[:2], 0
         for start in range(0, len(numbered), STEP):
-            for part in from_json([text for _, text in numbered[start : start + STEP]]):
+            for part in from_json([text for _, text in numbered[start : start + STEP]], fields):
                 lines, done = numbered[done : done + part.length], done + part.length
                 yield replace(part, source=lines.__getitem__, paused=paused and done == len(numbered))
     if len(first) == 1 and isinstance(only := decode_json(first[0][1]), dict):

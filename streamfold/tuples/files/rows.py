@@ -10,9 +10,8 @@ import pyarrow.csv
 
 from streamfold.tuples.files.dialect import Dialect
 from streamfold.tuples.limits import MAX_RECORD_BYTES, MAX_ROW_LINES
-from streamfold.tuples.settings import Decimal
 from streamfold.tuples.values.objects import TOO_LARGE
-from streamfold.tuples.values.raw import pc
+from streamfold.tuples.values.raw import pc, text_bytes
 from streamfold.tuples.values.vectors import Faults
 
 NOT_TEXT = "it is not UTF-8 text: give its encoding, such as --encoding cp1252 or --encoding utf-16"
@@ -29,13 +28,13 @@ class Parsed(NamedTuple):
     starts: np.ndarray
 
 
-def parse(data: bytes, layout: Dialect, typed: list[bool], decimal: Decimal | None, final: bool) -> Parsed:
-    """`typed` columns come as float64 if they can. Unless `final`, a row whose quotes are still open is left unread."""
+def parse(data: bytes, layout: Dialect, final: bool) -> Parsed:
+    """Unless `final`, a row whose quotes are still open is left unread."""
     data = _single_spaced(data) if layout.delimiter == " " else data
-    return _by_arrow(data, layout, typed, decimal) or _by_rows(data, layout, final)
+    return _by_arrow(data, layout) or _by_rows(data, layout, final)
 
 
-def _by_arrow(data: bytes, layout: Dialect, typed: list[bool], decimal: Decimal | None) -> Parsed | None:
+def _by_arrow(data: bytes, layout: Dialect) -> Parsed | None:
     if layout.spaced or not (data.isascii() or decoded(data)):
         return None
     if data.count(b'"', data.rfind(b"\n", 0, -1) + 1) % 2 or data.find(b"\n") > MAX_RECORD_BYTES:
@@ -43,22 +42,24 @@ def _by_arrow(data: bytes, layout: Dialect, typed: list[bool], decimal: Decimal 
     faults: Faults = {}
 
     def note(row: Any) -> str:
-        faults[row.number - 1] = _miscounted(row.actual_columns, len(typed))
+        faults[row.number - 1] = _miscounted(row.actual_columns, len(layout.names))
         return "skip"
 
-    names = list(map(str, range(len(typed))))
-    types = {name: pa.float64() if number else pa.string() for name, number in zip(names, typed, strict=True)}
+    names = list(map(str, range(len(layout.names))))
     try:
         table = _arrow_csv.read_csv(
             pa.BufferReader(data),
             _arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
             _arrow_csv.ParseOptions(delimiter=layout.delimiter, ignore_empty_lines=False, invalid_row_handler=note),
             _arrow_csv.ConvertOptions(
-                column_types=types, null_values=["", "NA", "null"], check_utf8=False, decimal_point=decimal or "."
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
             ),
         )
     except pa.ArrowInvalid:
-        return _by_arrow(data, layout, [False] * len(typed), decimal) if any(typed) else None
+        return None
     length = len(table) + len(faults)
     if b'"' in data and length != data.count(b"\n"):
         return None
@@ -115,7 +116,10 @@ def _single_spaced(data: bytes) -> bytes:
 
 
 def _trimmed(column: pa.Array) -> pa.Array:
-    if column.type != pa.string():
+    data, starts, ends = text_bytes(column)
+    filled = starts < ends
+    padded = len(data) and (np.minimum(data[starts[filled]], data[ends[filled] - 1]) <= ord(" ")).any()
+    if not padded and np.count_nonzero(filled) == len(column) - column.null_count:
         return column
     column = pc.ascii_trim_whitespace(column)
     empty = pc.equal(column, "")

@@ -11,6 +11,7 @@ from streamfold.tuples.files.streams import Chunk, numbered_lines
 from streamfold.tuples.limits import MAX_RECORD_BYTES, MAX_SPARSE_WIDTH
 from streamfold.tuples.profile import VECTOR
 from streamfold.tuples.records import Hints, Records
+from streamfold.tuples.values.narrowing import any_match
 from streamfold.tuples.values.numbers import cast, to_floats
 from streamfold.tuples.values.raw import RawColumn, pc, to_mask
 from streamfold.tuples.values.vectors import Faults, canonical
@@ -43,7 +44,10 @@ def from_svmlight(text: Iterator[Chunk], first_index: int | None) -> Iterator[Re
         dense = full if dense is None else dense
         if dense and full:
             columns[VECTOR] = columns[VECTOR].toarray()
-        hints = Hints(first_index=1 if first_index else 0, labels=tuple(name for name in columns if name != VECTOR))
+        labels = tuple(name for name in columns if name != VECTOR)
+        # Several labels of one tuple stand side by side with commas.
+        strings = ("label",) if "label" in labels and any_match(columns["label"], ",") else ()
+        hints = Hints(first_index=1 if first_index else 0, labels=labels, text=True, strings=strings)
         yield Records(len(lines), columns, faults, hints, source=numbered.__getitem__, paused=paused)
 
 
@@ -83,7 +87,7 @@ def _pairs(pairs: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     if len(halves.flatten()) != 2 * len(pairs) or (indices := cast(pc.list_element(halves, 0), pa.int64())) is None:
         return _pairs(pc.if_else(pc.match_substring_regex(pairs, r"^\d{1,18}:"), pairs, "-1:0"))
     values = pc.list_element(halves, 1)
-    return indices.to_numpy(), to_floats(pc.if_else(pc.equal(values, ""), "inf", values))[0]
+    return indices.to_numpy(), to_floats(pc.if_else(pc.equal(values, ""), "inf", values))
 
 
 def _by_row(values: pa.Array, owners: np.ndarray, length: int) -> pa.Array:

@@ -1,31 +1,37 @@
 """From a stream's first records and the user's settings to its profile."""
 
 import dataclasses
-from collections.abc import Sequence
+import difflib
+from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 from msgspec.structs import replace
 
-from streamfold.errors import InputError
-from streamfold.tuples.batch import stack
-from streamfold.tuples.convert import convert
+from streamfold.errors import InputError, SettingError
+from streamfold.tuples.batch import numbers_of, stack
 from streamfold.tuples.inference import roles
-from streamfold.tuples.inference.columns import as_numbers, infer_column, wordy_positions
-from streamfold.tuples.inference.overrides import respelled
-from streamfold.tuples.inference.time_column import find_time, read_times
-from streamfold.tuples.inference.unnamed import split
+from streamfold.tuples.inference.columns import infer_column, wordy_positions
+from streamfold.tuples.inference.overrides import asked_in, respelled
+from streamfold.tuples.inference.time_column import find_time
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_COLUMNS
-from streamfold.tuples.profile import VECTOR, Column, Profile
-from streamfold.tuples.records import Records
+from streamfold.tuples.profile import VECTOR, Asked, Column, Profile
+from streamfold.tuples.records import Hints, Records
+from streamfold.tuples.reshaping import is_dropped, split, with_places, without_dropped
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.values.narrowing import narrowest
-from streamfold.tuples.values.raw import RawColumn, is_matrix, is_objects, present, to_objects, to_text
+from streamfold.tuples.values.numbers import to_floats
+from streamfold.tuples.values.raw import RawColumn, is_matrix, is_objects, present, to_objects
+from streamfold.tuples.values.types import common_type, is_large, widened_to
 from streamfold.tuples.values.vectors import usual_shape
 
 #: The profile is judged from this many tuples, or from fewer if they are wide.
 SAMPLE = 20_000
+#: One that a live stream gave from fewer than this many is provisional.
+SETTLED = 200
+#: Fewer than this may all be tests and greetings.
+FEW_TUPLES = 20
 
 
 def is_sample(parts: Sequence[Records]) -> bool:
@@ -33,15 +39,73 @@ def is_sample(parts: Sequence[Records]) -> bool:
     return sum(part.length for part in parts) >= _sample_size(parts[0])
 
 
-def infer(parts: Sequence[Records], settings: InputSettings) -> Profile | None:
-    """None if no record is usable. The majority decides, so a bad first record does not fix the stream's shape."""
+def infer(parts: Sequence[Records], settings: InputSettings, *, live: bool = False) -> Profile | None:
+    """None if no record is usable. The majority decides, so a bad first record does not fix the stream's shape.
+
+    More of a `live` stream is still to come.
+    """
     sample = joined(parts)
-    profile = _judged(sample, settings)
-    if profile is not None and not all(map(is_matrix, sample.columns.values())):
-        faults = convert(sample, profile, settings)[1]
-        if 0 < len(faults) < sample.length / 2:
-            return _judged(sample.without(faults)[0], settings)
-    return profile
+    provisional = live and sample.length < SETTLED and not is_sample(parts or [sample])
+    _check_dropped(sample, settings)
+    settings = sample.completed(settings)
+    sample = _positional(_without_strays(with_places(without_dropped(sample, settings.drop))), settings)
+    if not sample.length or not sample.columns:
+        return None
+    if len(sample.columns) > MAX_COLUMNS:
+        raise InputError(f"There are {len(sample.columns):,} columns, and {MAX_COLUMNS:,} may have names of their own.")
+    if provisional and sample.length < FEW_TUPLES:
+        sample = _with_named(sample, settings)
+    settings = respelled(settings, sample.columns)
+    asked, time = asked_in(settings), find_time(sample, settings)
+    settled = {time.name: time} if time else {}
+    if time and time.time_of_day:
+        settled[time.time_of_day] = Column(name=time.time_of_day, role="kept", type="string")
+    profile = Profile(
+        columns=tuple(judged_columns(sample, settings, asked, settled).values()),
+        grid_columns=settings.grid_columns,
+        missing=settings.missing,
+        drop=settings.drop,
+        asked=asked,
+        judged=sample.length if provisional else 0,
+    )
+    return _with_feature(with_positions(profile, sample.columns))
+
+
+def _with_feature(profile: Profile) -> Profile:
+    """Greetings may have no feature, and the grid needs one until a provisional profile is revised."""
+    kept = (c for c in profile.columns if c.role == "kept" and not c.blank and not profile.asked.leaves_out(c.name))
+    if not profile.judged or profile.numeric or profile.categories or (first := next(kept, None)) is None:
+        return profile
+    return replace(profile, columns=tuple(replace(c, role="category") if c is first else c for c in profile.columns))
+
+
+def judged_columns(
+    sample: Records, settings: InputSettings, asked: Asked, settled: Mapping[str, Column] = {}
+) -> dict[str, Column]:
+    """Each column but the `settled` ones by itself; and then the counters, which only the others give away."""
+    columns = {name: settled.get(name) or infer_column(name, sample, settings, asked) for name in sample.columns}
+    features = sum(column.width for column in columns.values() if column.numeric)
+    for name, column in columns.items():
+        if column.role == "number" and name not in asked.features and not roles.is_named_as_place(name):
+            values = to_floats(sample.columns[name], settings.decimal, column.unit, settings.missing)
+            finite = values[np.isfinite(values)]
+            if roles.is_source_position(name, columns) or roles.is_counter(name, finite, features - 1):
+                columns[name] = infer_column(name, sample, settings, asked, "kept")
+                features -= 1
+    return columns
+
+
+def with_positions(profile: Profile, cells: Mapping[str, RawColumn]) -> Profile:
+    """With latitudes and longitudes marked. Unless the grid's columns are chosen, the first position is clustered."""
+    columns, first = dict(profile.by_name), ()
+    for pair in roles.positions([column.name for column in profile.numeric if column.role == "number"]):
+        sizes = [np.abs(numbers_of(cells[name], columns[name], profile.missing)) for name in pair]
+        # Positions may also be in other units, such as ten-millionths of a degree.
+        if all(np.mean(size > limit) < 0.1 for size, limit in zip(sizes, (90, 360), strict=True)):
+            columns[pair[0]] = replace(columns[pair[0]], degrees="latitude")
+            columns[pair[1]] = replace(columns[pair[1]], degrees="longitude")
+        first = first or pair
+    return replace(profile, columns=tuple(columns.values()), grid_columns=profile.grid_columns or first)
 
 
 def joined(parts: Sequence[Records]) -> Records:
@@ -55,7 +119,8 @@ def joined(parts: Sequence[Records]) -> Records:
     if len(taken) < 2:
         return taken[0] if taken else Records(0, {})
     names = dict.fromkeys(name for part in taken for name in part.columns)
-    return Records(length, {name: _column(name, taken) for name in names}, hints=taken[0].hints)
+    hints = reduce(Hints.joined, (part.hints for part in taken))
+    return Records(length, {name: _column(name, taken) for name in names}, hints=hints)
 
 
 def _sample_size(part: Records) -> int:
@@ -63,53 +128,46 @@ def _sample_size(part: Records) -> int:
 
 
 def _column(name: str, parts: Sequence[Records]) -> RawColumn:
-    pieces = [part.columns.get(name, [None] * part.length) for part in parts]
-    if all(isinstance(piece, pa.Array) for piece in pieces) and len({piece.type for piece in pieces}) == 1:
-        return pa.concat_arrays(pieces)
+    pieces = [part.columns.get(name, pa.nulls(part.length)) for part in parts]
+    if all(isinstance(piece, pa.Array) for piece in pieces):
+        kinds = [piece.type for piece in pieces if piece.null_count < len(piece)] or [pa.string()]
+        large = any(map(is_large, pieces))
+        kind = reduce(lambda one, other: common_type(one, other, large), kinds)
+        return pa.concat_arrays([widened_to(piece, kind) for piece in pieces])
     if all(map(is_matrix, pieces)) and len({(piece.shape[1], sp.issparse(piece)) for piece in pieces}) == 1:
         return stack(pieces)
     return [value for piece in pieces for value in to_objects(piece)]
 
 
-def _judged(sample: Records, settings: InputSettings) -> Profile | None:
-    settings = sample.completed(settings)
-    sample = _positional(_without_strays(sample), settings)
-    if not sample.length or not sample.columns:
-        return None
-    if len(sample.columns) > MAX_COLUMNS:
-        raise InputError(f"There are {len(sample.columns):,} columns, and {MAX_COLUMNS:,} may have names of their own.")
-    # Text is parsed here once, not by each rule.
-    arrays = {n: narrowest(c, settings.decimal) for n, c in sample.columns.items() if isinstance(c, pa.Array)}
-    written, sample = sample.columns, dataclasses.replace(sample, columns=sample.columns | arrays)
-    settings = respelled(settings, sample.columns)
-    time = find_time(sample, settings)
-    pairs = _positions(sample, settings)
-    exact = {name: 0.0 for pair in pairs for name in pair}
-    settings = replace(settings, precision=exact | (settings.precision or {}))
-    settled = {time.name: time} if time else {}
-    if time and time.time_of_day:
-        settled[time.time_of_day] = Column(name=time.time_of_day, role="kept", type="string")
-    columns = {
-        name: settled.get(name)
-        or infer_column(name, cells, settings, code=name in sample.hints.codes, written=written[name])
-        for name, cells in sample.columns.items()
-    }
-    _keep_non_measurements(columns, sample, written, settings)
-    grid_columns = settings.grid_columns or (pairs[0] if pairs else ())
-    return Profile(columns=tuple(columns.values()), grid_columns=grid_columns, missing=settings.missing)
+def _check_dropped(sample: Records, settings: InputSettings) -> None:
+    """A misspelled name would store what was never to be stored. Only objects may yet bring the field."""
+    for pattern in settings.drop if sample.length else ():
+        if not any(is_dropped(name, [pattern]) for name in sample.columns):
+            close = difflib.get_close_matches(pattern, list(sample.columns), n=1, cutoff=0.8)
+            if close and (sample.hints.text or sample.hints.typed):
+                raise SettingError(f"There is no column {pattern!r} to drop. Did you mean {close[0]!r}?")
+
+
+def _with_named(sample: Records, settings: InputSettings) -> Records:
+    """With an empty column for each that the settings name and these few records lack, unless it looks misspelled."""
+    names = [name.casefold() for name in sample.columns]
+    absent = [name for name in sorted(settings.named) if not difflib.get_close_matches(name.casefold(), names, 1, 0.8)]
+    return dataclasses.replace(sample, columns=sample.columns | dict.fromkeys(absent, pa.nulls(sample.length)))
 
 
 def _without_strays(sample: Records) -> Records:
     """Leave out the few records that have nothing in common with the rest, and the fields that only they have."""
     if not any(map(is_objects, sample.columns.values())):
         return sample
-    has = {name: present(cells) for name, cells in sample.columns.items()}
+    has = {name: present(cells) for name, cells in sample.columns.items() if name not in sample.hints.envelope}
     commonest = max(has, key=lambda name: has[name].sum())
     related = np.any([rows for rows in has.values() if (rows & has[commonest]).any()] or [has[commonest]], axis=0)
     strays = sample.length - related.sum()
     if VECTOR in has or strays <= max(sample.length // 10, min(2, related.sum() - 1)):
         sample, has = sample.take(np.flatnonzero(related)), {name: rows[related] for name, rows in has.items()}
-    return dataclasses.replace(sample, columns={n: cells for n, cells in sample.columns.items() if has[n].any()})
+    return dataclasses.replace(
+        sample, columns={n: cells for n, cells in sample.columns.items() if n not in has or has[n].any()}
+    )
 
 
 def _positional(sample: Records, settings: InputSettings) -> Records:
@@ -123,33 +181,3 @@ def _positional(sample: Records, settings: InputSettings) -> Records:
         return sample
     sample = split(sample, width)
     return sample.without(sample.faults)[0]
-
-
-def _positions(sample: Records, settings: InputSettings) -> list[tuple[str, str]]:
-    def is_number(name: str) -> bool:
-        return infer_column(name, sample.columns[name], settings).role == "number"
-
-    return [pair for pair in roles.positions(list(sample.columns)) if all(map(is_number, pair))]
-
-
-def _keep_non_measurements(
-    columns: dict[str, Column], sample: Records, written: dict[str, RawColumn], settings: InputSettings
-) -> None:
-    """Numbers that only the other columns give away: positions, counters, ports, times beside the time."""
-    features, named = sum(column.width for column in columns.values() if column.numeric), settings.named
-    kept = (sample.columns[name] for name, column in columns.items() if column.role == "kept")
-    flows = any(roles.are_addresses(to_text(cells[:200])) for cells in kept)
-    time = next((column for column in columns.values() if column.role == "time"), None)
-    times = read_times(sample.take(slice(200)).columns, time, settings)[1] if time else np.empty(0)
-    for name, column in columns.items():
-        if column.role != "number" or name in named:
-            continue
-        cells = sample.columns[name]
-        if (numbers := as_numbers(narrowest(cells, settings.decimal), settings)) and (
-            roles.is_source_position(name, columns)
-            or roles.is_counter(name, numbers.values, features - 1)
-            or (flows and roles.are_client_ports(name, numbers.values))
-            or roles.are_times_near(numbers.values, times)
-        ):
-            columns[name] = infer_column(name, cells, replace(settings, keep=(name,)), written=written[name])
-            features -= 1

@@ -1,4 +1,4 @@
-"""How settings bear on a profile that already exists: one in a TOML file, an archive or a topic."""
+"""The roles that the user asks for, in place of the guessed ones. They can change at any time."""
 
 import difflib
 from collections.abc import Iterable
@@ -7,29 +7,57 @@ from msgspec.structs import replace
 
 from streamfold.errors import SettingError
 from streamfold.tuples.inference.profile_text import load_profile
-from streamfold.tuples.profile import Column, Profile
+from streamfold.tuples.profile import Asked, Column, Profile
 from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.values.types import is_quantity
+
+_LISTS = Asked.__struct_fields__
+
+
+def asked_in(settings: InputSettings) -> Asked:
+    return Asked(**{setting: getattr(settings, setting) for setting in _LISTS})
+
+
+def assigned(column: Column, asked: Asked, measurable: bool | None = None) -> Column:
+    """The column in the role that is asked for, or else in its guessed one. A `measurable` one holds numbers."""
+    name, guess = column.name, column.guess or column.role
+    if guess in ("vector", "time"):
+        return column
+    if name in asked.keep:
+        role = "kept"
+    elif name in asked.categories:
+        role = "category"
+    elif name in asked.features:
+        measurable = guess == "number" or is_quantity(column.arrow_type) if measurable is None else measurable
+        role = "number" if measurable else "category"
+    else:
+        role = "kept" if asked.columns else guess
+    return replace(column, role=role, guess=None if role == guess else guess)
 
 
 def given_profile(settings: InputSettings) -> Profile | None:
     """The profile in the file that the settings name, with the other settings applied on top."""
-    return None if settings.profile is None else _overridden(load_profile(settings.profile), settings)
+    if settings.profile is None:
+        return None
+    profile = load_profile(settings.profile)
+    missing = tuple(dict.fromkeys(profile.missing + settings.missing))
+    return _overridden(replace(profile, missing=missing, drop=settings.drop or profile.drop), settings, True)
 
 
-def check_settings(profile: Profile, settings: InputSettings) -> None:
-    """Refuse settings that would change the profile of tuples that are already stored."""
-    wanted = given_profile(settings) or _overridden(profile, settings)
-    for column in (column for column in wanted.columns if not column.blank):
-        stored = profile.by_name.get(column.name, column)
-        for aspect in ("role", "transform", "precision"):
-            if getattr(stored, aspect) != getattr(column, aspect):
-                raise SettingError(
-                    f"The stream's column {column.name!r} has the {aspect} {getattr(stored, aspect)}, and the settings "
-                    f"ask for {getattr(column, aspect)}. Leave that setting out, or start a new archive."
-                )
-    if wanted.grid_columns != profile.grid_columns:
-        stored = ", ".join(profile.grid_columns) or "all features"
-        raise SettingError(f"The stream is clustered on {stored}. Leave grid_columns out, or start a new archive.")
+def with_roles(profile: Profile, settings: InputSettings, *, mining: bool = False) -> Profile:
+    """The profile of stored tuples under these settings: the same object if no role changes, else its next revision.
+
+    Each setting that is given replaces its earlier value. A stored vector stays one, so only for `mining` does it
+    leave the features; otherwise the grid is told to leave it out.
+    """
+    given = given_profile(settings)
+    wanted = _overridden(profile, settings, mining) if given is None else _as_given(profile, given)
+    same = all(_feature(wanted.by_name[column.name]) == _feature(column) for column in profile.columns)
+    if same and wanted.grid_columns == profile.grid_columns:
+        return profile
+    if not wanted.numeric and not wanted.categories:
+        raise SettingError("These settings leave no column as a feature.")
+    return replace(wanted, revision=profile.revision + 1)
 
 
 def respelled(settings: InputSettings, names: Iterable[str]) -> InputSettings:
@@ -45,39 +73,65 @@ def respelled(settings: InputSettings, names: Iterable[str]) -> InputSettings:
         remedy = f"Did you mean {close[0]!r}?" if close else f"The columns are: {listed}."
         raise SettingError(f"There is no column {name!r}. {remedy}")
 
-    lists = ("keep", "grid_columns", "columns", "categories")
     return replace(
         settings,
         time_column=settings.time_column and spelled(settings.time_column),
-        precision=settings.precision and {spelled(name): value for name, value in settings.precision.items()},
-        **{setting: tuple(map(spelled, getattr(settings, setting))) for setting in lists},
+        **{setting: tuple(map(spelled, getattr(settings, setting))) for setting in _LISTS},
     )
 
 
-def _overridden(profile: Profile, settings: InputSettings) -> Profile:
+def _feature(column: Column) -> tuple[object, ...]:
+    return column.role, column.transform if column.numeric else None
+
+
+def _as_given(profile: Profile, given: Profile) -> Profile:
+    """A profile file gives the roles and the scales. The types are those of the stored tuples."""
+    columns = []
+    for column in profile.columns:
+        other = given.by_name.get(column.name, column)
+        if other.blank or column.blank or _feature(other) == _feature(column):
+            columns.append(column)
+        elif {column.role, other.role} & {"vector", "time"}:
+            raise SettingError(
+                f"The stream's column {column.name!r} has the role {column.role}, and {other.role} is asked for. "
+                "Vectors and the time cannot change: edit the profile, or start a new archive."
+            )
+        else:
+            columns.append(column.judged_as(other))
+    return replace(profile, columns=tuple(columns), grid_columns=given.grid_columns, asked=given.asked)
+
+
+def _overridden(profile: Profile, settings: InputSettings, may_drop_vectors: bool) -> Profile:
     settings = respelled(settings, profile.by_name)
-    if settings.time_column not in (None, profile.time and profile.time.name):
+    time = profile.time and profile.time.name
+    if settings.time_column not in (None, time):
         raise SettingError(f"The profile does not have {settings.time_column!r} as its time. Leave time_column out.")
-    for name in (*settings.columns, *settings.grid_columns):
-        if profile.by_name[name].role in ("kept", "time"):
-            raise SettingError(f"The profile does not have {name!r} as a feature. Change its role there.")
-    return Profile(
-        columns=tuple(_column(column, settings) for column in profile.columns),
-        grid_columns=settings.grid_columns or profile.grid_columns,
-        missing=tuple(dict.fromkeys(profile.missing + settings.missing)),
-    )
+    new = asked_in(settings)
+    if new.grid_columns == profile.grid_columns:
+        new = replace(new, grid_columns=())
+    if new == Asked():
+        return profile
+    if time in (*new.features, *new.categories):
+        raise SettingError(f"The column {time!r} is the time, and cannot be a feature.")
+    asked = profile.asked.updated(new)
+    columns = [_reassigned(column, asked) for column in profile.columns]
+    left_out = [column.name for column in columns if column.role == "vector" and asked.leaves_out(column.name)]
+    if may_drop_vectors:
+        columns = [Column(name=c.name, role="kept", type="string") if c.name in left_out else c for c in columns]
+    features = tuple(c.name for c in columns if c.role not in ("kept", "time") and c.name not in left_out)
+    grid_columns = new.grid_columns or profile.grid_columns
+    if not set(grid_columns) <= set(features):
+        grid_columns = ()
+    if left_out and not may_drop_vectors and not (grid_columns := grid_columns or features):
+        raise SettingError("These settings leave no column as a feature.")
+    return replace(profile, columns=tuple(columns), grid_columns=grid_columns, asked=asked)
 
 
-def _column(column: Column, settings: InputSettings) -> Column:
-    name = column.name
-    left_out = settings.columns and name not in (*settings.columns, *settings.grid_columns) and column.role != "time"
-    role = "category" if name in settings.categories else "kept" if name in settings.keep or left_out else column.role
-    if column.blank and (left_out or name in (*settings.keep, *settings.categories)):
-        return Column(name=name, role=role, type="int64")
-    if role != column.role:
-        kind = "string" if column.role == "vector" else column.type
-        return Column(name=name, role=role, type=kind, precision=0.0 if column.role == "number" else None)
-    if not column.numeric:
-        return column
-    precision = 0.0 if name in settings.grid_columns and column.precision is None else column.precision
-    return replace(column, precision=(settings.precision or {}).get(name, precision))
+def _reassigned(column: Column, asked: Asked) -> Column:
+    other = assigned(column, asked)
+    if other.role == column.role:
+        return other
+    if other.role != "number":
+        return replace(other, by_value=column.reads_by_value)
+    unmeasured = (column.center, column.scale) == (0, 1)
+    return replace(other, type="float64" if column.blank else column.type, unmeasured=unmeasured)

@@ -11,22 +11,24 @@ from msgspec.structs import replace
 from streamfold.errors import SettingError
 from streamfold.tuples.limits import MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
 from streamfold.tuples.profile import Column, Profile
+from streamfold.tuples.values.raw import is_number
 
 _PREFACE = """\
 # Edit this and pass it back with --profile FILE. A role is vector, number, category, time or kept.
-# Vectors, numbers and categories are the features; categories, the time and kept columns come back exactly.
+# Vectors, numbers and categories are the features. A type widens by itself where a value needs that.
 """
-_EXACT_TYPES = ("int64", "uint64", "float64", "bool", "string")
-_FINE_TIMES = ("timestamp[us", "timestamp[ns")
 _NUMBER_TYPES = (*(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "bool")
 
 
 def to_toml(profile: Profile) -> str:
     """Each column is a table of its own, without the keys that have their default."""
     defaults = {field.name: field.default for field in msgspec.structs.fields(Column)}
-    content = msgspec.to_builtins(profile)
-    columns = [{key: v for key, v in column.items() if v != defaults[key]} for column in content.pop("columns")]
-    return _PREFACE + tomli_w.dumps(content) + "".join(f"\n[[columns]]\n{tomli_w.dumps(column)}" for column in columns)
+    content = {"grid_columns": profile.grid_columns, "missing": profile.missing, "drop": profile.drop}
+    text = _PREFACE + tomli_w.dumps(content)
+    for column in profile.columns:
+        keys = {key: v for key, v in msgspec.to_builtins(replace(column, guess=None)).items() if v != defaults[key]}
+        text += "\n[[columns]]\n" + tomli_w.dumps(keys).replace("\n[levels]\n", "[columns.levels]\n")
+    return text
 
 
 def from_toml(text: str) -> Profile:
@@ -39,7 +41,7 @@ def from_toml(text: str) -> Profile:
     for name in profile.grid_columns:
         if name not in profile.by_name or profile.by_name[name].role in ("kept", "time"):
             raise ValueError(f"grid_columns names {name!r}, which is not a feature")
-    return replace(profile, columns=tuple(_checked(column, profile) for column in profile.columns))
+    return replace(profile, columns=tuple(_checked(column) for column in profile.columns))
 
 
 def load_profile(path: str) -> Profile:
@@ -63,7 +65,7 @@ def describe(profile: Profile) -> list[str]:
     ]
 
 
-def _checked(column: Column, profile: Profile) -> Column:
+def _checked(column: Column) -> Column:
     widest = 1 if column.role != "vector" else MAX_SPARSE_WIDTH if column.sparse else MAX_DENSE_WIDTH
     if column.role != "vector" and (column.width != 1 or column.sparse):
         column = replace(column, width=1, sparse=False, type="string")
@@ -71,23 +73,22 @@ def _checked(column: Column, profile: Profile) -> Column:
         raise ValueError(f"the width of {column.name!r} must be from 1 to {widest:,}")
     if not (0 < column.knee < math.inf and 0 < column.scale < math.inf and 0 <= (column.precision or 0) < math.inf):
         raise ValueError(f"the knee and scale of {column.name!r} must be above 0, and its precision 0 or more")
-    timestamp = str(column.arrow_type).startswith("timestamp")
-    if column.numeric:
-        exact = column.precision is None and column.name in profile.grid_columns
-        kind = column.type if column.type in _NUMBER_TYPES else "float64"
-        return replace(column, type=kind, precision=0.0 if exact else column.precision)
-    if column.role == "time" and column.type not in ("int64", "float64") and not column.type.startswith(_FINE_TIMES):
+    kind = column.arrow_type
+    if column.role == "vector":
+        return column if column.type in _NUMBER_TYPES else replace(column, type="float64")
+    if column.role == "number":
+        return replace(column, type="float64") if column.blank else column
+    if column.role == "time" and column.type == "string":
         return replace(column, type="timestamp[us]")
-    if (column.center, column.scale) != (0, 1):
-        column = replace(column, precision=0.0)  # It was a number, and stays a quantity.
-    blank = column.blank and column.role == "kept"
-    return column if timestamp or blank or column.type in _EXACT_TYPES else replace(column, type="int64")
+    if column.role != "time" and (column.center, column.scale) != (0, 1) and is_number(kind):
+        return replace(column, by_value=True)  # It was a number, and stays a quantity.
+    return column
 
 
 def _title(column: Column) -> str:
     if column.role != "number":
         return "empty so far" if column.blank else {"category": "categories"}.get(column.role, column.role)
-    return "exact numbers" if column.precision == 0 else "numbers" if column.transform == "none" else "heavy-tailed"
+    return "numbers" if column.transform == "none" else "heavy-tailed"
 
 
 def _label(column: Column) -> str:

@@ -7,14 +7,16 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamfold.errors import InputError
+from streamfold.tuples.fitting import fitted
 from streamfold.tuples.inference.roles import are_recent_times, is_named_as_time, words
-from streamfold.tuples.profile import VECTOR, Column, type_name
+from streamfold.tuples.profile import VECTOR, Column
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.narrowing import narrowest
-from streamfold.tuples.values.numbers import to_floats, without_missing
-from streamfold.tuples.values.raw import RawColumn, is_matrix, is_number, is_whole, pc, to_scalars, to_text
-from streamfold.tuples.values.times import ABSENT, NANOSECONDS, SERIAL, UNREADABLE, date_orders, times_of_day, to_ticks
+from streamfold.tuples.values.numbers import to_floats, without_markers, without_missing
+from streamfold.tuples.values.raw import RawColumn, is_matrix, is_number, is_whole, pc, present, to_scalars, to_text
+from streamfold.tuples.values.times import FINE, NANOSECONDS, SERIAL, UNREADABLE, date_orders, times_of_day, to_ticks
+from streamfold.tuples.values.types import is_instant, type_name
 
 _DAY = 86_400_000_000
 
@@ -22,7 +24,7 @@ _DAY = 86_400_000_000
 def find_time(sample: Records, settings: InputSettings) -> Column | None:
     """The column that the settings name, or else the one that looks most like the tuples' time."""
     if name := settings.time_column:
-        found = _as_time(name, sample, settings)
+        found = as_time(name, sample, settings)
         if found is None:
             example = next(iter(to_text(sample.columns[name]).drop_null()[:1].to_pylist()), "")
             raise InputError(
@@ -32,39 +34,76 @@ def find_time(sample: Records, settings: InputSettings) -> Column | None:
         return found
     if not sample.hints.untimed:
         return None
-    taken = {*settings.named, VECTOR}
+    taken = {*settings.named, VECTOR, *sample.hints.maps, *sample.hints.envelope}
     names = [name for name, cells in sample.columns.items() if name not in taken and not is_matrix(cells)]
     # Wide tables have their time near an edge, or say so in its name.
     names = [name for at, name in enumerate(names) if at < 32 or at >= len(names) - 8 or is_named_as_time(name)]
-    for name in sorted(names, key=lambda name: not is_named_as_time(name)):
-        if _may_be_time(name, sample.columns[name], settings) and (found := _as_time(name, sample, settings)):
+
+    def rank(name: str) -> tuple[bool, bool, int]:
+        """A tuple's own time is one that nearly every tuple has, says so in its name, and is not nested."""
+        return present(sample.columns[name]).mean() < 0.9, not is_named_as_time(name), name.count(".")
+
+    for name in sorted(names, key=rank):
+        if _may_be_time(name, sample.columns[name], settings) and (found := as_time(name, sample, settings)):
             return found
     return None
 
 
-def read_times(
-    columns: Mapping[str, RawColumn], column: Column, settings: InputSettings
-) -> tuple[np.ndarray, np.ndarray]:
-    """The column's own values in its type's unit, and the tuples' times in microseconds."""
-    unit = "ns" if column.type.startswith("timestamp[ns") else "us"
+def as_time(name: str, sample: Records, settings: InputSettings) -> Column | None:
+    """The column as the tuples' time, if most of its values are times."""
+    written, untyped = to_scalars(sample.columns[name]), sample.hints.is_untyped(name)
+    column = Column(name=name, role="time", type="null", time_format=settings.time_format)
+    array = without_markers(written, settings.missing)
+    array = narrowest(array, None, by_value=True) if array.type == pa.string() else array
+    if array.null_count == len(array):
+        return column
+    if is_number(array.type) and not settings.time_format:
+        column = replace(column, time_format=_date_format(name, array.drop_null().to_numpy()))
+    if not is_instant(array.type) and (array.type == pa.string() or column.time_format not in (None, *NANOSECONDS)):
+        column = _spelled(column, to_text(array), settings)
+    for head in (array[:20], array[:2000]):
+        times = read_times({name: head}, column, settings)
+        if (times == UNREADABLE).sum() > (times > UNREADABLE).sum():
+            return None
+    if (times[times > UNREADABLE] % _DAY == 0).all():
+        column = replace(column, time_of_day=_clock_after(name, sample))
+    return fitted(written, column, settings, untyped)[1]
+
+
+def as_timestamps(column: Column, text: pa.Array, settings: InputSettings, untyped: bool) -> Column | None:
+    """A column that is not the tuples' time, with a type for times, if all of `text` clearly spells them."""
+    head = without_missing(text[:2000]).drop_null()
+    iso = pc.all(pc.match_substring_regex(head, r"^\d{4}-\d\d-\d\d")).as_py()
+    if not len(head) or not (iso or is_named_as_time(column.name)):
+        return None
+    try:
+        column = _spelled(column, text, settings)
+    except InputError:
+        return None
+    if iso and pc.max(pc.binary_length(head)).as_py() == len("2024-01-31"):
+        column = replace(column, type=type_name(pa.date32()))
+    column = fitted(text, column, settings, untyped)[1]
+    return None if column.type == "string" else column
+
+
+def read_times(columns: Mapping[str, RawColumn], column: Column, settings: InputSettings) -> np.ndarray:
+    """The tuples' times in microseconds, or ABSENT, or UNREADABLE."""
     order, markers = settings.date_order or column.date_order, settings.missing
-    own = to_ticks(columns[column.name], unit, order, column.time_format, markers)
-    times = own if unit == "us" else np.where(own > UNREADABLE, own // 1000, own)
+    times = to_ticks(columns[column.name], "us", order, column.time_format, markers)
     if column.time_of_day in columns:
         within = times_of_day(without_missing(to_text(columns[column.time_of_day or ""]), markers))
-        added = np.where(within == UNREADABLE, UNREADABLE, times + np.where(within == ABSENT, 0, within))
-        times = np.where(times > UNREADABLE, added, times)
-    return own, times
+        times = np.where((times > UNREADABLE) & (within > UNREADABLE), times + within, times)
+    return times
 
 
 def _may_be_time(name: str, cells: RawColumn, settings: InputSettings) -> bool:
     """A number is a time only if it is a recent one, and its name says so or it hardly ever falls."""
     head = to_scalars(cells[:200]).drop_null()
-    if not len(head) or pa.types.is_timestamp(head.type):
-        return len(head) > 0
-    values, faults = to_floats(head, markers=settings.missing)
-    values = values[np.isfinite(values)]
-    if len(faults) > len(values):
+    if not len(head) or not (is_number(head.type) or head.type == pa.string()):
+        return len(head) > 0 and is_instant(head.type)
+    values = to_floats(head, markers=settings.missing)
+    words_among, values = np.isinf(values).sum(), values[np.isfinite(values)]
+    if words_among > len(values):
         return True
     if not len(values) or (is_named_as_time(name) and (settings.time_format or _date_format(name, values))):
         return len(values) > 0
@@ -72,24 +111,6 @@ def _may_be_time(name: str, cells: RawColumn, settings: InputSettings) -> bool:
     rising = len(values) >= 20 and np.mean(values[1:] >= values[:-1]) > 0.9 and values[-1] > values[0]
     steady = rising and np.ptp(times) < 366 * _DAY and words(name)[-1] not in ("id", "bytes", "total", "count")
     return are_recent_times(values) and (is_named_as_time(name) or bool(steady))
-
-
-def _as_time(name: str, sample: Records, settings: InputSettings) -> Column | None:
-    array = narrowest(sample.columns[name])
-    column = Column(name=name, role="time", type=type_name(array.type), time_format=settings.time_format)
-    if is_number(array.type) and not settings.time_format:
-        column = replace(column, time_format=_date_format(name, array.drop_null().to_numpy()))
-    if array.type == pa.string() or column.time_format not in (None, *NANOSECONDS):
-        column = _spelled(column, to_text(array), settings)
-    elif pa.types.is_timestamp(array.type):
-        column = replace(column, type=str(pa.timestamp("ns" if array.type.unit == "ns" else "us", array.type.tz)))
-    for head in (array[:20], array[:2000]):
-        times = read_times({name: head}, column, settings)[1]
-        if (times == UNREADABLE).sum() > (times > UNREADABLE).sum():
-            return None
-    if (times[times > UNREADABLE] % _DAY == 0).all():
-        column = replace(column, time_of_day=_clock_after(name, sample))
-    return column
 
 
 def _spelled(column: Column, text: pa.Array, settings: InputSettings) -> Column:
@@ -103,7 +124,7 @@ def _spelled(column: Column, text: pa.Array, settings: InputSettings) -> Column:
     head = text.drop_null()[:2000]
     fine, zoned = (
         pc.any(pc.match_substring_regex(head, pattern)).as_py()
-        for pattern in (r":\d\d[.,]\d{6}0*[1-9]", r"(?i):\d\d([.,]\d+)? ?(z|utc|gmt|[-+]\d\d(:?\d\d)?)$")
+        for pattern in (FINE, r"(?i):\d\d([.,]\d+)? ?(z|utc|gmt|[-+]\d\d(:?\d\d)?)$")
     )
     kind = pa.timestamp("ns" if fine else "us", "UTC" if zoned else None)
     return replace(column, type=str(kind), date_order=orders.pop() if orders else order)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import re
 from typing import Annotated, Any, Literal
 
@@ -15,12 +16,16 @@ from streamfold.tuples.limits import MAX_BLOCK_BYTES, MAX_BLOCK_TUPLES, MAX_COLU
 from streamfold.tuples.profile import VECTOR
 from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.values.in_memory import as_matrix, check_matrix, from_numpy, unique_names
-from streamfold.tuples.values.raw import RawColumn, is_matrix, to_mask
+from streamfold.tuples.values.nesting import is_too_deep
+from streamfold.tuples.values.objects import Unreadable, decode_json
+from streamfold.tuples.values.raw import RawColumn, is_matrix, is_number, is_objects, take, to_json, to_mask, to_text
 from streamfold.tuples.values.times import UNREADABLE, to_ticks
+from streamfold.tuples.values.types import named_type, type_name
 from streamfold.tuples.values.vectors import Faults
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
-_DTYPE = re.compile(r"[<>|=]?([iu][1248]|f[248]|b1|M8\[[mun]?s\])|u?int(8|16|32|64)|float(16|32|64)|bool")
+_JSON = "json"
+_DTYPE = re.compile(r"[<>|=]?([iu][1248]|f[248]|b1|[Mm]8\[[mun]?s\])|u?int(8|16|32|64)|float(16|32|64)|bool")
 
 
 class Values(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -41,6 +46,8 @@ class Field(Values, kw_only=True, omit_defaults=True):
     #: A bit for each tuple, the first in the lowest bit, set where the value is missing.
     missing: bytes | None = None
     zone: str | None = None
+    #: The Arrow type of the values in `words` or `data`, such as decimal128(10, 2); or "json". Whole numbers are int64.
+    type: str | None = None
 
 
 class Block(Values, kw_only=True, omit_defaults=True):
@@ -73,7 +80,6 @@ def is_block(message: bytes) -> bool:
 
 
 def encode_block(records: Records) -> bytes:
-    """Each column of `records` must be an Arrow array or a matrix."""
     block = Block(v=1, shape=(records.length, len(records.columns)), hints=records.hints)
     if list(records.columns) == [VECTOR] and is_matrix(matrix := records.columns[VECTOR]):
         block = Block(v=1, shape=matrix.shape, hints=Hints(missing=records.hints.missing), **_matrix_parts(matrix))
@@ -171,11 +177,36 @@ def _cells(field: Field, length: int) -> RawColumn:
     if field.missing is not None:
         mask = np.unpackbits(np.frombuffer(field.missing, np.uint8), count=length, bitorder="little").view(bool)
     if field.words is not None:
-        return pa.array(field.words, pa.string()).take(pa.array(numbers, mask=mask))
+        words = _from_words(field.words, field.type)
+        return take(words, numbers) if field.type == _JSON else words.take(pa.array(numbers, mask=mask))
     array = from_numpy(numbers, mask)
+    if field.type or pa.types.is_signed_integer(array.type):
+        array = _as_type(array, field.type or "int64")
     if field.zone and pa.types.is_timestamp(array.type):
         array = array.cast(pa.timestamp(array.type.unit, field.zone))
         pa.array([0], array.type).cast(pa.string())  # Fails if there is no such zone.
+    return array
+
+
+def _from_words(words: list[str], kind: str | None) -> RawColumn:
+    if kind == _JSON:
+        values = [decode_json(word.encode()) for word in words]
+        if any(isinstance(value, Unreadable) or is_too_deep(value, 1) for value in values):
+            raise ValueError("one of its words is not JSON, or is nested too deep")
+        return values
+    if kind == "binary":
+        return pa.array(map(base64.b64decode, words), pa.binary())
+    return _as_type(pa.array(words, pa.string()), kind or "string")
+
+
+def _as_type(array: pa.Array, name: str) -> pa.Array:
+    kind = named_type(name)
+    if pa.types.is_date(kind) or pa.types.is_time(kind):
+        array = array.cast(f"int{kind.bit_width}")
+    elif not (pa.types.is_decimal(kind) or is_number(kind) or kind == pa.string()):
+        raise ValueError(f"a field cannot have the type {name[:40]!r}")
+    array = array.cast(kind)
+    array.validate(full=True)
     return array
 
 
@@ -183,14 +214,22 @@ def _field(name: str, cells: RawColumn) -> Field:
     if is_matrix(cells):
         return Field(name=name, width=cells.shape[1], **_matrix_parts(cells))
     field = Field(name=name)
+    if is_objects(cells):
+        field.type, cells = _JSON, pa.array(map(to_json, cells), pa.string())
+    elif pa.types.is_decimal(cells.type) or pa.types.is_binary(cells.type):
+        field.type, cells = type_name(cells.type), to_text(cells)
+    elif pa.types.is_date(cells.type) or pa.types.is_time(cells.type):
+        field.type, cells = type_name(cells.type), cells.view(f"int{cells.type.bit_width}")
+    elif pa.types.is_signed_integer(cells.type) and cells.type != pa.int64():
+        field.type = type_name(cells.type)
     if cells.null_count:
         field.missing = np.packbits(to_mask(cells.is_null()), bitorder="little").tobytes()
     if cells.type == pa.string():
         coded = cells.dictionary_encode()
-        field.words, cells = coded.dictionary.to_pylist() or [""], coded.indices
+        field.words, cells = coded.dictionary.to_pylist() or ["AA==" if field.type == "binary" else "0"], coded.indices
     elif pa.types.is_timestamp(cells.type):
         field.zone = cells.type.tz
-    numbers = cells.fill_null(pa.scalar(0).cast(cells.type)).to_numpy(zero_copy_only=False)
+    numbers = (cells.fill_null(pa.scalar(0).cast(cells.type)) if cells.null_count else cells).to_numpy(False)
     if numbers.dtype.kind == "i":
         numbers = numbers.astype(np.min_scalar_type(-max(-int(numbers.min()), int(numbers.max()) + 1)))
     field.dtype, field.data = numbers.dtype.str, _bytes(numbers)

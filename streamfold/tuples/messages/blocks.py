@@ -11,19 +11,21 @@ import pyarrow as pa
 from streamfold.errors import InputError
 from streamfold.tuples.inference.infer import SAMPLE, joined
 from streamfold.tuples.inference.overrides import respelled
+from streamfold.tuples.inference.roles import is_named_as_version
 from streamfold.tuples.inference.time_column import find_time
 from streamfold.tuples.limits import MAX_BLOCK_BYTES, MAX_BLOCK_TUPLES
 from streamfold.tuples.messages.block_format import encode_block
 from streamfold.tuples.origins import records_of
-from streamfold.tuples.profile import Column
+from streamfold.tuples.profile import VECTOR, Column
 from streamfold.tuples.records import Records, Reject
+from streamfold.tuples.reshaping import without_dropped
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import first_records, report
 from streamfold.tuples.values.in_memory import from_numpy
-from streamfold.tuples.values.narrowing import are_quantities, exactly
-from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_matrix, is_objects, to_scalars
+from streamfold.tuples.values.narrowing import any_match, are_quantities, narrowest
+from streamfold.tuples.values.raw import RawColumn, is_objects, to_scalars
 from streamfold.tuples.values.times import UNREADABLE, to_ticks
-from streamfold.tuples.values.vectors import stored_values, to_matrix, usual_shape
+from streamfold.tuples.values.vectors import element_type, inexact_rows, stored_values, to_matrix, usual_shape
 
 
 def pack(
@@ -55,12 +57,12 @@ def pack(
                 raise InputError(f"There are {len(ticks):,} times for {offset + part.length:,} tuples or more.")
             part = replace(part, times=ticks[offset : offset + part.length])
         report(part, part.faults, offset, on_reject)
-        good, rows = part.hinted(**hints).without(part.faults)
+        good, rows = without_dropped(part.hinted(**hints), settings.drop).without(part.faults)
         if not good.columns:
             report(part, dict.fromkeys(rows.tolist(), "it has no values"), offset, on_reject)
         elif good.length:
-            columns = {name: _compact(cells) for name, cells in good.columns.items()}
-            if part.source:
+            columns = {name: _compact(name, cells) for name, cells in good.columns.items()}
+            if part.hints.text:
                 columns |= _typed(good, textual, quantities)
             for start, message, count in _cut(replace(good, columns=columns), min(max_bytes, MAX_BLOCK_BYTES)):
                 if len(message) <= max_bytes:
@@ -106,31 +108,35 @@ def _hints(sample: Records, settings: InputSettings) -> dict[str, Any]:
 
 
 def _typed(records: Records, textual: set[str], quantities: dict[str, bool]) -> dict[str, RawColumn]:
-    """In a text file only the values show a column's type. One that has held text joins `textual`, and stays text.
+    """The columns of a text file as numbers, where no role would mind. One that has held text joins `textual`.
 
     `quantities` remembers, from a column's first values, whether 1.10 may be sent as 1.1.
     """
-    decimal = records.hints.decimal
-    arrays = {name: cells for name, cells in records.columns.items() if isinstance(cells, pa.Array)}
-    typed = {}
-    for name, cells in arrays.items():
-        if name not in textual:
+    decimal, typed = records.hints.decimal, {}
+    for name, cells in records.columns.items():
+        if isinstance(cells, pa.Array) and records.hints.is_untyped(name) and name not in textual:
             if name not in quantities and cells.null_count < len(cells):
                 quantities[name] = are_quantities(cells[:SAMPLE], decimal)
-            typed[name] = exactly(name, cells, decimal, by_value=quantities.get(name, False))
-    textual |= {name for name, cells in typed.items() if cells.type == pa.string()}
+            version = is_named_as_version(name) and any_match(cells, r"\.")
+            typed[name] = cells if version else narrowest(cells, decimal, by_value=quantities.get(name, False))
+    textual |= {name for name, cells in typed.items() if cells.type == pa.string() and cells.null_count < len(cells)}
     return typed
 
 
-def _compact(cells: RawColumn) -> RawColumn:
-    """A matrix where that loses nothing, and else an Arrow array."""
-    if is_matrix(cells):
+def _compact(name: str, cells: RawColumn) -> RawColumn:
+    """A matrix or an Arrow array where that loses nothing, and else the objects themselves."""
+    if not is_objects(cells):
         return cells
-    if is_objects(cells) and (shape := usual_shape(cells)) and shape[2] == 1 and None not in cells:
+    if (shape := usual_shape(cells)) and shape[2] == 1 and None not in cells:
         matrix, faults = to_matrix(cells, Column(name="", role="vector", width=shape[0], sparse=shape[1]))
-        if not faults and not (np.abs(stored_values(matrix)) >= WHOLE_LIMIT).any():
-            return matrix
-    return to_scalars(cells)
+        stored = stored_values(matrix)
+        if not faults and not inexact_rows(cells, matrix, True) and not np.isinf(stored).any():
+            kind = "float64" if name == VECTOR or shape[1] else element_type(cells)
+            with np.errstate(invalid="ignore"):
+                own = matrix.astype(kind, copy=False)
+            if kind == "float64" or np.array_equal(own, matrix):
+                return own
+    return cells if {list, dict} & set(map(type, cells)) else to_scalars(cells)
 
 
 def _cut(records: Records, max_bytes: int) -> Iterator[tuple[int, bytes, int]]:

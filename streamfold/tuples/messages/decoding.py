@@ -15,33 +15,23 @@ from streamfold.tuples.batch import Batch, concatenate
 from streamfold.tuples.convert import convert
 from streamfold.tuples.inference.infer import infer, is_sample
 from streamfold.tuples.inference.overrides import given_profile
-from streamfold.tuples.limits import CHUNK_CELLS, MAX_BLOCK_CELLS
+from streamfold.tuples.limits import CHUNK_CELLS, MAX_BLOCK_BYTES, MAX_BLOCK_CELLS
 from streamfold.tuples.messages.block_format import decode_block, is_block
+from streamfold.tuples.messages.envelope import Message, enveloped, envelopes
 from streamfold.tuples.messages.expected import as_expected
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.records import Records, Reject
+from streamfold.tuples.reshaping import pruned
 from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.values.nesting import Fields
 from streamfold.tuples.values.objects import STEP, Unreadable, decode_json, decode_msgpack, from_objects, uniform
 from streamfold.tuples.values.times import ABSENT
 
 __all__ = ["Message", "Reject", "Schemas", "decode", "first_problem", "infer_profile", "original"]
 
-#: Fewer messages than this, with no number among them, are more likely greetings and probes than tuples.
-_CONVINCING = 20
 #: What a message is, by its first byte. No JSON text starts like a msgpack array or map.
 _KINDS = {0: "framed"} | dict.fromkeys([*range(0x80, 0x90), 0xDE, 0xDF], "map")
 _KINDS |= dict.fromkeys([*range(0x90, 0xA0), 0xDC, 0xDD], "array")
-
-
-class Message(Protocol):
-    @property
-    def offset(self) -> int: ...
-    @property
-    def timestamp(self) -> int: ...
-    @property
-    def value(self) -> bytes | None: ...
-    @property
-    def headers(self) -> Sequence[tuple[str, bytes]]: ...
 
 
 class Schemas(Protocol):
@@ -70,13 +60,11 @@ def infer_profile(
     sample: list[Records] = []
     for part in _parts(messages, schemas):
         if part.records.columns:
-            sample.append(part.records)
+            sample.append(_enveloped(part, None, settings))
             if is_sample(sample):
                 break
-    profile = infer(sample, settings)
-    if profile is None or profile.numeric:
-        return profile
-    return profile if profile.categories and sum(part.length for part in sample) >= _CONVINCING else None
+    profile = infer(sample, settings, live=True)
+    return profile if profile and (profile.numeric or profile.categories) else None
 
 
 def first_problem(messages: Sequence[Message], schemas: Schemas | None = None) -> Reject | None:
@@ -98,7 +86,7 @@ def decode(
     batches, rejects = [], []
     width = profile.row_size
     for part in _parts(messages, schemas, min(STEP, 4 * CHUNK_CELLS // width + 1), profile):
-        records = _bounded(part, width)
+        records = _enveloped(part._replace(records=_bounded(part, width)), profile, settings)
         batch, faults = convert(records, profile, settings)
         rejects += _rejects(part._replace(records=records), faults)
         if len(batch):
@@ -109,14 +97,15 @@ def decode(
     return replace(concatenate(batches), partition=partition), rejects
 
 
-def original(value: bytes, row: int) -> Any:
+def original(value: bytes, row: int, drop: Sequence[str] = ()) -> Any:
     """The `row`th tuple of a message or a block as plain lists and dicts, with no profile; None if it is unreadable."""
     kind = _kind(value)
     if kind == "map" and is_block(value):
         records = _block(value)
-        return json.loads(records.as_json(row)) if records.columns and 0 <= row < records.length else None
-    found = _object(value, kind)
-    return None if isinstance(found, Unreadable) else found
+        found = json.loads(records.as_json(row)) if records.columns and 0 <= row < records.length else None
+    else:
+        found = _object(value, kind)
+    return None if isinstance(found, Unreadable) else pruned(found, "", drop) if drop else found
 
 
 def _parts(
@@ -132,15 +121,15 @@ def _parts(
         forms = [
             "schema" if form == "single" and each.value and schemas.explains(each) else form for form, each in pairs
         ]
-    done = 0
+    done, fields = 0, Fields(profile)
     for form, run in groupby(forms):
         end, block = done + len(list(run)), form == "block"
         for start in range(done, end, 1 if block else step):
             some = slice(start, min(start + (1 if block else step), end))
             if schemas and form == "schema":
-                found = from_objects(schemas.objects(messages[some]))
+                found = from_objects(schemas.objects(messages[some]), fields)
             else:
-                found = [_block(values[start])] if block else _singles(values[some], kinds[some], profile)
+                found = [_block(values[start])] if block else _singles(values[some], kinds[some], profile, fields)
             for records in found:
                 count = 1 if block else records.length
                 yield _Part(records, messages[done : done + count], block)
@@ -158,13 +147,13 @@ def _block(value: bytes) -> Records:
         return Records(1, {}, {0: str(error)})
 
 
-def _singles(values: list[bytes], kinds: list[str], profile: Profile | None) -> Iterator[Records]:
+def _singles(values: list[bytes], kinds: list[str], profile: Profile | None, fields: Fields) -> Iterator[Records]:
     codec = {"json": msgspec.json, "map": msgspec.msgpack, "array": msgspec.msgpack}.get(kinds[0])
     if codec and len(set(kinds)) == 1:
         records = as_expected(values, codec, profile) if profile else None
-        if records := records or uniform(values, codec):
+        if records := records or uniform(values, codec, fields):
             return iter([records])
-    return from_objects([_object(value, kind) for value, kind in zip(values, kinds, strict=True)])
+    return from_objects([_object(value, kind) for value, kind in zip(values, kinds, strict=True)], fields)
 
 
 def _object(value: bytes, kind: str) -> Any:
@@ -185,12 +174,21 @@ def _bounded(part: _Part, width: int) -> Records:
     return part.records
 
 
+def _enveloped(part: _Part, profile: Profile | None, settings: InputSettings) -> Records:
+    envelope = envelopes(part.messages, settings.headers)
+    if part.block and sum(array.nbytes for array in envelope.values()) * part.records.length > 16 * MAX_BLOCK_BYTES:
+        return Records(1, {}, {0: "its key and headers are too long to be stored with each of its tuples"})
+    return enveloped(part.records, envelope, profile)
+
+
 def _rejects(part: _Part, faults: dict[int, str]) -> list[Reject]:
-    if part.block and 0 < len(faults) < part.records.length:
-        offset = part.messages[0].offset
-        return [Reject(faults[row], part.records.as_json(row).encode(), offset, row) for row in sorted(faults)]
-    rows = sorted(faults)[:1] if part.block else sorted(faults)
-    return [Reject(faults[row], part.messages[row].value or b"", part.messages[row].offset) for row in rows]
+    rejects, some_rows = [], part.block and len(faults) < part.records.length
+    for row in sorted(faults)[: 1 if part.block and not some_rows else None]:
+        message = part.messages[0 if part.block else row]
+        value = part.records.as_json(row).encode() if some_rows else message.value or b""
+        envelope = {"key": message.key, "headers": tuple(message.headers or ())}
+        rejects.append(Reject(faults[row], value, message.offset, row if some_rows else None, **envelope))
+    return rejects
 
 
 def _placed(batch: Batch, part: _Part) -> Batch:

@@ -12,11 +12,12 @@ import scipy.sparse as sp
 
 from streamfold.errors import InputError
 from streamfold.tuples.batch import Matrix
-from streamfold.tuples.limits import CHUNK_CELLS, MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
-from streamfold.tuples.profile import VECTOR
+from streamfold.tuples.limits import CHUNK_CELLS, MAX_CATEGORIES, MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
+from streamfold.tuples.profile import VECTOR, Levels
 from streamfold.tuples.records import Hints, Records
+from streamfold.tuples.values.nesting import Fields
 from streamfold.tuples.values.objects import Unreadable, decode_msgpack, from_objects, uniform
-from streamfold.tuples.values.raw import RawColumn, is_number, pc, to_text
+from streamfold.tuples.values.raw import RawColumn, is_number, pc, to_mask, to_text
 from streamfold.tuples.values.vectors import canonical
 
 
@@ -30,7 +31,7 @@ def from_array(array: Matrix) -> Iterator[Records]:
         array = np.asarray(array.astype(np.result_type(array.dtype, np.float32)).filled(np.nan) if masked else array)
     array = array.reshape(-1, 1) if array.ndim == 1 else array
     if array.ndim == 2 and array.dtype.kind in "OUS":
-        yield from from_python(array.astype(str).tolist() if array.dtype.kind == "S" else array.tolist())
+        yield from from_python(array.astype(str).tolist() if array.dtype.kind == "S" else array.tolist(), Fields())
         return
     check_matrix(array.shape, array.dtype, sp.issparse(array))
     if sp.issparse(array):
@@ -68,7 +69,7 @@ def from_columns(arrays: dict[str, np.ndarray]) -> Iterator[Records]:
     length, step = lengths.pop(), max(CHUNK_CELLS // sum(array[:1].size or 1 for array in arrays.values()), 1)
     for start in range(0, length, step):
         columns = {name: from_numpy(array[start : start + step]) for name, array in arrays.items()}
-        yield Records(min(step, length - start), columns)
+        yield Records(min(step, length - start), columns, hints=Hints(typed=True))
 
 
 def from_frame(frame: Any) -> Iterator[Records]:
@@ -94,13 +95,13 @@ def from_arrow(batches: Any) -> Iterator[Records]:
             yield _table(len(part), part.schema.names, part.columns)
 
 
-def from_python(records: Sequence[Any]) -> Iterator[Records]:
+def from_python(records: Sequence[Any], fields: Fields) -> Iterator[Records]:
     """A caller's own records go by way of msgpack, so that they are read just as their messages would be."""
     encoded: list[Any] = list(map(_encoded, records))
-    same = uniform(encoded, msgspec.msgpack) if Unreadable not in map(type, encoded) else None
+    same = uniform(encoded, msgspec.msgpack, fields) if Unreadable not in map(type, encoded) else None
     start = 0
     objects = (each if isinstance(each, Unreadable) else decode_msgpack(each) for each in encoded)
-    for part in [same] if same else from_objects(list(objects)):
+    for part in [same] if same else from_objects(list(objects), fields):
         yield replace(part, source=lambda row, start=start: (None, repr(records[start + row])))
         start += part.length
 
@@ -151,9 +152,15 @@ def from_numpy(array: np.ndarray, missing: np.ndarray | None = None) -> RawColum
 def _table(length: int, names: Sequence[str], arrays: Sequence[Any]) -> Records:
     leaves = list(_leaves(unique_names(names), arrays))
     columns = dict(zip(unique_names([name for name, _ in leaves]), (array for _, array in leaves), strict=True))
-    codes = tuple(name for name, array in columns.items() if isinstance(array, pa.DictionaryArray))
+    levels = {name: _levels(array) for name, array in columns.items() if isinstance(array, pa.DictionaryArray)}
     cells = {name: _cells(array) if isinstance(array, pa.Array) else array for name, array in columns.items()}
-    return Records(length, cells, hints=Hints(codes=codes))
+    return Records(length, cells, hints=Hints(typed=True, levels=levels))
+
+
+def _levels(array: pa.DictionaryArray) -> Levels:
+    values = tuple(to_text(_cells(array.dictionary[: MAX_CATEGORIES + 1])).drop_null().to_pylist())
+    declared = Levels(ordered=array.type.ordered, index=str(array.type.index_type))
+    return declared.holding(values)
 
 
 def _leaves(names: Sequence[str], arrays: Sequence[Any]) -> Iterator[tuple[str, Any]]:
@@ -167,30 +174,33 @@ def _leaves(names: Sequence[str], arrays: Sequence[Any]) -> Iterator[tuple[str, 
 
 
 def _cells(array: Any) -> RawColumn:
-    """Arrow's many types as few: int64, uint64, float64, bool, string, timestamp, a matrix, or objects."""
+    """Single values in their own type, though with one layout for text and one for bytes; a matrix; or objects."""
     kind, types = array.type, pa.types
     if types.is_dictionary(kind):
         values = array.dictionary.cast(pa.string()) if _is_text(kind.value_type) else array.dictionary
         return _cells(values.take(array.indices))
     if isinstance(array, pa.ExtensionArray) and not types.is_fixed_size_binary(kind.storage_type):
         return _cells(array.storage)
-    if is_number(kind):
-        wide = pa.float64() if types.is_floating(kind) else pa.uint64() if kind == pa.uint64() else pa.int64()
-        return array.cast(wide)
-    if types.is_timestamp(kind) or types.is_date(kind):
-        return array if types.is_timestamp(kind) else array.cast(pa.timestamp("us"))
-    if types.is_duration(kind):
-        per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
-        return pc.divide(array.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
-    if _is_text(kind) or types.is_null(kind) or types.is_decimal(kind) or types.is_time(kind):
+    if _is_text(kind) or types.is_null(kind):
         return array.cast(pa.string())
-    if types.is_boolean(kind):
+    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(kind):
+        return array.cast(pa.binary())
+    if types.is_decimal(kind):
+        return array if kind.bit_width >= 128 else array.cast(pa.decimal128(kind.precision, kind.scale))
+    if is_number(kind) or types.is_boolean(kind) or (types.is_temporal(kind) and not types.is_interval(kind)):
         return array
     listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
-    if listed and is_number(kind.value_type) and not array.null_count:
-        lengths = pc.min_max(pc.list_value_length(array)).as_py()
-        if 0 < lengths["min"] == lengths["max"] <= MAX_DENSE_WIDTH:
-            return array.flatten().to_numpy(zero_copy_only=False).reshape(len(array), -1)
+    if listed and is_number(kind.value_type):
+        lengths, items = pc.min_max(pc.list_value_length(array)).as_py(), array.flatten()
+        # Only floats have a way to say that a value is missing.
+        complete = types.is_floating(kind.value_type) or not (array.null_count or items.null_count)
+        if complete and 0 < (lengths["min"] or 0) == lengths["max"] <= MAX_DENSE_WIDTH:
+            rows = items.to_numpy(zero_copy_only=False).reshape(-1, lengths["max"])
+            if not array.null_count:
+                return rows
+            matrix = np.full((len(array), rows.shape[1]), np.nan, rows.dtype)
+            matrix[to_mask(array.is_valid())] = rows
+            return matrix
     return array.to_pylist() if types.is_nested(kind) else to_text(array.to_pylist())
 
 

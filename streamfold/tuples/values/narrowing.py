@@ -1,153 +1,128 @@
-"""Columns that come back exactly: the narrowest type that holds their values, and how it widens."""
+"""The cells of a text file, which have no type, in the narrowest type that loses nothing."""
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
 
-from streamfold.tuples.inference.roles import FEW, is_named_as_version, words
-from streamfold.tuples.profile import Column, type_name
 from streamfold.tuples.settings import Decimal
 from streamfold.tuples.values.numbers import cast, plainly, without_missing
-from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_matrix, is_number, is_whole, pc, to_scalars, to_text
+from streamfold.tuples.values.raw import ANY_64_BITS, WHOLE_LIMIT, pc, text_bytes, to_text
 
-#: Numbers that are names: a zero or a plus in front (postcodes, phones), hexadecimal (0x1F, 12E3), or too long.
-_NAME = r"^\s*(-?0[\dxX]|\+|\d+[eE]\d|.{26})"
-_LONG = r"^-?\d{16,}(\.0*)?$"
-#: Text that its value would not give back: 1.10, and more digits than float64 has.
+#: Numbers that are names: a zero in front (postcodes), hexadecimal, or a telephone's.
+NAME = r"^\s*(-?0[\dxX]|\+\d{7,}$)"
+#: Text that its value would not give back, which matters unless the column holds quantities: +5, 12E3, 1.10.
+_SPELLED = r"^\s*(\+|\d+[eE]\d)"
 _PADDED = r"\.\d+0$"
+#: More digits than float64 has.
 _FINE = r"^-?[0.]*[1-9](\.?\d){16,}\.?[1-9]0*$"
+_LONG = r"^-?\d{16,}(\.\d*)?$"
+_INFINITE = r"(?i)^[-+]?inf(inity)?$"
+#: So many different fractions are measurements, however they are spelled.
+_MANY = 256
 
 
-def narrowest(cells: RawColumn, decimal: Decimal | None = None, *, by_value: bool = True) -> pa.Array:
-    """The values in the first of int64, uint64, float64, bool and string that loses nothing. Timestamps stay.
-
-    Unless numbers are read `by_value`, 1.10 is text.
-    """
-    array = to_scalars(cells)
-    if pa.types.is_timestamp(array.type):
-        return array
-    return _first(array, (pa.int64(), pa.uint64(), pa.float64(), pa.bool_()), decimal, by_value)
-
-
-def count_values(cells: RawColumn) -> int:
-    """How many records have a value. NaN is none, and nor is NA unless other words stand beside it."""
-    if is_matrix(cells):
-        return cells.shape[0]
-    array = narrowest(cells)
-    return len(array) - array.null_count
+def narrowest(text: pa.Array, decimal: Decimal | None, unit: str = "", *, by_value: bool) -> pa.Array:
+    """Whole numbers, floats or booleans if all are; else `text` itself. Unless read `by_value`, 1.10 is text."""
+    if text.null_count == len(text):
+        return text
+    if (numbers := _numbers(text, decimal, unit, by_value)) is not None:
+        return numbers
+    for some in (text[:64], text):
+        if not pc.all(pc.is_in(pc.ascii_lower(some.drop_null()), pa.array(["true", "false"])), min_count=0).as_py():
+            return text
+    return text.cast(pa.bool_())
 
 
-def exactly(name: str, cells: RawColumn, decimal: Decimal | None, *, by_value: bool) -> pa.Array:
-    """As `narrowest`, but versions and codes with a point stay text, whatever their first values are."""
-    written = to_scalars(cells)
-    array = narrowest(written, decimal, by_value=by_value)
-    if written.type != pa.string():
-        return array
-    version = is_named_as_version(name) and pc.any(pc.match_substring(written, ".")).as_py()
-    return written if version or (words(name)[-1] == "code" and array.type == pa.float64()) else array
-
-
-def are_quantities(cells: RawColumn, decimal: Decimal | None) -> bool:
+def are_quantities(array: pa.Array, decimal: Decimal | None) -> bool:
     """Whether a zero at a number's end means nothing: the fractions are many, or all are padded to one length."""
-    distinct = to_scalars(cells).unique()
-    if distinct.type != pa.string():
-        return pa.types.is_floating(distinct.type) and int(np.count_nonzero(_floats(distinct) % 1)) > FEW
-    plain = plainly(without_missing(distinct), decimal).drop_null().unique()
+    if array.type != pa.string():
+        return array.type == pa.float64() and int(np.count_nonzero(_finite(array.unique()) % 1)) > _MANY
+    plain = plainly(without_missing(array.unique()), decimal).drop_null().unique()
     fractions = plain.filter(pc.match_substring_regex(plain, r"\.\d+$"))
-    values = np.unique(_floats(fractions))
-    if len(values) < len(fractions) or _any_match(fractions, _FINE):
+    values = np.unique(_finite(fractions))
+    if len(values) < len(fractions):
         return False
     lengths = pc.subtract(pc.binary_length(fractions), pc.find_substring(fractions, ".")).unique()
-    return int(np.count_nonzero(values % 1)) > FEW or (len(lengths) == 1 and _any_match(fractions, _PADDED))
+    return int(np.count_nonzero(values % 1)) > _MANY or (len(lengths) == 1 and any_match(fractions, _PADDED))
 
 
-def fitted(cells: RawColumn, column: Column, decimal: Decimal | None) -> pa.Array:
-    """The values in the column's type, or in the next wider one if a value does not fit."""
-    kind = column.arrow_type
-    wider = (pa.float64(),) if kind == pa.int64() and not column.large else ()
-    return _first(
-        to_scalars(cells), (kind, *wider), decimal, column.role in ("time", "number") or column.precision == 0
-    )
+def with_points(text: pa.Array, decimal: Decimal | None, unit: str) -> pa.Array:
+    """Numbers among words stay text. They get a decimal point, since the file's own mark is not stored with them."""
+    text = without_missing(text)
+    marked = pc.match_substring_regex(text, "[.,]" if decimal == "," else ",")
+    if not pc.any(marked).as_py():
+        return text
+    return pc.if_else(marked, pc.coalesce(plainly(text, decimal, unit), text), text)
 
 
-def widened(column: Column, array: pa.Array) -> Column:
-    """The column once it holds `array`, which was fitted to it."""
-    if array.type != column.arrow_type:
-        return replace(column, type=type_name(array.type))
-    if array.type == pa.int64() and not column.large and column.role not in ("time", "number"):
-        ends = pc.min_max(array).as_py().values()
-        return replace(column, large=True) if any(abs(end or 0) > WHOLE_LIMIT for end in ends) else column
-    return column
+def any_match(text: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
 
 
-def _floats(array: pa.Array) -> np.ndarray:
+def _finite(array: pa.Array) -> np.ndarray:
     values = array.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return values[np.isfinite(values)]
 
 
-def _any_match(text: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
-
-
-def _first(array: pa.Array, kinds: tuple[pa.DataType, ...], decimal: Decimal | None, by_value: bool) -> pa.Array:
-    if pa.types.is_floating(array.type):
-        array = pc.if_else(pc.is_nan(array), None, array)
-    if array.null_count == len(array):
-        return pa.nulls(len(array), kinds[0])
-    if array.type == kinds[0]:
-        return array
-    numbers = _numbers(array, decimal, by_value) if is_number(kinds[0]) else None
-    for kind in kinds:
-        result = None
-        if is_number(kind):
-            result = None if numbers is None else _as_number(numbers, kind)
-        elif pa.types.is_boolean(kind):
-            result = _as_boolean(array)
-        elif pa.types.is_timestamp(kind) and not is_number(array.type):
-            result = cast(array, kind)
-        if result is not None:
-            return result
-    return to_text(array)
-
-
-def _numbers(array: pa.Array, decimal: Decimal | None, by_value: bool) -> pa.Array | None:
-    """The values as numbers, or as plain text if float64 would round a whole one. None if one is something else."""
-    if array.type != pa.string():
-        return array if is_number(array.type) else None
-    whole = cast(array, pa.int64())
-    if whole is not None and whole.cast(pa.string()).equals(array):
-        return whole
-    if len(array) > 64 and _numbers(array[:64], decimal, by_value) is None:
+def _numbers(text: pa.Array, decimal: Decimal | None, unit: str, by_value: bool) -> pa.Array | None:
+    if _has_names(text):
         return None
-    if _any_match(array, _NAME):
-        return None
-    text, floats = array, None if decimal == "," else cast(array, pa.float64())
-    if floats is None or not pc.all(pc.is_finite(floats)).as_py():
-        given = without_missing(array)
-        text = plainly(given, decimal)
-        if text.null_count > given.null_count:
+    plain, numbers = text, _plain_numbers(text, fractions=decimal != ",")
+    if numbers is None:
+        plain = without_missing(text, trim=False)
+        numbers = _plain_numbers(plain, fractions=decimal != ",") if plain.null_count > text.null_count else None
+    if numbers is None:
+        if len(text) > 64 and _numbers(text[:64], decimal, unit, by_value) is None:
             return None
-        floats = text.cast(pa.float64())
-    exact = (pc.max(pc.abs(floats)).as_py() or 0) < WHOLE_LIMIT
-    if not exact and _any_match(text, _LONG):
-        return text
-    return floats if by_value or not _any_match(text, f"{_PADDED}|{_FINE}") else None
-
-
-def _as_number(numbers: pa.Array, kind: pa.DataType) -> pa.Array | None:
-    if numbers.type == pa.string():
-        return None if kind == pa.float64() else cast(pc.replace_substring_regex(numbers, r"\.0*$", ""), kind)
-    if (
-        pa.types.is_floating(numbers.type)
-        and pa.types.is_integer(kind)
-        and not is_whole(numbers.drop_null().to_numpy())
-    ):
+        coded = plain.dictionary_encode()
+        given = without_missing(coded.dictionary)
+        words = pc.if_else(pc.match_substring_regex(given, _INFINITE), given, plainly(given, decimal, unit))
+        if words.null_count > given.null_count or (numbers := _plain_numbers(words, fractions=True)) is None:
+            return None
+        plain, numbers = words.take(coded.indices), numbers.take(coded.indices)
+    floating = numbers.type == pa.float64()
+    if not by_value and (floating or plain is not text) and any_match(text, _SPELLED):
         return None
-    return cast(numbers, kind)
+    if floating and not by_value and any_match(plain, _PADDED):
+        return None
+    return _unrounded(numbers, plain) if floating else numbers
 
 
-def _as_boolean(array: pa.Array) -> pa.Array | None:
-    if array.type != pa.string():
-        return array if pa.types.is_boolean(array.type) else None
-    truths = pc.is_in(pc.utf8_lower(array.drop_null()), pa.array(["true", "false"]))
-    return array.cast(pa.bool_()) if pc.all(truths).as_py() else None
+def _has_names(text: pa.Array) -> bool:
+    """Only the few cells that start with a plus, or with a zero and no mark, need the pattern."""
+    data, starts, ends = text_bytes(text)
+    if not len(data):
+        return False
+    first = data.take(starts, mode="clip")
+    signed = starts + (first == ord("-"))
+    zeros = (data.take(signed, mode="clip") == ord("0")) & (data.take(signed + 1, mode="clip") > ord("."))
+    rows = np.flatnonzero((zeros & (ends > signed + 1)) | (first == ord("+")) | (first == ord(" ")))
+    return len(rows) > 0 and any_match(text.take(rows), NAME)
+
+
+def _plain_numbers(text: pa.Array, fractions: bool) -> pa.Array | None:
+    """Arrow's reading of numbers as programs write them."""
+    if (whole := cast(text, pa.int64())) is not None:
+        return whole
+    floats = cast(text, pa.float64()) if fractions else None
+    if floats is None or pc.all(pc.is_finite(floats)).as_py():
+        return floats
+    overflowed = pc.and_not(pc.is_inf(floats), pc.match_substring_regex(text, _INFINITE))
+    return None if pc.any(overflowed).as_py() else pc.if_else(pc.is_nan(floats), None, floats)
+
+
+def _unrounded(floats: pa.Array, plain: pa.Array) -> pa.Array | None:
+    """`floats`; or, if that has dropped digits, whole numbers of 64 bits, or None."""
+    _, starts, ends = text_bytes(plain)
+    if (ends - starts).max() < 16:
+        return floats
+    sizes = np.abs(floats.to_numpy(zero_copy_only=False))
+    if (large := np.flatnonzero(sizes >= WHOLE_LIMIT)).size and any_match(plain.take(large), _LONG):
+        bare = pc.replace_substring_regex(plain, r"\.0*$", "")
+        for kind in (pa.int64(), pa.uint64(), ANY_64_BITS):
+            if (whole := cast(bare, kind)) is not None:
+                return whole
+        rounded = pc.not_equal(bare.take(large), to_text(floats.take(large)))
+        if any_match(bare.take(large).filter(rounded), _LONG):
+            return None
+    digits = pc.binary_length(pc.ascii_ltrim(plain, "-0.")).fill_null(0).to_numpy() - (sizes >= 1)
+    return None if any_match(plain.filter(digits > 17), _FINE) else floats

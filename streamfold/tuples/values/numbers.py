@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamfold.tuples.settings import Decimal
-from streamfold.tuples.values.raw import RawColumn, is_number, is_objects, pc, take, to_mask, to_scalars, to_text
+from streamfold.tuples.values.raw import RawColumn, is_number, is_objects, pc, to_mask, to_scalars, to_text
 
 #: What stands for a missing number or time, in lower case. In a column of text these are ordinary words.
 MISSING = ("", "na", "n/a", "nan", "nat", "null", "none", "nil", "-", "--", "?", "#n/a", "[n/a]", "<na>", "\\n")
-UNCLEAR_MARK = "has an unclear decimal mark: give --decimal . or --decimal ,"
 
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _GAP = r"[ '\x{a0}\x{202f}\x{2009}\x{2019}]"
 _POINT = rf"^[-+]?((\d+|[1-9]\d{{0,2}}((,|{_GAP})\d{{3}})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?$"
 _COMMA = rf"^[-+]?((\d+|[1-9]\d{{0,2}}((\.|{_GAP})\d{{3}})+)(,\d*)?|,\d+)([eE][-+]?\d+)?$"
@@ -31,15 +31,33 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return None
 
 
-def without_missing(text: pa.Array, markers: Sequence[str] = ()) -> pa.Array:
+def without_missing(text: pa.Array, markers: Sequence[str] = (), *, trim: bool = True) -> pa.Array:
     """Trimmed text, with null for the ways of writing that there is no value."""
-    text = pc.utf8_trim_whitespace(text)
+    text = pc.utf8_trim_whitespace(text) if trim else text
     words = pa.array([*MISSING, *(marker.lower() for marker in markers)])
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
+    return _nulled(text, pc.is_in(pc.utf8_lower(text) if markers else pc.ascii_lower(text), words))
+
+
+def without_markers(array: pa.Array, markers: Sequence[str]) -> pa.Array:
+    """With null for the values that the user has named as missing."""
+    if not markers or pa.types.is_temporal(array.type):
+        return array
+    values = to_floats(array)
+    marked = np.isnan(unmarked(values, markers)) & ~np.isnan(values)
+    if array.type == pa.string():
+        words = pa.array([marker.lower() for marker in markers])
+        marked |= to_mask(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(array)), words))
+    return _nulled(array, pa.array(marked))
+
+
+def _nulled(array: pa.Array, rows: pa.Array) -> pa.Array:
+    return pc.if_else(rows, None, array) if pc.any(rows).as_py() else array
 
 
 def plainly(text: pa.Array, decimal: Decimal | None, unit: str = "") -> pa.Array:
     """Each number spelled as Arrow reads it, and null for all else. With no `decimal`, a value must show its own."""
+    # Ledgers write amounts below zero as (10.50) or 10.50-. With no mark in it, that is more likely a name.
+    text = pc.replace_substring_regex(text, r"^\((.*\d[.,]\d.*)\)$|^(.*\d[.,]\d+)-$", r"-\1\2")
     if unit:
         quoted = "".join(f"\\x{{{ord(letter):x}}}" for letter in unit)
         text = pc.replace_substring_regex(text, rf"^([-+−]?){quoted}\s*|[\s\x{{a0}}]*{quoted}$", r"\1")
@@ -68,14 +86,9 @@ def decimal_marks(text: pa.Array) -> set[str]:
     return {mark for mark, rows in found.items() if rows.any()}
 
 
-def written_units(text: pa.Array) -> list[str]:
-    """What stands beside each value that is a number, with the space between them."""
-    return [part["before"] or part["after"] for part in pc.extract_regex(text, _UNIT).drop_null().to_pylist()]
-
-
 def common_unit(text: pa.Array) -> str:
     """The unit that most values have. A lone letter with no space, as in `4G` or `12A`, is part of a name."""
-    units = written_units(text[:200])
+    units = [part["before"] or part["after"] for part in pc.extract_regex(text[:200], _UNIT).drop_null().to_pylist()]
     unit = max(sorted(set(units)), key=units.count, default="")
     glued = unit.isalnum() and unit.lower() not in ("ns", "us", "ms", "s", "mm", "cm", "km", "kg", "kb", "mb", "gb")
     return "" if glued else unit.strip()
@@ -83,25 +96,19 @@ def common_unit(text: pa.Array) -> str:
 
 def to_floats(
     cells: RawColumn, decimal: Decimal | None = None, unit: str = "", markers: Sequence[str] = ()
-) -> tuple[np.ndarray, dict[int, str]]:
-    """The values as float64, NaN where they are missing; and what is wrong with the rows that hold no number."""
+) -> np.ndarray:
+    """The values as float64: NaN where one is missing, and infinite where it is no number. A duration is in seconds."""
     values = packed(cells) if is_objects(cells) else None
     if values is None:
         array = to_scalars(cells)
-        if is_number(array.type) or pa.types.is_boolean(array.type):
-            floats = array if array.type == pa.float64() else array.cast(pa.float64(), safe=False)
-            values = floats.to_numpy(zero_copy_only=False)
+        kind = array.type
+        if is_number(kind) or pa.types.is_boolean(kind):
+            values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        elif pa.types.is_duration(kind):
+            values = to_floats(array.view(pa.int64())) / _PER_SECOND[kind.unit]
         else:
             values = _parsed(to_text(array), decimal, unit, markers)
-    values = unmarked(values, markers)
-    rows = np.flatnonzero(np.isinf(values))
-    if not len(rows):
-        return values, {}
-    spelled = to_text(take(cells, rows))
-    unclear = to_mask(pc.match_substring_regex(spelled, f"{_POINT}|{_COMMA}"))
-    unclear &= to_mask(pc.match_substring_regex(spelled, "^[^eE]*[.,][^eE]*$"))
-    causes = ("is not a finite number", UNCLEAR_MARK)
-    return values, {row: causes[which] for row, which in zip(rows.tolist(), unclear.tolist(), strict=True)}
+    return unmarked(values, markers)
 
 
 def packed(numbers: Sequence[Any]) -> np.ndarray | None:
@@ -121,14 +128,12 @@ def unmarked(values: np.ndarray, markers: Sequence[str]) -> np.ndarray:
 
 
 def _parsed(text: pa.Array, decimal: Decimal | None, unit: str, markers: Sequence[str]) -> np.ndarray:
-    """Text that is no number becomes infinity, which no tuple may hold either."""
+    """Text that is no number becomes infinity, which is no feature either."""
     if decimal != "," and (floats := cast(text, pa.float64())) is not None:
         return floats.to_numpy(zero_copy_only=False)
     coded = text.dictionary_encode(null_encoding="encode")
     words = without_missing(coded.dictionary, markers)
     for word, number in (("true", "1"), ("false", "0")):
         words = pc.if_else(pc.equal(pc.utf8_lower(words), word), number, words)
-    # Ledgers write amounts below zero as (10.50) or 10.50-. With no mark in it, that is more likely a name.
-    words = pc.replace_substring_regex(words, r"^\((.*\d[.,]\d.*)\)$|^(.*\d[.,]\d+)-$", r"-\1\2")
     plain = pc.if_else(words.is_valid(), plainly(words, decimal, unit).fill_null("inf"), None)
     return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)[coded.indices.to_numpy()]

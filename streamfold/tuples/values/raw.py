@@ -6,6 +6,7 @@ result does not depend on where a stream is cut into batches.
 
 import datetime
 import decimal
+import json
 from typing import Any, TypeAlias
 
 import msgspec
@@ -22,14 +23,23 @@ pc: Any = pyarrow.compute
 #: float64 holds every whole number below this.
 WHOLE_LIMIT = 2**53
 
-#: The type for a column whose values are of just these kinds.
-_ARROW_TYPES = {
-    frozenset([str]): pa.string(),
-    frozenset([float]): pa.float64(),
-    frozenset([int, float]): pa.float64(),
-    frozenset([int]): pa.int64(),
-    frozenset([bool]): pa.bool_(),
+#: It holds signed and unsigned whole numbers alike.
+ANY_64_BITS = pa.decimal128(20, 0)
+
+#: The types to try for a column whose values are of just these kinds. None leaves the choice to Arrow.
+_ARROW_TYPES: dict[frozenset[type], tuple[pa.DataType | None, ...]] = {
+    frozenset([str]): (pa.string(),),
+    frozenset([float]): (pa.float64(),),
+    frozenset([int, float]): (pa.float64(),),
+    frozenset([int]): (pa.int64(), pa.uint64(), ANY_64_BITS),
+    frozenset([bool]): (pa.bool_(),),
+    frozenset([bytes]): (pa.binary(),),
+    frozenset([decimal.Decimal]): (None,),
+    frozenset([datetime.datetime]): (None,),
+    frozenset([datetime.date]): (pa.date32(),),
+    frozenset([datetime.timedelta]): (pa.duration("us"),),
 }
+_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 def is_objects(cells: RawColumn) -> bool:
@@ -72,7 +82,7 @@ def to_objects(cells: RawColumn) -> list[Any]:
         width = cells.shape[1]
         return [{"indices": cells.indices[r].tolist(), "values": cells.data[r].tolist(), "dim": width} for r in rows]
     if isinstance(cells, pa.Array):
-        return (to_text(cells) if pa.types.is_timestamp(cells.type) else cells).to_pylist()
+        return (to_text(cells) if pa.types.is_temporal(cells.type) else cells).to_pylist()
     return cells.tolist() if is_matrix(cells) else list(cells)
 
 
@@ -82,23 +92,48 @@ def to_scalars(cells: RawColumn) -> pa.Array:
         return cells
     values = cells if is_objects(cells) else to_objects(cells)
     kinds = set(map(type, values)) - {type(None)}
-    if (kind := _ARROW_TYPES.get(frozenset(kinds))) is not None:
+    for kind in _ARROW_TYPES.get(frozenset(kinds), ()):
         try:
-            return pa.array(values, kind)
-        except (OverflowError, ValueError):
-            pass  # A whole number is too large for the type.
+            array = pa.array(values, kind)
+        except (OverflowError, ValueError, TypeError):
+            continue  # A number is too large for the type.
+        if kind == pa.float64() and pc.any(nan := pc.is_nan(array)).as_py():
+            return pc.if_else(nan, None, array)
+        return array
     return pa.array(list(map(_spelled, values)), pa.string())
 
 
 def to_text(cells: RawColumn) -> pa.Array:
+    """A duration is its seconds, and bytes are base64."""
     array = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else to_scalars(cells)
-    if pa.types.is_floating(array.type):
+    kind = array.type
+    if pa.types.is_duration(kind):
+        ticks = array.view(pa.int64()).to_pylist()
+        seconds = (None if tick is None else decimal.Decimal(tick).scaleb(-_DIGITS[kind.unit]) for tick in ticks)
+        return pa.array([None if each is None else f"{each.normalize():f}" for each in seconds], pa.string())
+    if pa.types.is_floating(kind) or pa.types.is_binary(kind):
         return pa.array(list(map(_spelled, array.to_pylist())), pa.string())
     return array.cast(pa.string())
 
 
+def text_bytes(text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The bytes of all strings, and where each starts and ends in them."""
+    _, offsets, data = text.buffers()
+    edges = np.frombuffer(offsets or bytes(4), np.int32)[text.offset : text.offset + len(text) + 1]
+    return np.frombuffer(data or b"", np.uint8), edges[:-1], edges[1:]
+
+
 def to_json(value: Any) -> str:
-    return msgspec.json.encode(value, enc_hook=_encodable).decode()
+    """An infinity is spelled as Python's own encoder spells it, since JSON has no word for it."""
+    try:
+        text = msgspec.json.encode(value, enc_hook=_encodable).decode()
+    except TypeError:
+        return repr(value)  # A map of msgpack's may have any key.
+    if "null" in text:
+        plain = msgspec.to_builtins(value, enc_hook=_encodable, str_keys=True)
+        if "Infinity" in (other := json.dumps(plain, ensure_ascii=False, separators=(",", ":"))):
+            return other
+    return text
 
 
 def _encodable(value: Any) -> Any:

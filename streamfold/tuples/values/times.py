@@ -30,7 +30,9 @@ _CLOCK = (
     r"(?i)^(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,12}))?)?)?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?(?: utc)?$"
 )
-_NUMBER = r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"
+NUMBER = r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"
+#: A time with digits finer than a microsecond.
+FINE = r":\d\d[.,]\d{6}0*[1-9]"
 _DATE_THEN_CLOCK = r"^(?P<date>.{6,}?),?[T :_] ?(?P<clock>\d\d?[:.]\d\d.*)$"
 _WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _NUMERIC_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d{4}|\d\d?/\d\d?/\d\d")
@@ -67,12 +69,13 @@ def to_ticks(
 ) -> np.ndarray:
     """Each time in `unit` ("us" or "ns") since 1970, or ABSENT, or UNREADABLE."""
     array = to_scalars(cells)
+    array = array.cast(pa.timestamp("s")) if pa.types.is_date(array.type) else array
     if pa.types.is_timestamp(array.type):
         return _from_epoch(array.cast(pa.int64()), unit, array.type.unit)
     if markers:
         array = pc.if_else(pc.is_in(to_text(array), pa.array(markers)), None, array)
     if time_format == SERIAL:
-        days = to_floats(array)[0]
+        days = to_floats(array)
         return _from_epoch(pa.array(np.rint((days - 25569) * 86400)), unit, "s")
     if time_format is not None and time_format not in NANOSECONDS:
         coded = without_missing(to_text(array)).dictionary_encode(null_encoding="encode")
@@ -128,7 +131,7 @@ def date_orders(text: pa.Array) -> set[DateOrder] | None:
 def _spelled(text: pa.Array, unit: str, date_order: DateOrder | None, epoch_unit: str | None) -> np.ndarray:
     """Distinct dates are few, so Python reads those; Arrow reads the times of day."""
     date, clock = _dates_and_clocks(text)
-    coded = pc.if_else(pc.match_substring_regex(date, _NUMBER), None, date)
+    coded = pc.if_else(pc.match_substring_regex(date, NUMBER), None, date)
     coded = coded.dictionary_encode(null_encoding="encode")
     days = np.array([_day(value, date_order) for value in coded.dictionary.to_pylist()], np.int64)
     days, within = days[coded.indices.to_numpy()], times_of_day(clock.fill_null("0"), unit)
@@ -136,7 +139,7 @@ def _spelled(text: pa.Array, unit: str, date_order: DateOrder | None, epoch_unit
     ticks = np.where(valid & (within > UNREADABLE), days * (86400 * 10**9 // NANOSECONDS[unit]) + within, UNREADABLE)
     if (rows := np.flatnonzero(days == ABSENT)).size:
         rest = text.take(rows)
-        for pattern, kind in ((_NUMBER, pa.float64()), (r"^-?\d{1,18}$|^[1-8]\d{18}$", "i8")):
+        for pattern, kind in ((NUMBER, pa.float64()), (r"^-?\d{1,18}$|^[1-8]\d{18}$", "i8")):
             numbers = pc.match_substring_regex(rest, pattern)
             ticks[rows[to_mask(numbers)]] = _from_epoch(rest.filter(numbers).cast(kind), unit, epoch_unit)
     return np.where(to_mask(text.is_valid()), ticks, ABSENT)

@@ -15,7 +15,7 @@ from streamfold.tuples.batch import Matrix
 from streamfold.tuples.limits import MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
 from streamfold.tuples.profile import Column
 from streamfold.tuples.values.numbers import packed, to_floats, unmarked
-from streamfold.tuples.values.raw import RawColumn, is_matrix, to_objects
+from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_matrix, to_objects
 
 Faults = dict[int, str]
 
@@ -36,21 +36,34 @@ def is_sparse_form(value: Any) -> bool:
     return type(value) is dict and type(value.get("indices")) is list and "values" in value
 
 
-def to_arrays(cells: RawColumn) -> list[Any]:
-    """The values as Python objects, with text that holds a JSON array decoded."""
-    values = to_objects(cells)
-    return list(map(_decoded, values)) if str in set(map(type, values)) else values
+def as_arrays(cells: RawColumn) -> RawColumn:
+    """A matrix or Python objects. Arrow's text, which is how a table spells arrays, is decoded if it holds some."""
+    if not isinstance(cells, pa.Array) or cells.type != pa.string():
+        return cells
+    starts = any(value.startswith(("[", '{"')) for value in cells.drop_null()[:20].to_pylist())
+    return list(map(_decoded, cells.to_pylist())) if starts else cells
+
+
+def element_type(cells: RawColumn) -> str | None:
+    """The type of the elements of dense arrays. None unless most of the arrays hold nothing but numbers."""
+    if is_matrix(cells):
+        return str(cells.dtype)
+    kinds = [set(map(type, row)) - {type(None)} for row in cells[:200] if type(row) is list]
+    numbers = [each for each in kinds if each <= {int, float, bool}]
+    if 2 * len(numbers) < len(kinds):
+        return None
+    return {frozenset([int]): "int64", frozenset([bool]): "bool"}.get(frozenset().union(*numbers), "float64")
 
 
 def usual_shape(cells: RawColumn) -> tuple[int, bool, float] | None:
     """The commonest width, whether it is sparse, and the share of values like that. None if most are no arrays."""
     if is_matrix(cells):
         return cells.shape[1], sp.issparse(cells), 1.0
-    if isinstance(cells, pa.Array) and not (cells.type == pa.string() and _any_start_as_json(cells)):
+    if isinstance(cells, pa.Array):
         return None
-    if not set(map(type, to_arrays(cells[:: len(cells) // 500 + 1]))) & {list, dict, type(None)}:
+    if not set(map(type, cells[:: len(cells) // 500 + 1])) & {list, dict, type(None)}:
         return None
-    values = [value for value in to_arrays(cells) if value is not None]
+    values = [value for value in cells if value is not None]
     sparse = [row.dim or 0 for row in map(_sparse, filter(is_sparse_form, values)) if isinstance(row, Sparse)]
     widths = Counter(len(value) for value in values if type(value) is list and 0 < len(value) <= MAX_DENSE_WIDTH)
     if 2 * (len(sparse) + widths.total()) <= len(values) and not (widths and len(values) < 3):
@@ -62,15 +75,67 @@ def usual_shape(cells: RawColumn) -> tuple[int, bool, float] | None:
 
 
 def to_matrix(cells: RawColumn, column: Column, markers: Sequence[str] = ()) -> tuple[Matrix, Faults]:
-    """The vectors in their own number type, and what is wrong with the other rows. Sparse ones may be wider."""
+    """The vectors in their own number type, and the rows of another shape. Sparse ones may be wider.
+
+    An element that is no number is infinite.
+    """
     if not is_matrix(cells):
-        matrix, faults = (_sparse_rows if column.sparse else _dense_rows)(to_arrays(cells), column.width)
+        matrix, faults = (_sparse_rows if column.sparse else _dense_rows)(to_objects(cells), column.width)
     else:
         matrix, faults = _shaped(cells, column)
     if markers:
         matrix = matrix.astype(np.result_type(matrix.dtype, np.float32))
         stored_values(matrix)[:] = unmarked(stored_values(matrix), markers)
-    return matrix, dict.fromkeys(_infinite_rows(matrix).tolist(), "holds a value that is not a finite number") | faults
+    return matrix, faults
+
+
+def finite(matrix: Matrix) -> tuple[Matrix, list[int]]:
+    """The matrix with NaN in place of infinities, and the rows that had one."""
+    stored = stored_values(matrix)
+    with np.errstate(all="ignore"):
+        # A finite sum clears the whole matrix in one pass, with no copy.
+        if stored.dtype.kind != "f" or (stored.dtype.itemsize > 2 and np.isfinite(stored.sum())):
+            return matrix, []
+    if rows := _rows_with(matrix, infinite := np.isinf(stored)):
+        matrix = matrix.copy()
+        stored_values(matrix)[infinite] = np.nan
+    return matrix, rows
+
+
+def inexact_rows(cells: RawColumn, matrix: Matrix, text: bool) -> list[int]:
+    """The rows with a whole number that float64 would round; and with `text`, those that spell a number as text."""
+    if is_matrix(cells):
+        stored = stored_values(cells)
+        if stored.dtype.kind not in "iu" or stored.dtype.itemsize < 8 or not stored.size:
+            return []
+        large = max(int(stored.max()), -int(stored.min())) > WHOLE_LIMIT
+        return _rows_with(cells, (stored > WHOLE_LIMIT) | (stored < -WHOLE_LIMIT)) if large else []
+    values = to_objects(cells)
+    rows = _rows_with(matrix, np.abs(stored_values(matrix)) >= WHOLE_LIMIT)
+    items = {row: values[row]["values"] if type(values[row]) is dict else values[row] for row in rows}
+    rows = [row for row in rows if any(map(_may_be_rounded, items[row]))]
+    if text and not _are_plain(values):
+        rows += [row for row, value in enumerate(values) if type(value) is list and str in map(type, value)]
+    return rows
+
+
+def _may_be_rounded(item: object) -> bool:
+    return type(item) is str or (type(item) is int and abs(item) > WHOLE_LIMIT)
+
+
+def _are_plain(values: list[Any]) -> bool:
+    try:
+        sum(map(sum, filter(None, values)))
+    except (TypeError, ArithmeticError):
+        return False
+    return True
+
+
+def _rows_with(matrix: Matrix, marked: np.ndarray) -> list[int]:
+    """The rows in which one of the stored values is marked."""
+    if sp.issparse(matrix):
+        return np.unique(np.searchsorted(matrix.indptr, np.flatnonzero(marked), "right") - 1).tolist()
+    return np.flatnonzero(marked.any(axis=1)).tolist() if marked.any() else []
 
 
 def _shaped(matrix: Matrix, column: Column) -> tuple[Matrix, Faults]:
@@ -78,13 +143,13 @@ def _shaped(matrix: Matrix, column: Column) -> tuple[Matrix, Faults]:
     if column.sparse and (sp.issparse(matrix) or width <= column.width):
         return sp.csr_array(matrix.astype(np.float32) if matrix.dtype == np.float16 else matrix), {}
     if sp.issparse(matrix):
-        beyond = np.unique(np.searchsorted(matrix.indptr, np.flatnonzero(matrix.indices >= column.width), "right") - 1)
+        beyond = _rows_with(matrix, matrix.indices >= column.width)
         matrix = matrix.copy()
         matrix.resize(length, column.width)
-        return matrix.toarray(), dict.fromkeys(beyond.tolist(), f"is wider than the stream's {column.width} numbers")
+        return matrix.toarray(), dict.fromkeys(beyond, f"is wider than the stream's {column.width} numbers")
     if width == column.width:
         return matrix, {}
-    nothing = sp.csr_array((length, 1)) if column.sparse else np.zeros((length, column.width), np.float32)
+    nothing = sp.csr_array((length, 1)) if column.sparse else np.full((length, column.width), np.nan, np.float32)
     return nothing, dict.fromkeys(range(length), _wrong_width(width, column.width))
 
 
@@ -111,7 +176,7 @@ def _dense_rows(values: list[Any], width: int) -> tuple[np.ndarray, Faults]:
         else:
             irregular.append(row)
     if irregular:
-        matrix[irregular] = to_floats([item for row in irregular for item in values[row]])[0].reshape(-1, width)
+        matrix[irregular] = to_floats([item for row in irregular for item in values[row]]).reshape(-1, width)
     return matrix, faults
 
 
@@ -126,7 +191,7 @@ def _sparse_rows(values: list[Any], width: int) -> tuple[Matrix, Faults]:
         rows.append(sparse)
     starts = np.cumsum([0, *(len(row.indices) for row in rows)], dtype=np.int32)
     indices = np.fromiter(chain.from_iterable(row.indices for row in rows), np.int32, starts[-1])
-    data = to_floats(list(chain.from_iterable(row.values for row in rows)))[0]
+    data = to_floats(list(chain.from_iterable(row.values for row in rows)))
     shape = len(rows), max([width, *(row.dim or 0 for row in rows)])
     return canonical(sp.csr_array((data, indices, starts), shape)), faults
 
@@ -153,10 +218,6 @@ def _sparse(value: Any) -> Sparse | str:
         return f"is not a sparse vector of up to {MAX_SPARSE_WIDTH:,} columns ({str(error).replace('`', '')})"
 
 
-def _any_start_as_json(text: pa.Array) -> bool:
-    return any(value.startswith(("[", '{"')) for value in text.drop_null()[:20].to_pylist())
-
-
 def _decoded(value: Any) -> Any:
     if type(value) is str and value.startswith(("[", '{"')):
         try:
@@ -168,14 +229,3 @@ def _decoded(value: Any) -> Any:
 
 def _wrong_width(width: int, wanted: int) -> str:
     return f"has {width:,} numbers, but the stream's tuples have {wanted:,}"
-
-
-def _infinite_rows(matrix: Matrix) -> np.ndarray:
-    stored = stored_values(matrix)
-    with np.errstate(all="ignore"):
-        # A finite sum clears the whole matrix in one pass, with no copy.
-        if stored.dtype.kind != "f" or (stored.dtype.itemsize > 2 and np.isfinite(stored.sum())):
-            return np.empty(0, int)
-    if sp.issparse(matrix):
-        return np.searchsorted(matrix.indptr, np.flatnonzero(np.isinf(stored)), "right") - 1
-    return np.flatnonzero(np.isinf(stored).any(axis=1))
