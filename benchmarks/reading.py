@@ -29,6 +29,8 @@ class Message(NamedTuple):
     offset: int
     timestamp: int
     value: bytes
+    key: bytes | None = None
+    headers: tuple = ()
 
 
 def rows(quick):

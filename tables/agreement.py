@@ -17,7 +17,7 @@ from streamfold.errors import BrokerError, SettingError
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.deliveries import Deliveries
 from streamfold.kafka.topics import Topics
-from streamfold.tuples.inference.overrides import check_settings, given_profile
+from streamfold.tuples.inference.overrides import given_profile, with_roles
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.settings import InputSettings
 
@@ -60,7 +60,9 @@ class Agreement:
         """Afterwards `self.profile` is set, though another worker's proposal may have come first."""
         if (known := self.profile) is not None:
             changed = tuple(column for column in profile.columns if column != known.by_name.get(column.name))
-            profile = Profile(columns=changed)
+            profile = (
+                msgspec.structs.replace(profile, columns=changed) if profile.revision == known.revision else profile
+            )
         await self._append(Proposal(self.run, self._settings, profile), producer)
 
     async def refresh(self) -> None:
@@ -89,7 +91,7 @@ class Agreement:
         if self.profile is None:
             self._refuse_changes(proposal.settings)
             if self._reading.profile:
-                check_settings(proposal.profile, self._reading)
+                with_roles(proposal.profile, self._reading)
             self.profiles.append(proposal.profile)
         elif (grown := self.profile.merged(proposal.profile)) is not self.profile:
             self.profiles.append(grown)

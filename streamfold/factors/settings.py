@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from streamfold.errors import SettingError
 from streamfold.settings import Settings, about
+from streamfold.tuples.patterns import Precision
 
 SECTION_SIZE = 40_000
 #: The coders hold the Gram matrix of a section's centroids in memory.
@@ -15,6 +16,9 @@ class FactorSettings(Settings, frozen=True, kw_only=True):
         float | None,
         about("Each tuple's greatest error, as a share of its section's spread; none for pure factors.", common=True),
     ] = 0.1
+    precision: Annotated[
+        Precision | None, about("The greatest error in a column's own units: one for all, or as NAME=0.01; 0 is exact.")
+    ] = None
     section_size: Annotated[int, about("Tuples factored together.", ge=1)] = SECTION_SIZE
     centroids: Annotated[int | None, about("Centroids a section (k_c). By default each section chooses.")] = None
     loadings: Annotated[int | None, about("Loadings a tuple (k_z). By default each section chooses.")] = None

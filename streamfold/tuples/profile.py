@@ -132,7 +132,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     def arrow_type(self) -> pa.DataType:
         from streamfold.tuples.values.types import named_type
 
-        return named_type("int64" if self.blank else self.type)
+        return named_type("string" if self.blank else self.type)
 
     def declared_as(self, levels: Levels | None, is_map: bool) -> Column:
         """With what a source says about it. A column that did not begin as categorical does not become so."""

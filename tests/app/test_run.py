@@ -143,11 +143,11 @@ def test_a_second_writer_is_refused(tmp_path):
 
 def test_a_bad_row_is_saved_with_its_line_and_cause_and_the_status_says_so(tmp_path):
     file = tmp_path / "a.csv"
-    file.write_text("id,a,b,c,d,e,f\n" + rows(0, 300) + "300,1,2,inf,4,5,6\n" + rows(301, 400))
+    file.write_text("id,a,b,c,d,e,f\n" + rows(0, 300) + "300,1,2,4,5,6\n" + rows(301, 400))
     assert "Rejected 1 record" in cli("run", file, "--out", tmp_path / "out", *SMALL, status=3).stderr
     reject = json.loads((tmp_path / "out" / "rejected.jsonl").read_text())
-    assert (reject["line"], reject["original"].strip()) == (302, "300,1,2,inf,4,5,6")
-    assert "not a finite number" in reject["cause"]
+    assert (reject["line"], reject["original"].strip()) == (302, "300,1,2,4,5,6")
+    assert "6 cells" in reject["cause"]
     assert ids(tmp_path / "out") == [i for i in range(400) if i != 300]
 
 

@@ -26,8 +26,8 @@ from streamfold.tuples.settings import InputSettings
         (InputSettings, "keep", [0, "b"], ("0", "b")),
         (InputSettings, "time_column", 0, "0"),
         (InputSettings, "missing", -200, ("-200",)),
-        (InputSettings, "precision", "a=0.5, b=0", {"a": 0.5, "b": 0}),
-        (InputSettings, "precision", {3: np.float64(0.5)}, {"3": 0.5}),
+        (FactorSettings, "precision", "a=0.5, b=0", {"a": 0.5, "b": 0}),
+        (FactorSettings, "precision", {3: np.float64(0.5)}, {"3": 0.5}),
     ],
 )
 def test_a_setting_is_read_as_people_give_it(group, name, given, meant):

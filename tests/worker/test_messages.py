@@ -1,6 +1,7 @@
 """What a worker makes of the messages in its topic."""
 
 import json
+import time
 from signal import SIGCONT, SIGSTOP
 
 import numpy as np
@@ -21,9 +22,8 @@ def test_bad_first_message_does_not_fix_the_shape_and_its_neighbours_go_on(appli
     worker = app.start().ready()
     app.send([b"[1, 2]"])
     until(lambda: app.read(app.topics.profile) and worker.metric("lag") == 0, "the first message")
-    infinite = good[:3].copy()
-    infinite[1, 0] = np.inf
-    app.send([b"\xff\xfe", b"", *as_json(good.tolist()), block(infinite)])
+    now = time.time()
+    app.send([b"\xff\xfe", b"", *as_json(good.tolist()), block(good[:3], times=[now, "soon", now])])
     until(lambda: app.count() == 52, "the tuples")
     rejected = {each.key: each for each in app.read(app.topics.rejected)}
     assert {key: each.value for key, each in rejected.items() if key != b"0/53/1"} == {
@@ -32,7 +32,7 @@ def test_bad_first_message_does_not_fix_the_shape_and_its_neighbours_go_on(appli
         b"0/2": b"",
     }
     headers = dict(rejected[b"0/53/1"].headers)
-    assert b"finite" in headers.pop("cause")
+    assert b"not a time" in headers.pop("cause")
     assert headers == {"topic": app.source.encode(), "partition": b"0", "offset": b"53", "row": b"1"}
     assert np.array_equal(app.archived()[2], np.concatenate([good, good[[0, 2]]]))
 

@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator
 from pathlib import PurePath
+from typing import cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -59,9 +60,9 @@ def from_npz(archive: zipfile.ZipFile, stream: Stream) -> Iterator[Records]:
         yield from from_array(sp.load_npz(stream))
         return
     if len(names) == 1:
-        yield from from_npy(archive.open(names[0]))
+        yield from from_npy(cast(Stream, archive.open(names[0])))
         return
-    arrays = {PurePath(name).stem: _Rows(archive.open(name)) for name in names}
+    arrays = {PurePath(name).stem: _Rows(cast(Stream, archive.open(name))) for name in names}
     if len({rows.shape[0] for rows in arrays.values()}) > 1:
         shapes = ", ".join(f"{name} {rows.shape}" for name, rows in arrays.items())
         raise InputError(f"its arrays differ in length: {shapes}. Save the tuples in a file of their own.")

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import PurePath
+from typing import cast
 
 import pyarrow as pa
 
@@ -88,7 +89,7 @@ class Files:
                 yield from (replace(part, file=name) for part in from_npz(archive, file))
                 return
             for member in members:
-                yield from self._content(archive.open(member), f"{name}/{member.filename}", zipped=True)
+                yield from self._content(cast(Stream, archive.open(member)), f"{name}/{member.filename}", zipped=True)
 
     def _text(self, stream: Stream, name: str) -> Iterator[Records]:
         text = pieces(stream, self.settings.encoding)

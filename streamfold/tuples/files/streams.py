@@ -10,14 +10,14 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from streamfold.tuples.limits import CHUNK_BYTES, MAX_RECORD_BYTES
 
-#: A buffered binary file, with `peek` and `read1`.
-Stream = Any
+#: A binary file with `peek` and `read1`, which a member of a zip has too.
+Stream = io.BufferedReader | io.BufferedRandom
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
 _CODECS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}

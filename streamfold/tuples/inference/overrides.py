@@ -28,7 +28,8 @@ def assigned(column: Column, asked: Asked, measurable: bool | None = None) -> Co
     elif name in asked.categories:
         role = "category"
     elif name in asked.features:
-        measurable = guess == "number" or is_quantity(column.arrow_type) if measurable is None else measurable
+        if measurable is None:
+            measurable = guess == "number" or column.blank or is_quantity(column.arrow_type)
         role = "number" if measurable else "category"
     else:
         role = "kept" if asked.columns else guess
