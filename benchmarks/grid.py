@@ -11,8 +11,9 @@ from benchmarks import workloads
 from benchmarks.measure import Row, timed
 from streamfold import GridClusterer
 from streamfold.grid.clusterer.arrays import batch_of, plain_profile
-from streamfold.grid.coordinates.points import Points, points_of
-from streamfold.grid.engine import Grid
+from streamfold.grid.coordinates.placing import points_of
+from streamfold.grid.coordinates.points import Points
+from streamfold.grid.host import GridHost
 from streamfold.grid.settings import GridSettings
 
 WINDOW, SLIDE = 100_000, 10_000
@@ -139,7 +140,7 @@ def agent(X):
 
 
 def follow(blocks, settings, profile):
-    grid = Grid(settings, profile, stream="bench", run="0")
+    grid = GridHost(settings, stream="bench", run="0")
     for block in blocks:
-        for update, cells in grid.add(Points.from_bytes(block)):
+        for update, cells in grid.add(Points.from_bytes(block), profile):
             msgspec.json.encode(update), cells.to_bytes()

@@ -62,8 +62,7 @@ def blocks(points: Points | None, whole: PointBlock) -> Iterator[PointBlock]:
     if points is None or not len(points):
         yield whole
         return
-    row_bytes = points.coordinates[0].nbytes + points.fingerprints[0].nbytes + 20
-    step = max(1, int(0.95 * MESSAGE_BYTES) // row_bytes)
+    step = max(1, int(0.95 * MESSAGE_BYTES) // points.row_bytes)
     start = whole.start
     for first in range(0, len(points), step):
         after = first + step

@@ -6,7 +6,7 @@ import asyncio
 import time
 
 from streamfold.archive.format.manifest import Position
-from streamfold.grid.coordinates.points import points_of
+from streamfold.grid.coordinates.placing import points_of
 from streamfold.timers import seconds
 
 from ..runtime.context import off_loop

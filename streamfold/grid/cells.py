@@ -11,15 +11,19 @@ import msgspec
 import numpy as np
 
 from streamfold.errors import InputError
+from streamfold.grid import migration
 from streamfold.grid.auto.automatic import Automatic
 from streamfold.grid.clusterer.arrays import batches_like
 from streamfold.grid.coordinates.axes import Axes, axes_of
-from streamfold.grid.coordinates.points import coordinates_of, widened
+from streamfold.grid.coordinates.placing import coordinates_of, groups_of
+from streamfold.grid.coordinates.points import NO_GROUP
 from streamfold.grid.fixed import Fixed
-from streamfold.grid.mode import Labeller
+from streamfold.grid.mode import Labeller, groups_at
 from streamfold.grid.publish import picture
 from streamfold.grid.publish.picture import DensityMap
-from streamfold.grid.snapshot import pack, unpack
+from streamfold.grid.publish.updates import Value, group_key
+from streamfold.grid.snapshot import pack, unpack, unpack_versioned
+from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Profile
 
 _LEVEL = 1
@@ -37,37 +41,46 @@ class Cells:
     ids: np.ndarray
     #: The picture is drawn only if someone asks for it.
     draw: Callable[[], list]
+    #: With `group_by`: the group, as in its updates, and its code in `Points.groups`.
+    group: dict[str, Value] | None = None
+    code: int = NO_GROUP
+
+    @property
+    def key(self) -> str:
+        return group_key(self.group)
 
     def label(self, data: Any) -> np.ndarray:
         """The cluster id of each tuple, or -1 for noise.
 
         `data` is in the stream's own units: a `Batch`, records, a data frame, or an array with either all the numbers
-        of a tuple or only its `grid_columns`.
+        of a tuple or only its `grid_columns`. With `group_by`, tuples that name another group get -1.
         """
         labels = [np.zeros(0, np.int64)]
         for batch in batches_like(data, self.layout):
-            layout = axes_of(batch.profile, self.layout.fixed, self.layout.distinct_by)
-            labels.append(self.label_coordinates(coordinates_of(batch.values, batch.table, layout)))
+            found = self.label_coordinates(coordinates_of(batch, self.layout.grown(batch.profile)))
+            if self.group is not None and (isinstance(data, Batch) or self._names_groups(batch)):
+                found[groups_of(batch, self.layout.group_by)[0] != self.code] = -1
+            labels.append(found)
         return np.concatenate(labels)
 
     def label_coordinates(self, coordinates: np.ndarray) -> np.ndarray:
-        coordinates = np.array(widened(coordinates[:, : self.width], self.width), np.float64, order="C")
-        placed = (np.abs(coordinates) < self.layout.limit).all(axis=1)
-        labels = np.full(len(coordinates), -1)
-        labels[placed] = self.ids[self.labeller.label(coordinates[placed])]
-        return labels
+        return self.ids[groups_at(self.labeller, coordinates, self.width, self.layout.limit)]
 
     def density_map(self) -> DensityMap:
         return picture.boxes_of(self._picture)
 
     def to_bytes(self) -> bytes:
         """What seldom changes comes first and is packed apart, so that a store can leave out what slides share."""
-        return msgspec.msgpack.encode(
-            [
-                _packed(self.layout, self.labeller),
-                pack([self.run, self.seq, self.width, self.ids, self._picture], _LEVEL),
-            ]
-        )
+        own = {
+            "run": self.run,
+            "seq": self.seq,
+            "group": self.group,
+            "code": self.code,
+            "width": self.width,
+            "ids": self.ids,
+            "picture": self._picture,
+        }
+        return msgspec.msgpack.encode([_packed(self.layout, self.labeller), pack(own, _LEVEL)])
 
     @staticmethod
     def from_bytes(data: bytes) -> Cells:
@@ -75,10 +88,16 @@ class Cells:
             lasting, own = msgspec.msgpack.decode(data, type=tuple[bytes, bytes])
         except msgspec.DecodeError as error:
             raise InputError(f"These are not a slide's cells, or they are damaged: {error}") from None
-        run, seq, width, ids, drawn = unpack(own)
-        profile, fixed, distinct_by, labeller = unpack(lasting)
-        layout = axes_of(msgspec.convert(profile, Profile), fixed, tuple(distinct_by))
-        return Cells(run, seq, layout, width, (Fixed if fixed else Automatic).labeller(labeller), ids, drawn.copy)
+        saved = migration.cells(*unpack_versioned(lasting), unpack(own))
+        profile, fixed = msgspec.convert(saved["profile"], Profile), saved["fixed"]
+        layout = axes_of(profile, fixed, tuple(saved["distinct_by"]), tuple(saved["group_by"]))
+        labeller = (Fixed if fixed else Automatic).labeller(saved["labeller"])
+        drawn, group = saved["picture"].copy, (saved["group"], saved["code"])
+        return Cells(saved["run"], saved["seq"], layout, saved["width"], labeller, saved["ids"], drawn, *group)
+
+    def _names_groups(self, batch: Batch) -> bool:
+        table = batch.table
+        return any(name in table.column_names and table[name].null_count < len(batch) for name in self.layout.group_by)
 
     @cached_property
     def _picture(self) -> list:
@@ -87,4 +106,11 @@ class Cells:
 
 @lru_cache(maxsize=1)
 def _packed(layout: Axes, labeller: Labeller) -> bytes:
-    return pack([layout.profile, layout.fixed, layout.distinct_by, labeller.state()], _LEVEL)
+    lasting = {
+        "profile": layout.profile,
+        "fixed": layout.fixed,
+        "distinct_by": layout.distinct_by,
+        "group_by": layout.group_by,
+        "labeller": labeller.state(),
+    }
+    return pack(lasting, _LEVEL)

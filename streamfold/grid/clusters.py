@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from streamfold.errors import SettingError
 from streamfold.grid.auto.automatic import Automatic
-from streamfold.grid.coordinates.axes import Axes, axes_of
+from streamfold.grid.coordinates.axes import Axes
 from streamfold.grid.coordinates.points import widened
 from streamfold.grid.fixed import Fixed
-from streamfold.grid.mode import Grouping, Labeller, Mode
+from streamfold.grid.mode import Grouping, Labeller, Mode, groups_at
 from streamfold.grid.publish import picture
 from streamfold.grid.publish.novel import farthest
 from streamfold.grid.publish.tallies import Tallies
@@ -47,6 +46,8 @@ class Clusters:
         self.groups = np.full(1, -1, np.int32)
         #: The last slide's group of each slot, while the cells that it was for are gone.
         self._earlier: np.ndarray | None = None
+        #: The last slide's.
+        self.labeller: Labeller | None = None
 
     @property
     def width(self) -> int:
@@ -57,7 +58,7 @@ class Clusters:
         return self._layout
 
     def learn(self, profile: Profile) -> None:
-        self._layout = axes_of(self._layout.profile.merged(profile), self._layout.fixed, self._layout.distinct_by)
+        self._layout = self._layout.grown(profile)
 
     def state(self) -> State:
         return {
@@ -66,6 +67,7 @@ class Clusters:
             "tallies": self.tallies.state(),
             "tracker": self.tracker.state(),
             "groups": self.groups,
+            "labeller": self.labeller.state() if self.labeller else None,
         }
 
     def load(self, state: State) -> None:
@@ -75,12 +77,15 @@ class Clusters:
         self.tallies.load(state["tallies"])
         self.tracker.load(state["tracker"])
         self.groups = state["groups"]
+        self.labeller = state["labeller"] and self.mode.labeller(state["labeller"])
 
     def enter(self, arrivals: Arrivals, seq: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the slot of each arrival, and the slots of the tuples that are new."""
         window, former = self.window, None
         if arrivals.coordinates.shape[1] > self.width:
-            former = self._groups_of(arrivals.coordinates[:, : self.width])
+            # Ids must have something to follow even if no tuple stays in the window.
+            if self.labeller:
+                former = groups_at(self.labeller, arrivals.coordinates, self.width, self.layout.limit)
             window.coordinates = widened(window.coordinates, arrivals.coordinates.shape[1])
             self.mode = self._mode(self.width)
             self._earlier, window.cells = self.groups[window.cells], np.full_like(window.cells, -1)
@@ -110,7 +115,7 @@ class Clusters:
     def close(self, seq: int) -> tuple[list[Cluster], list[Event], Labeller]:
         grouping = self.mode.close(self.window)
         grouping = grouping._replace(cells=grouping.cells.astype(np.int64), groups=grouping.groups.astype(np.int32))
-        moves = self._regroup(grouping)
+        moves, self.labeller = self._regroup(grouping), grouping.labeller
         summary = self.tallies.summary(grouping)
         examples = self.window.examples(summary.landmarks[:, :_EXAMPLES])
         landmarks = np.where(summary.landmarks >= 0, summary.landmarks, summary.landmarks[:, :1])
@@ -168,14 +173,6 @@ class Clusters:
         later = [np.inf] * (len(layout.places) - len(sides))
         sizes[layout.places] = sides if len(sides) == 1 else [*sides, *later]
         return Fixed(sizes[:width], settings.min_density, settings.turnover)
-
-    def _groups_of(self, coordinates: np.ndarray) -> np.ndarray:
-        """The last slide's group at each point, for ids to follow if no tuple stays. The mode is spoilt afterwards."""
-        coordinates = coordinates.astype(np.float64)
-        placed, groups = (np.abs(coordinates) < self.layout.limit).all(axis=1), np.full(len(coordinates), -1)
-        points: Any = SimpleNamespace(at=partial(coordinates.take, axis=0))
-        groups[placed] = self.groups.take(self.mode.add(points, np.flatnonzero(placed)), mode="clip")
-        return groups
 
     def _place(self, slots: np.ndarray) -> None:
         cells = self.mode.add(self.window, slots)

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from streamfold.grid.coordinates.points import widened
 from streamfold.grid.snapshot import State
 
 
@@ -23,6 +24,14 @@ class Labeller(Protocol):
     def state(self) -> State:
         """Arrays and plain values, from which the mode's `labeller` builds it again. It is published at every slide."""
         ...
+
+
+def groups_at(labeller: Labeller, coordinates: np.ndarray, width: int, limit: float) -> np.ndarray:
+    """The group of points of any width, for a labeller of this `width`. A point beyond `limit` has no place."""
+    coordinates = np.array(widened(coordinates[:, :width], width), np.float64, order="C")
+    placed, groups = (np.abs(coordinates) < limit).all(axis=1), np.full(len(coordinates), -1)
+    groups[placed] = labeller.label(coordinates[placed])
+    return groups
 
 
 class WindowContents(Protocol):

@@ -7,6 +7,8 @@ from streamfold.errors import SettingError
 from streamfold.settings import Settings, about, duration
 
 _SLIDE = 10_000
+#: Until so many tuples have come, the default slide is so long. A short stream has a history too.
+_EARLY_SLIDES = (8_000, 1_000), (20_000, 2_000), (40_000, 5_000)
 _MOST_TUPLES = 500_000_000
 _LONGEST = 200 * 365 * 86_400 * 10**6
 
@@ -16,7 +18,8 @@ class GridSettings(Settings, frozen=True, kw_only=True):
     slide: Annotated[
         int | str | None,
         about(
-            "Arrivals between updates, or a time such as 10s. By default 10,000, or a tenth of a time window.",
+            "Arrivals between updates, or a time such as 10s. By default 1,000, growing to 10,000 as the stream "
+            "goes on, or a tenth of a time window.",
             common=True,
         ),
     ] = None
@@ -32,6 +35,16 @@ class GridSettings(Settings, frozen=True, kw_only=True):
     grace: Annotated[
         str, about("Time windows: how far every partition must pass a slide's end before the slide closes.")
     ] = "2s"
+    group_by: Annotated[
+        tuple[str, ...], about("Columns, or key: each of their values has its own window, clusters and updates.")
+    ] = ()
+    max_groups: Annotated[
+        int, about("The most live groups. Tuples of further groups are archived, but not clustered.", ge=1)
+    ] = 10_000
+    group_idle: Annotated[
+        int,
+        about("Count windows: a group is forgotten once so many tuples have come, and none was its own.", ge=1),
+    ] = 2_000_000
 
     def __post_init__(self) -> None:
         if self.slide is not None and isinstance(self.slide, str) != self.timed:
@@ -73,6 +86,11 @@ class GridSettings(Settings, frozen=True, kw_only=True):
         if self.slide is not None:
             return _length("slide", self.slide)
         return max(self.window_length // 10, 1) if self.timed else min(self.window_length, _SLIDE)
+
+    def slide_after(self, tuples: int) -> int:
+        """The length of a count window's next slide, once so many `tuples` have come."""
+        early = (length for until, length in _EARLY_SLIDES if tuples < until and self.slide is None)
+        return min(next(early, self.slide_length), self.slide_length)
 
     @property
     def turnover(self) -> int:

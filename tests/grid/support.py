@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from streamfold.grid.clusterer.arrays import batch_of, plain_profile
-from streamfold.grid.coordinates.points import points_of
-from streamfold.grid.engine import Grid
+from streamfold.grid.coordinates.placing import points_of
+from streamfold.grid.host import GridHost, check_fit
 from streamfold.grid.settings import GridSettings
 
 SECOND = 10**6
@@ -63,12 +63,35 @@ def check_slide(slide, X, cell_size, min_density, suppress=True):
         assert (cluster.bounds[0] <= rows).all() and (rows <= cluster.bounds[1]).all()
 
 
+class Driven:
+    """A host whose points all have one profile, and whose slides come as lists."""
+
+    def __init__(self, host, profile):
+        self.host, self.profile = host, profile
+
+    def __getattr__(self, name):
+        return getattr(self.host, name)
+
+    def add(self, points):
+        return list(self.host.add(points, self.profile))
+
+    def flush(self, final=False):
+        return list(self.host.finish() if final else self.host.flush())
+
+    def idle(self, partition):
+        return list(self.host.idle(partition))
+
+    def restored(self):
+        return Driven(GridHost.restore(self.host.snapshot()), self.profile)
+
+
 def start(X, seconds=None, partitions=1, **settings):
     """A grid for `X`, and its points."""
     settings, profile = GridSettings(**settings), plain_profile(X)
     times = None if seconds is None else np.rint(np.asarray(seconds) * SECOND).astype(np.int64)
     points = points_of(replace(batch_of(X, profile), times=times), settings)
-    return Grid(settings, profile, stream="s", run="r", partitions=partitions), points
+    check_fit(settings, profile)
+    return Driven(GridHost(settings, stream="s", run="r", partitions=partitions), profile), points
 
 
 def feed(grid, points, cuts=()):

@@ -169,3 +169,24 @@ def test_ids_outlast_a_new_field_though_windows_do_not_overlap(settings):
     assert len(updates[-1].columns) == 4
     assert [[cluster.id for cluster in update.clusters] for update in updates] == [[0, 1, 2]] * 6
     assert not [event for update in updates[1:] for event in update.events]
+
+
+def test_it_survives_clone_and_works_in_a_pipeline():
+    from sklearn.base import clone
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    grid = GridClusterer(window=900, detail=0.5, distinct_by=[]).fit(X)
+    assert clone(grid).get_params() == grid.get_params() and clone(grid).cells is None
+    pipeline = clone(make_pipeline(StandardScaler(), grid)).set_params(gridclusterer__detail=1)
+    assert pipeline[-1].settings.detail == 1 and pipeline[-1].settings.window == 900
+    labels = pipeline.fit_predict(X)
+    np.testing.assert_array_equal(pipeline.predict(X), labels)
+    assert len(set(labels) - {-1}) == 2 and "GridClusterer" in repr(pipeline)
+
+
+def test_a_short_stream_has_a_history_and_a_long_one_the_usual_slides():
+    rows = np.random.default_rng(0).integers(0, 45, (60_000, 2))
+    updates = GridClusterer(**FIXED).update(rows)
+    assert [update.window.arrived for update in updates] == [1000] * 8 + [2000] * 6 + [5000] * 4 + [10_000] * 2
+    assert not [event for update in updates[1:] for event in update.events if event.type == "flood"]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfold.errors import InputError, SettingError
-from streamfold.grid.engine import Grid
+from streamfold.grid.host import GridHost
 from streamfold.grid.settings import GridSettings
 from streamfold.grid.window import schedule
 from tests.grid.support import blobs, check_slide, count_window, feed, start, wire
@@ -61,7 +61,7 @@ def test_neither_batch_cuts_nor_a_restore_change_a_byte(mode, timed, width):
     whole = grid.add(points) + grid.flush()
     grid, again = start(X, seconds, **settings, **mode)[0], []
     for part in np.array_split(np.arange(3000), 17):
-        grid = Grid.restore(grid.snapshot())
+        grid = grid.restored()
         again += feed(grid, points[part], random.integers(170, size=3))
     again += grid.flush()
     assert wire(again) == wire(whole)
@@ -71,9 +71,9 @@ def test_neither_batch_cuts_nor_a_restore_change_a_byte(mode, timed, width):
 def test_a_restore_under_other_settings_or_from_damaged_bytes_is_refused():
     snapshot = start(np.zeros((1, 2)), window=50)[0].snapshot()
     with pytest.raises(SettingError, match="window 50, not 60"):
-        Grid.restore(snapshot, GridSettings(window=60))
+        GridHost.restore(snapshot, GridSettings(window=60))
     with pytest.raises(InputError, match="damaged"):
-        Grid.restore(snapshot[:-3])
+        GridHost.restore(snapshot[:-3])
 
 
 def test_far_apart_cells_never_share_a_key():
@@ -97,9 +97,9 @@ def test_a_flood_neither_pushes_tuples_out_nor_takes_memory(monkeypatch):
     grid, points = start(X, window=200, slide=100, cell_size=1.0, min_density=2)
     last = grid.add(points)[-1].update
     rows = count_window(X, 200)
-    assert grid.schedule.entries <= 8 * 200
+    assert grid.grids.schedule.entries <= 8 * 200
     assert last.window.tuples == pytest.approx(len(rows), rel=0.05)
-    held = grid.clusters.window
+    held = grid.grids.clusters.window
     np.testing.assert_array_equal(np.unique(held.coordinates[held.placed], axis=0), np.unique(rows, axis=0))
 
 
@@ -120,7 +120,7 @@ def test_a_flush_with_nothing_new_publishes_nothing():
     grid.add(points)
     assert grid.pending and len(grid.flush()) == 1
     assert not grid.pending and grid.flush() == []
-    assert grid.duplicates == 4
+    assert grid.grids.duplicates == 4
 
 
 @pytest.mark.parametrize(

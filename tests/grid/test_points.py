@@ -9,8 +9,9 @@ from scipy.spatial.distance import pdist
 from streamfold.errors import SettingError
 from streamfold.grid.cells import Cells
 from streamfold.grid.clusterer.arrays import batch_of, plain_profile
-from streamfold.grid.coordinates.points import Points, points_of
-from streamfold.grid.engine import Grid
+from streamfold.grid.coordinates.placing import points_of
+from streamfold.grid.coordinates.points import Points
+from streamfold.grid.host import GridHost
 from streamfold.grid.settings import GridSettings
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Column, Profile
@@ -35,12 +36,10 @@ def named(values, grid_columns=(), **options):
 
 
 def closed(batches, **settings):
-    settings = GridSettings(**settings)
-    grid, slides = Grid(settings, batches[0].profile, stream="s", run="r"), []
+    host, slides = GridHost(GridSettings(slide=10_000, **settings), stream="s", run="r"), []
     for batch in batches:
-        grid.learn(batch.profile)
-        grid = Grid.restore(grid.snapshot())
-        slides += grid.add(points_of(batch, settings)) + grid.flush()
+        host = GridHost.restore(host.snapshot())
+        slides += [*host.add_batch(batch), *host.flush()]
     return slides
 
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfold.errors import InputError
-from streamfold.grid.coordinates.ordering import Spool, in_turns
+from streamfold.grid.coordinates.ordering import Spool
 from streamfold.grid.coordinates.points import concatenate
-from streamfold.grid.engine import Grid
+from streamfold.grid.host import GridHost
 from streamfold.grid.window import eventtime
 from tests.grid.support import SECOND, blobs, check_slide, feed, start
 
@@ -112,7 +112,7 @@ def test_far_future_tuples_do_not_pile_up(monkeypatch):
     seconds = np.arange(400) / 10 + YEAR * (np.arange(400) % 2)
     grid, points = start(stream(400), seconds, **FIXED)
     grid.add(points), grid.flush()
-    assert sum(len(part[1]) for parts in grid.schedule.waiting.values() for part in parts) <= 10
+    assert sum(len(part[1]) for parts in grid.grids.schedule.waiting.values() for part in parts) <= 10
     assert grid.ahead == 200
 
 
@@ -165,17 +165,33 @@ def test_a_file_out_of_order_gives_the_windows_of_the_sorted_file(run, order, tm
 
 
 @pytest.mark.parametrize("run", [600, 10**6])
-def test_shuffled_partitions_give_the_windows_of_one_sorted_stream_and_keep_their_numbers(run):
+def test_shuffled_partitions_give_the_windows_of_one_sorted_stream_and_keep_their_numbers(run, monkeypatch):
+    monkeypatch.setattr("streamfold.grid.host.Spool", lambda: Spool(run=run))
     grid, points = start(stream(1500), np.arange(1500) // 30, **FIXED)
     expected = grid.add(points) + grid.flush()
     # Partition 1 is empty, and partition 3 ends early.
     owners = np.where(np.arange(1500) < 200, 3, np.arange(1500) % 2 * 2)
-    grid = Grid(grid.settings, grid.profile, stream=grid.stream, run=grid.run, partitions=4)
-    with Spool(run=run) as spool:
+    with GridHost(grid.settings, stream="s", run="r", partitions=4, sort=True) as host:
         for part in np.array_split(np.arange(1500) * 7919 % 1500, 20):
             for partition in range(4):
-                spool.add(replace(points[part[owners[part] == partition]], partition=partition))
-        slides = [*in_turns(grid, list(map(spool.drain, range(4)))), *grid.flush()]
+                own = replace(points[part[owners[part] == partition]], partition=partition)
+                assert not list(host.add(own, grid.profile))
+        slides = list(host.finish())
     assert outcome(slides) == outcome(expected)
     examples = [example for slide in slides for found in slide.update.clusters for example in found.examples]
     assert examples and all(example.partition == owners[example.offset] for example in examples)
+
+
+def test_the_last_slide_closes_when_the_stream_goes_quiet_and_the_stream_goes_on():
+    X, seconds = stream(200), np.arange(200) / 10
+    grid, points = start(X, seconds, **FIXED)
+    slides = grid.add(points[:50])
+    assert not list(grid.tick())
+    slides += grid.add(points[50:52])
+    assert not list(grid.tick())
+    slides += grid.tick()
+    assert ends(slides) == [2, 4, 6] and slides[-1].update.window.tuples == 52 and not list(grid.tick())
+    later = grid.add(points[52:]) + grid.flush()
+    assert ends(later) == list(range(8, 21, 2)) and grid.late == 0
+    for slide, end in zip(later, ends(later), strict=True):
+        check_slide(slide, X[(seconds >= end - 10) & (seconds < end)], 1.0, 2)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import secrets
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -17,19 +17,29 @@ from streamfold.grid.cells import Cells
 from streamfold.grid.clusterer import arrays
 from streamfold.grid.clusterer.singles import Singles
 from streamfold.grid.coordinates.ordering import in_time_order
-from streamfold.grid.coordinates.points import Points, points_of
-from streamfold.grid.engine import Grid, Slide
+from streamfold.grid.coordinates.placing import points_of
+from streamfold.grid.coordinates.points import NO_GROUP, Points, concatenate
+from streamfold.grid.host import GridHost
 from streamfold.grid.publish.updates import Update
 from streamfold.grid.settings import GridSettings
+from streamfold.grid.single import Grid, Slide
+from streamfold.grid.window.eventtime import runs
 from streamfold.settings import build, refuse_unknown
+from streamfold.tuples.profile import Profile
 from streamfold.tuples.settings import InputSettings
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
+
+#: Points, each with the profile that they were made with.
+_Parts = list[tuple[Points, Profile]]
 
 
 class GridClusterer:
     """Density clusters of a sliding window, with ids that last and events that tell how they change.
 
     Give `cell_size` and `min_density` for fixed mode, or neither for automatic mode. `window` and `slide` are counts,
-    or times such as "10m". Further settings are the grid's (`detail`, `distinct_by`, `grace`) and, for data with
+    or times such as "10m". Further settings are the grid's (`detail`, `group_by`, `grace`) and, for data with
     named columns, the readers' (`grid_columns`, `time_column`, `keep`).
 
     >>> points = np.random.default_rng(0).normal(size=(600, 2)) + np.repeat([[0, 0], [20, 0]], 300, axis=0)
@@ -45,17 +55,41 @@ class GridClusterer:
         suppress_duplicates: bool = True,
         **settings: Any,
     ) -> None:
+        self._parameters = {
+            "window": window,
+            "slide": slide,
+            "cell_size": cell_size,
+            "min_density": min_density,
+            "suppress_duplicates": suppress_duplicates,
+        }
+        self.set_params(**settings)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The settings as they were given, for `sklearn.clone`."""
+        return dict(self._parameters)
+
+    def set_params(self, **settings: Any) -> GridClusterer:
+        """Change settings, and start afresh."""
         refuse_unknown(settings, GridSettings, InputSettings)
-        settings |= {"window": window, "slide": slide, "cell_size": cell_size, "min_density": min_density}
-        settings = {name: _spelled(value) for name, value in settings.items()}
-        self.settings = build(GridSettings, settings | {"suppress_duplicates": suppress_duplicates})
-        given = build(InputSettings, settings)
-        # What only tells tuples apart is read exactly. Naming it also gives an array the columns 0, 1, ...
+        spelled = {name: _spelled(value) for name, value in (self._parameters | settings).items()}
+        grid, given = build(GridSettings, spelled), build(InputSettings, spelled)
+        # What only tells tuples or groups apart is read exactly. Naming it also gives an array the columns 0, 1, ...
         used = (*given.grid_columns, *given.columns, *given.categories, *given.keep, given.time_column)
-        keep = (*given.keep, *(name for name in self.settings.distinct_by if name not in used))
-        self._input = msgspec.structs.replace(given, keep=keep)
+        keep = (*given.keep, *(name for name in dict.fromkeys(grid.distinct_by + grid.group_by) if name not in used))
+        self.settings, self._input = grid, msgspec.structs.replace(given, keep=keep)
         self._named = self._input != InputSettings()
+        self._parameters |= settings
         self._reset()
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._host.profile is not None
+
+    def __sklearn_tags__(self) -> Tags:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        inputs = InputTags(sparse=True, allow_nan=True, categorical=True, string=True)
+        return Tags(estimator_type="clusterer", target_tags=TargetTags(required=False), input_tags=inputs)
 
     def __repr__(self) -> str:
         values = ((name, getattr(self.settings, name)) for name in GridSettings.__struct_fields__)
@@ -73,22 +107,29 @@ class GridClusterer:
         single = moments is None or len(moments) == 1
         if single and self._singles and self._singles.take(X, None if moments is None else int(moments[0])):
             return []
-        return self._publish(self._gathered()) + self._publish(list(self._points(X, moments)))
+        return self._publish(self._gathered()) + self._publish(self._points(X, moments))
 
     def flush(self) -> list[Update]:
         """Close the open slide, if it holds anything."""
         self._previewing = False
-        return self._publish(self._gathered(), flush=True)
+        return self._publish(self._gathered(), self._host.flush)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each tuple's cluster id, or -1 for noise: as of the last update, or after `partial_fit` of all the data."""
-        if self._previewing and self._grid and not self._preview:
+        """Each tuple's cluster id, or -1 for noise: as of the last update, or after `partial_fit` of all the data.
+
+        With `group_by`, each is labelled by the clusters of its own group.
+        """
+        if self._previewing and self._preview is None:
             self._publish(self._gathered())
-            slides = Grid.restore(self._grid.snapshot()).flush(final=True)
-            self._preview = slides[-1].cells if slides else self.cells
-        if cells := self._preview if self._previewing else self.cells:
-            return cells.label(X)
-        matrix = arrays.as_matrix(X, self._grid.profile.width if self._grid else None)
+            slides = GridHost.restore(self._host.snapshot()).finish()
+            self._preview = self._latest | {slide.cells.code: slide.cells for slide in slides}
+        latest, profile = self._preview if self._previewing else self._latest, self._host.profile
+        if latest and self.settings.group_by:
+            batches = arrays.read(X, self._input, profile)
+            return _labels([points_of(batch, self.settings) for batch in batches if len(batch)], latest)
+        if latest:
+            return latest[NO_GROUP].label(X)
+        matrix = arrays.as_matrix(X, profile.width if profile else None)
         count = sum(map(len, arrays.read(X, self._input, None))) if matrix is None else matrix.shape[0]
         return np.full(count, -1)
 
@@ -99,14 +140,14 @@ class GridClusterer:
 
     def fit(self, X: Any, y: Any = None, times: Any = None) -> GridClusterer:
         """Start afresh from `X`, in time order if the window is a time. `labels_` are by the last window's clusters."""
-        self._reset()
+        # Nobody sees the updates, so the first window may as well be one slide.
+        self._reset(None if self.settings.slide else self.settings.window_length)
         X = X[:, None] if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "fiu" else X
-        parts = list(self._points(X, None if times is None else arrays.microseconds(times)))
-        self._publish(parts, flush=True, final=True)
-        labels = (
-            self.cells.label_coordinates(part.coordinates) if self.cells else np.full(len(part), -1) for part in parts
-        )
-        self.labels_ = np.concatenate([np.zeros(0, np.int64), *labels])
+        parts = self._points(X, None if times is None else arrays.microseconds(times))
+        points = [points for points, _ in parts]
+        ordered = [(in_time_order(points), parts[-1][1])] if parts and self.settings.timed else parts
+        self._publish(ordered, self._host.finish, forget=False)
+        self.labels_ = _labels(points, self._latest)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, times: Any = None) -> np.ndarray:
@@ -115,26 +156,28 @@ class GridClusterer:
     @property
     def _plain(self) -> bool:
         """Whether an array is just numbers, and need not go through the readers."""
-        return not self._named and not (self._grid and self._grid.profile.kept)
+        return not self._named and not (self._host.profile and self._host.profile.kept)
 
-    def _reset(self) -> None:
+    def _reset(self, first_slide: int | None = None) -> None:
         #: The last slide's cells, for `density_map()` or to pass on.
         self.cells: Cells | None = None
-        self._grid: Grid | None = None
+        self._host = GridHost(self.settings, stream="python", run=secrets.token_hex(2), first_slide=first_slide)
+        #: The last cells of each live group.
+        self._latest: dict[int, Cells] = {}
         self._seen = 0
         self._singles: Singles | None = None
         #: After `partial_fit`, `predict` goes by what a flush would publish.
         self._previewing = False
-        self._preview: Cells | None = None
+        self._preview: dict[int, Cells] | None = None
 
-    def _gathered(self) -> list[Points]:
+    def _gathered(self) -> _Parts:
         singles, self._singles = self._singles, None
         if not singles or not singles.rows:
             return []
-        return list(self._points(singles.rows, np.array(singles.times) if singles.times else None))
+        return self._points(singles.rows, np.array(singles.times) if singles.times else None)
 
-    def _points(self, X: Any, times: np.ndarray | None) -> Iterator[Points]:
-        profile = self._grid.profile if self._grid else None
+    def _points(self, X: Any, times: np.ndarray | None) -> _Parts:
+        profile = self._host.profile
         matrix = arrays.as_matrix(X, profile.width if profile else None) if self._plain else None
         if matrix is None:
             batches = list(arrays.read(X, self._input, profile))
@@ -143,34 +186,44 @@ class GridClusterer:
         count = sum(map(len, batches))
         if times is not None and len(times) != count:
             raise InputError(f"There are {count:,} tuples but {len(times):,} times. Give one time for each tuple.")
-        start = 0
+        parts, start = [], 0
         for batch in batches:
             stop = start + len(batch)
             own = batch.times if times is None else times[start:stop]
-            offsets, rows = np.arange(self._seen, self._seen + len(batch)), np.zeros(len(batch), np.int32)
+            offsets, rows = np.arange(self._seen + start, self._seen + stop), np.zeros(len(batch), np.int32)
             points = points_of(replace(batch, times=own, offsets=offsets, rows=rows, partition=0), self.settings)
-            self._grid = self._grid or Grid(self.settings, batch.profile, stream="python", run=secrets.token_hex(2))
-            self._grid.learn(batch.profile)
-            start, self._seen = stop, self._seen + len(batch)
-            yield points
+            parts.append((points, batch.profile))
+            start = stop
+        self._seen += count
+        return parts
 
-    def _publish(self, parts: list[Points], flush: bool = False, final: bool = False) -> list[Update]:
-        if not (grid := self._grid):
-            return []
-        updates, late = [], grid.late
-        for slide in _slides(grid, parts, flush, final):
+    def _publish(
+        self, parts: _Parts, end: Callable[[], Iterator[Slide]] | None = None, forget: bool = True
+    ) -> list[Update]:
+        host = self._host
+        updates, late, overflow = [], host.late, host.overflow
+        for slide in _slides(host, parts, end):
             updates.append(slide.update)
-            self.cells = slide.cells
-        self._singles = Singles(grid, self._plain)
-        if grid.late > late:
+            self.cells = self._latest[slide.cells.code] = slide.cells
+        if forget and host.grids and len(self._latest) > len(host.grids.live):
+            self._latest = {code: cells for code, cells in self._latest.items() if code in host.grids.live}
+        if isinstance(host.grids, Grid):
+            self._singles = Singles(host.grids, self._plain)
+        if host.late > late:
             warnings.warn(
-                f"{grid.late - late:,} tuples were older than the window when they came, and are in no update. "
+                f"{host.late - late:,} tuples were older than the window when they came, and are in no update. "
                 "Sort the tuples by time, raise grace, or use fit(), which sorts them.",
                 stacklevel=3,
             )
-        if flush and grid.ahead:
+        if host.overflow > overflow:
             warnings.warn(
-                f"{grid.ahead:,} tuples have a time far ahead of the rest, and are in no update.", stacklevel=3
+                f"{host.overflow - overflow:,} tuples are in no update, because {self.settings.max_groups:,} other "
+                "groups were live. Raise max_groups, or lower group_idle.",
+                stacklevel=3,
+            )
+        if end and host.ahead:
+            warnings.warn(
+                f"{host.ahead:,} tuples have a time far ahead of the rest, and are in no update.", stacklevel=3
             )
         return updates
 
@@ -179,10 +232,21 @@ def _spelled(value: Any) -> Any:
     return f"{value.total_seconds():f}s" if isinstance(value, timedelta) else value
 
 
-def _slides(grid: Grid, parts: list[Points], flush: bool, final: bool) -> Iterator[Slide]:
-    if final and parts and grid.settings.timed:
-        parts = [in_time_order(parts)]
-    for points in parts:
-        yield from grid.adding(points)
-    if flush:
-        yield from grid.flush(final)
+def _slides(host: GridHost, parts: _Parts, end: Callable[[], Iterator[Slide]] | None) -> Iterator[Slide]:
+    for points, profile in parts:
+        yield from host.add(points, profile)
+    if end:
+        yield from end()
+
+
+def _labels(parts: list[Points], latest: dict[int, Cells]) -> np.ndarray:
+    """Each point's cluster, by the cells of its group."""
+    if not parts:
+        return np.zeros(0, np.int64)
+    points = concatenate(parts)
+    codes = np.full(len(points), NO_GROUP) if points.groups is None else points.groups
+    order, labels = np.argsort(codes, kind="stable"), np.full(len(points), -1)
+    for code, rows in runs(codes[order]):
+        if code in latest:
+            labels[order[rows]] = latest[code].label_coordinates(points.coordinates[order[rows]])
+    return labels

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamfold.grid.engine import Grid
+from streamfold.grid.single import Grid
+from streamfold.grid.window.eventtime import ByTime
 
 _MOST = 4096
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32}
@@ -16,12 +17,12 @@ class Singles:
 
     def __init__(self, grid: Grid, arrays: bool) -> None:
         """`arrays` says whether the tuples may be plain arrays. The grid must not change while this one gathers."""
-        profile = grid.profile
+        profile = grid.clusters.layout.profile
         self._width = profile.width if arrays else 0
         self._fields = {column.name for column in profile.columns if column.role != "vector"}
         self._texts = {column.name for column in profile.kept if column.role != "time"}
         room, self._earliest, self._latest = grid.schedule.room()
-        self._room, self._timed = min(room, _MOST), grid.settings.timed
+        self._room, self._timed = min(room, _MOST), isinstance(grid.schedule, ByTime)
         self.rows: list[Any] = []
         self.times: list[int] = []
 

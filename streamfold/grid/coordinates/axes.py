@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from streamfold.errors import InputError, SettingError
+from streamfold.grid.coordinates.details import DetailPlaces
 from streamfold.tuples.inference.roles import positions
 from streamfold.tuples.profile import Column, Profile, element_names
 
@@ -19,12 +20,14 @@ _WIDEST_FIXED = 1024
 
 
 class Axes:
-    def __init__(self, profile: Profile, fixed: bool, distinct_by: tuple[str, ...]) -> None:
-        self.profile, self.fixed, self.distinct_by = profile, fixed, distinct_by
+    def __init__(self, profile: Profile, fixed: bool, distinct_by: tuple[str, ...], group_by: tuple[str, ...]) -> None:
+        self.profile, self.fixed, self.distinct_by, self.group_by = profile, fixed, distinct_by, group_by
+        if any(column.role == "vector" for column in _named(profile, group_by, "group_by")):
+            raise SettingError("group_by names a vector. Name columns that hold one value, or key.")
         #: A tuple with a coordinate this large is noise. Automatic mode must be able to square distances.
         self.limit = np.inf if fixed else 1e150
         #: The columns that place a tuple, and those that tell tuples apart.
-        self.columns = _grid_columns(profile, distinct_by)
+        self.columns = _grid_columns(profile, distinct_by, group_by)
         self.identity = self.columns + [
             column for column in _named(profile, distinct_by, "distinct_by") if column not in self.columns
         ]
@@ -34,7 +37,11 @@ class Axes:
         self.direct: list[Column] = []
         self.sketched: list[Column] = []
         self.categories = [column for column in self.columns if not column.numeric]
+        self.dense = [column for column in self.columns if column.numeric and not column.sparse]
+        self.sparse = [column for column in self.columns if column.sparse]
         self.category_span = slice(0, 0)
+        #: Where `Points.details` has what the coordinates do not show.
+        self.details = DetailPlaces()
         places: list[int] = []
         width = 0
         for column in self.columns:
@@ -55,14 +62,18 @@ class Axes:
             else:
                 self.sketched.append(column)
                 width = SKETCH_WIDTH
+            #: Whether, at full width, something else is added to the direct columns' coordinates.
+            self.mixed = bool(self.sketched) or (self.category_span.start in places and bool(self.categories))
+            self.details.allot(column, self.mixed)
         self.width = width
         #: Wide tuples are most of what crosses Kafka, and are measured from their centre, where float32 is ample.
         self.dtype = np.float32 if not fixed and (self.sketched or self.categories) else np.float64
         #: The coordinate of each element of the direct columns, and its column.
         self.places = np.array(places, np.int64)
         self.owners = [column for column in self.direct for _ in range(column.width)]
-        #: Whether, at full width, something else is added to those coordinates.
-        self.mixed = bool(self.sketched) or any(place in places for place in range(width)[self.category_span])
+
+    def grown(self, profile: Profile) -> "Axes":
+        return axes_of(profile, self.fixed, self.distinct_by, self.group_by)
 
     def own_units(self, width: int) -> np.ndarray:
         """Which of the first `width` coordinates are named numbers."""
@@ -101,14 +112,15 @@ class Axes:
 
 
 @lru_cache(maxsize=8)
-def axes_of(profile: Profile, fixed: bool, distinct_by: tuple[str, ...]) -> Axes:
-    return Axes(profile, fixed, distinct_by)
+def axes_of(profile: Profile, fixed: bool, distinct_by: tuple[str, ...], group_by: tuple[str, ...] = ()) -> Axes:
+    return Axes(profile, fixed, distinct_by, group_by)
 
 
-def _grid_columns(profile: Profile, distinct_by: tuple[str, ...]) -> list[Column]:
+def _grid_columns(profile: Profile, distinct_by: tuple[str, ...], group_by: tuple[str, ...]) -> list[Column]:
     if profile.grid_columns:
         return _named(profile, profile.grid_columns, "grid_columns")
     features = [column for column in profile.columns if column.numeric or column.role == "category"]
+    features = [column for column in features if column.name not in group_by]
     if not features:
         raise InputError("The tuples have no numbers or categories to cluster on. Check keep and columns.")
     return [column for column in features if column.name not in distinct_by] or features

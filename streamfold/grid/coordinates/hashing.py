@@ -1,7 +1,7 @@
 """Fingerprints and sketches. Both go by a column's name and never by its place, so they outlast a growing profile."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ import scipy.sparse as sp
 import xxhash
 
 from streamfold.grid.coordinates.axes import SKETCH_WIDTH
+from streamfold.grid.publish.updates import Value
 from streamfold.grid.window.hash_table import word_hash
 from streamfold.kernels import kernel
 from streamfold.tuples.batch import Matrix
@@ -18,12 +19,28 @@ _STEP = np.uint64(0xD1342543DE82EF95)
 _BLOCK = 1 << 15  # values converted at a time, so that they stay in the cache
 
 
-def hash_texts(name: str, values: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A hash for each kind of value in an Arrow column, and each tuple's kind. A missing value hashes to 0."""
-    coded = values.combine_chunks().dictionary_encode()
-    seed = _key(name)
-    hashes = [xxhash.xxh3_64_intdigest(text.encode(), seed) for text in coded.dictionary.cast(pa.string()).to_pylist()]
-    return np.array([*hashes, 0], np.uint64), coded.indices.fill_null(len(hashes)).to_numpy()
+class CodedColumn(NamedTuple):
+    """An Arrow column by the kinds of its values. The last kind is the missing value, whose hash is 0."""
+
+    hashes: np.ndarray
+    values: list[Value]
+    #: The kind of each tuple.
+    kinds: np.ndarray
+
+    @staticmethod
+    def of(name: str, cells: pa.ChunkedArray) -> "CodedColumn":
+        """Values are hashed as text, so a whole number keeps its hash when its column widens."""
+        array = cells.combine_chunks()
+        coded = (array.dictionary_decode() if pa.types.is_dictionary(array.type) else array).dictionary_encode()
+        found, seed = coded.dictionary, _key(name)
+        if pa.types.is_binary(found.type) or pa.types.is_large_binary(found.type):
+            texts = [value.decode(errors="backslashreplace") for value in found.to_pylist()]
+        else:
+            texts = found.cast(pa.string()).to_pylist()
+        hashes = [xxhash.xxh3_64_intdigest(text.encode(), seed) for text in texts]
+        values = found.to_pylist() if pa.types.is_integer(found.type) or pa.types.is_boolean(found.type) else texts
+        kinds = coded.indices.fill_null(len(hashes)) if coded.null_count else coded.indices
+        return CodedColumn(np.array([*hashes, 0], np.uint64), [*values, None], kinds.to_numpy())
 
 
 def fingerprints(values: Matrix, columns: list[Column]) -> np.ndarray:

@@ -4,12 +4,11 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import IO, Self
+from typing import IO, Any, Self
 
 import numpy as np
 
 from streamfold.grid.coordinates.points import Points, concatenate
-from streamfold.grid.engine import Grid, Slide
 
 # Numbers (coordinates and the rest) that are sorted in memory at a time, and the pieces that such a run is cut into.
 _RUN = 1 << 22
@@ -21,20 +20,24 @@ def in_time_order(parts: Sequence[Points]) -> Points:
     return points[np.argsort(points.event_times, kind="stable")]
 
 
-def in_turns(grid: Grid, partitions: Sequence[Iterable[Points]]) -> Iterator[Slide]:
-    """Give `grid` all points of all its `partitions`, the earliest batch first, so that none waits long in it."""
+def in_turns(grid: Any, partitions: Sequence[Iterable[Points]]) -> Any:
+    return grid.host.add_in_turns(partitions, grid.host.profile)
+
+
+def by_turns(partitions: Sequence[Iterable[Points]]) -> Iterator[Points | int]:
+    """All points of all `partitions`, the earliest batch first; and a partition's number if it ends before the rest."""
     streams = [filter(len, each) for each in partitions]
     heads = {partition: head for partition, stream in enumerate(streams) if (head := next(stream, None)) is not None}
-    for partition in sorted(set(range(len(streams))) - heads.keys()):
-        grid.idle(partition)
+    yield from sorted(set(range(len(streams))) - heads.keys())
     while heads:
         points = min(heads.values(), key=lambda head: 0 if head.times is None else head.times[0])
-        yield from grid.adding(points)
+        yield points
         if (head := next(streams[points.partition], None)) is not None:
             heads[points.partition] = head
             continue
         del heads[points.partition]
-        yield from grid.idle(points.partition) if heads else ()
+        if heads:
+            yield points.partition
 
 
 class Spool:
@@ -61,7 +64,7 @@ class Spool:
     def add(self, points: Points) -> None:
         if len(points.event_times):
             self._held[points.partition].append(points)
-            self._numbers += points.coordinates.size + 4 * len(points)
+            self._numbers += points.coordinates.size + points.words.size + 4 * len(points)
         if self._numbers >= self._run:
             self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             self._spill(self._file)

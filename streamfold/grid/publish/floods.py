@@ -14,21 +14,33 @@ _MORE = 0.3
 class Floods:
     """Usual means the recent peak, so a stream that always repeats itself raises one flood and no more."""
 
-    def __init__(self, turnover: int) -> None:
-        self._turnover = turnover
+    def __init__(self, turnover: int, timed: bool) -> None:
+        self._turnover, self._timed = turnover, timed
+        #: The arrivals of the longest slide so far.
+        self.longest = 0
         self.ratio, self.share = 1.0, 0.0
         self.rising = False
         self.slides = 0
 
     def state(self) -> State:
-        return {"ratio": self.ratio, "share": self.share, "rising": self.rising, "slides": self.slides}
+        return {
+            "longest": self.longest,
+            "ratio": self.ratio,
+            "share": self.share,
+            "rising": self.rising,
+            "slides": self.slides,
+        }
 
     def load(self, state: State) -> None:
         self.ratio, self.share, self.rising = state["ratio"], state["share"], state["rising"]
-        self.slides = state["slides"]
+        self.slides, self.longest = state["slides"], state["longest"]
 
     def begins(self, slots: np.ndarray, new: int) -> bool:
         """Whether a flood begins with the slide whose arrivals went to `slots`, `new` of them unseen."""
+        if not self._timed and len(slots) > self.longest:
+            # The same stream repeats itself more within a longer slide.
+            self.ratio = 1 + (self.ratio - 1) * len(slots) / max(self.longest, 1)
+            self.longest = len(slots)
         copies = len(slots) - new
         ratio, share = 1.0, 0.0
         if copies >= _LEAST_COPIES:

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.publish.updates import Range
+from streamfold.grid.settings import GridSettings
 from streamfold.grid.snapshot import State
 from streamfold.grid.window.schedule import Parts
 from streamfold.grid.window.sliding import TIME, Arrivals, Departures, SlidingWindow
@@ -18,7 +19,8 @@ _LEAST_COST = 100
 
 
 class ByTime:
-    def __init__(self, window: int, slide: int, grace: int, partitions: int) -> None:
+    def __init__(self, settings: GridSettings, partitions: int) -> None:
+        window, slide, grace = settings.window_length, settings.slide_length, settings.grace_length
         self._window, self._slide, self._grace = window, slide, grace
         self.watermarks = Watermarks(partitions, window, slide, grace)
         #: Arrivals by their slide, and those whose slide had closed: they enter with the next one.
@@ -85,7 +87,7 @@ class ByTime:
         return arrivals.take(order[late:])
 
     def turn(self, window: SlidingWindow, arrivals: Arrivals, slots: np.ndarray) -> list[Departures]:
-        for slide, rows in _runs((arrivals.sources[:, TIME] + self._window) // self._slide - 1):
+        for slide, rows in runs((arrivals.sources[:, TIME] + self._window) // self._slide - 1):
             if window.tuples > 2 * len(window):  # a flood takes no more memory than its distinct tuples
                 copies = list(np.unique(slots[rows], return_counts=True))
             else:
@@ -95,6 +97,14 @@ class ByTime:
 
     def ranges(self) -> list[Range]:
         return [Range(partition, (0, 0), (last[0], last[1])) for partition, last in sorted(self.last.items())]
+
+    def held(self) -> Parts:
+        return [*self.behind, *(part for parts in self.waiting.values() for part in parts)]
+
+    def follow(self, clock: "ByTime", late: int) -> None:
+        """Stand where the `clock` stands that all groups share. It has left out so many of this group's tuples."""
+        self.start, self.end, self.last = clock.start, clock.end, dict(clock.last)
+        self.late += late
 
     def state(self) -> State:
         return {
@@ -117,9 +127,15 @@ class ByTime:
 
     def _due(self) -> int:
         """The end of the next slide to publish. Once the window is empty, those that hold nothing are skipped."""
-        if self.leaving or self.behind:
+        if self._occupied() or self.behind:
             return self.end + self._slide
         return (min(self.waiting) + 1) * self._slide if self.waiting else FOREVER
+
+    def _occupied(self) -> bool:
+        return bool(self.leaving)
+
+    def _leave_out(self, points: Points) -> None:
+        self.late += len(points)
 
     def _hold(self, points: Points, times: np.ndarray) -> None:
         offset = points.offsets.max()
@@ -131,8 +147,8 @@ class ByTime:
             order = np.argsort(slides, kind="stable")
             order = order[~late[order]]
             arrivals, slides = arrivals.take(order), slides[order]
-            self.late += len(times) - len(order)
-        for slide, rows in _runs(slides):
+            self._leave_out(points[late])
+        for slide, rows in runs(slides):
             part = Arrivals(*(array[rows].copy() for array in arrivals))
             (self.waiting.setdefault(slide, []) if slide * self._slide >= self.end else self.behind).append(part)
 
@@ -156,7 +172,7 @@ class ByTime:
         return sum(len(part[1]) for part in self.waiting[slide])
 
 
-def _runs(values: np.ndarray) -> Iterator[tuple[int, slice]]:
+def runs(values: np.ndarray) -> Iterator[tuple[int, slice]]:
     """Each value of a sorted array, and where it is."""
     starts = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist()] if len(values) else []
     for start, stop in zip(starts, [*starts[1:], len(values)], strict=False):

@@ -8,9 +8,11 @@ import numpy as np
 
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.publish.updates import Range
+from streamfold.grid.settings import GridSettings
 from streamfold.grid.snapshot import State
 from streamfold.grid.window.sliding import OFFSET, PARTITION, ROW, TIME, Arrivals, Departures, SlidingWindow
 from streamfold.grid.window.watermarks import FOREVER, NEVER
+from streamfold.kernels import kernel
 
 # A count window knows when each copy came until it holds this many for each distinct tuple, and this many in all.
 _COPIES = 8
@@ -58,6 +60,10 @@ class Schedule(Protocol):
 
     def ranges(self) -> list[Range]: ...
 
+    def held(self) -> Parts:
+        """The arrivals that wait for their slide."""
+        ...
+
     def state(self) -> State: ...
 
     def load(self, state: State) -> None: ...
@@ -68,8 +74,11 @@ class ByCount:
 
     late = ahead = 0
 
-    def __init__(self, window: int, slide: int) -> None:
-        self._window, self._slide = window, slide
+    def __init__(self, settings: GridSettings, first_slide: int | None = None) -> None:
+        self._settings, self._window = settings, settings.window_length
+        #: The length of the open slide, and the tuples before it. None is for a stream that began in format 1.
+        self.length = first_slide or settings.slide_after(0)
+        self.closed: int | None = 0
         self.open: Parts = []
         self.waiting = 0
         #: For each slide, oldest first: the slots of its copies, how many each entry stands for, and their sources.
@@ -88,18 +97,19 @@ class ByCount:
         return False
 
     def room(self) -> tuple[int, int, int]:
-        return self._slide - self.waiting - 1, NEVER, FOREVER
+        return self.length - self.waiting - 1, NEVER, FOREVER
 
     def add(self, points: Points) -> Iterator[Parts]:
+        if points.details is None and self.closed == self.waiting == 0:
+            # Format 1 had no short slides, and updates of these points may have been published already.
+            self.length, self.closed = self._settings.slide_length, None
         start = 0
         while start < len(points):
-            part = points[start : start + self._slide - self.waiting]
+            part = points[start : start + self.length - self.waiting]
             start += len(part)
-            self.first.setdefault(part.partition, [int(part.offsets[0]), int(part.rows[0])])
-            self.last[part.partition] = [int(part.offsets[-1]), int(part.rows[-1])]
             self.open.append(Arrivals.of(part))
             self.waiting += len(part)
-            if self.waiting == self._slide:
+            if self.waiting == self.length:
                 yield from self.flush(final=False)
 
     def flush(self, final: bool) -> Iterator[Parts]:
@@ -117,6 +127,12 @@ class ByCount:
         return arrivals
 
     def turn(self, window: SlidingWindow, arrivals: Arrivals, slots: np.ndarray) -> list[Departures]:
+        if self.closed is not None:
+            self.closed += len(slots)
+            self.length = self._settings.slide_after(self.closed)
+        for partition, *ends in _ends(arrivals.sources).tolist():
+            self.first.setdefault(partition, ends[:2])
+            self.last[partition] = ends[2:]
         self.queue.append([slots, np.ones(len(slots), np.int64), arrivals.sources])
         self.entries += len(slots)
         departures = []
@@ -133,8 +149,13 @@ class ByCount:
         spans = ((partition, self.first[partition], last) for partition, last in sorted(self.last.items()))
         return [Range(partition, (a[0], a[1]), (b[0], b[1])) for partition, a, b in spans if a <= b]
 
+    def held(self) -> Parts:
+        return self.open
+
     def state(self) -> State:
         return {
+            "length": self.length,
+            "closed": self.closed,
             "open": self.open,
             "waiting": self.waiting,
             "queue": self.queue,
@@ -146,18 +167,15 @@ class ByCount:
         }
 
     def load(self, state: State) -> None:
+        self.length, self.closed = state["length"], state["closed"]
         self.open, self.waiting, self.queue = state["open"], state["waiting"], state["queue"]
         self.entries, self.first, self.last = state["entries"], state["first"], state["last"]
         self.start, self.end = state["start"], state["end"]
 
     def _drop(self, count: int) -> None:
         sources = self.queue[0][2]
-        latest = np.full(max(self.last) + 1, -1)
-        partitions = sources[:count, PARTITION]
-        ends = np.append(np.flatnonzero(partitions[1:] != partitions[:-1]), count - 1)
-        np.maximum.at(latest, partitions[ends], ends)
-        for source in sources[latest[latest >= 0]].tolist():
-            self.first[source[PARTITION]] = [source[OFFSET], source[ROW] + 1]
+        for partition, _, _, offset, row in _ends(sources[:count]).tolist():
+            self.first[partition] = [offset, row + 1]
         self.entries -= count
         if count == len(sources):
             del self.queue[0]
@@ -177,6 +195,24 @@ class ByCount:
             self.queue = [_squashed(self.queue[a:b], latest) for a, b in pairwise(cuts)]
             self.entries = sum(len(slots) for slots, _, _ in self.queue)
             stretches //= 2
+
+
+@kernel
+def _ends(sources: np.ndarray) -> np.ndarray:
+    """A row for each partition in `sources`: its number, its first offset and row, and its last."""
+    most = 0
+    for i in range(len(sources)):
+        most = max(most, sources[i, PARTITION])
+    ends, places, count = np.empty((most + 1, 5), np.int64), np.full(most + 1, -1), 0
+    for i in range(len(sources)):
+        partition = sources[i, PARTITION]
+        if i + 1 < len(sources) and sources[i + 1, PARTITION] == partition and places[partition] >= 0:
+            continue
+        if places[partition] < 0:
+            places[partition], count = count, count + 1
+            ends[count - 1, 0], ends[count - 1, 1], ends[count - 1, 2] = partition, sources[i, OFFSET], sources[i, ROW]
+        ends[places[partition], 3], ends[places[partition], 4] = sources[i, OFFSET], sources[i, ROW]
+    return ends[:count]
 
 
 def _squashed(slides: list[list[np.ndarray]], latest: np.ndarray) -> list[np.ndarray]:

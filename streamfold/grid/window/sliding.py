@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.grid.coordinates.axes import Axes
-from streamfold.grid.coordinates.points import Points, widened
+from streamfold.grid.coordinates.points import Points, stacked, widened
 from streamfold.grid.publish.updates import Example
 from streamfold.grid.snapshot import State, grown
 from streamfold.grid.window.hash_table import Table
 from streamfold.grid.window.watermarks import NEVER
 from streamfold.kernels import kernel
 
-#: The columns of `Arrivals.sources`.
-PARTITION, OFFSET, ROW, TIME = range(4)
+#: The columns of `Arrivals.sources`. The last is there only until the arrivals reach their group's grid.
+PARTITION, OFFSET, ROW, TIME, GROUP = range(5)
 
 
 class Arrivals(NamedTuple):
@@ -26,24 +26,35 @@ class Arrivals(NamedTuple):
     coordinates: np.ndarray
     fingerprints: np.ndarray
     sources: np.ndarray
+    details: np.ndarray
 
     @staticmethod
     def of(points: Points) -> Arrivals:
-        sources = np.empty((len(points), 4), np.int64)
+        sources = np.empty((len(points), 4 if points.groups is None else 5), np.int64)
         sources[:, PARTITION], sources[:, OFFSET], sources[:, ROW] = points.partition, points.offsets, points.rows
         sources[:, TIME] = NEVER if points.times is None else points.times
-        return Arrivals(points.coordinates.copy(), points.fingerprints.copy(), sources)
+        if points.groups is not None:
+            sources[:, GROUP] = points.groups
+        return Arrivals(points.coordinates.copy(), points.fingerprints.copy(), sources, points.words.copy())
 
     @staticmethod
     def joined(parts: Sequence[Sequence[np.ndarray]], width: int) -> Arrivals:
         """All of `parts`, with at least `width` coordinates."""
-        if len(parts) == 1 and parts[0][0].shape[1] >= width:
-            return Arrivals(*parts[0])
-        empty = np.zeros((0, width), np.float32), np.zeros(0, np.uint64), np.zeros((0, 4), np.int64)
-        coordinates, fingerprints, sources = zip(empty, *parts, strict=True)
-        width = max(part.shape[1] for part in coordinates)
-        coordinates = [widened(part, width) for part in coordinates]
-        return Arrivals(np.concatenate(coordinates), np.concatenate(fingerprints), np.concatenate(sources))
+        if not parts:
+            nothing = np.zeros(0, np.uint64), np.zeros((0, 4), np.int64), np.zeros((0, 0), np.uint32)
+            return Arrivals(np.zeros((0, width), np.float32), *nothing)
+        if len(parts) == 1:
+            return Arrivals(widened(parts[0][0], width), *parts[0][1:])
+        coordinates, fingerprints, sources, details = zip(*parts, strict=True)
+        return Arrivals(
+            widened(stacked(coordinates), width),
+            np.concatenate(fingerprints),
+            np.concatenate(sources),
+            stacked(details),
+        )
+
+    def ungrouped(self) -> Arrivals:
+        return self._replace(sources=self.sources[:, :GROUP].copy())
 
     def take(self, rows: np.ndarray) -> Arrivals:
         return Arrivals(*(part.take(rows, axis=0) for part in self))
@@ -65,6 +76,7 @@ class SlidingWindow:
         self._suppress_duplicates, self._timed = suppress_duplicates, timed
         self.table = Table(1)
         self.coordinates = np.zeros((0, layout.width), layout.dtype)
+        self.details = np.zeros((0, 0), np.uint32)
         self.cells = np.zeros(0, np.int32)
         self.placed = np.zeros(0, bool)
         #: Where each tuple's latest copy came from, and the slide in which its first one came. In a count window the
@@ -86,6 +98,7 @@ class SlidingWindow:
         return {
             "table": self.table.state(),
             "coordinates": self.coordinates,
+            "details": self.details,
             "cells": self.cells,
             "placed": self.placed,
             "sources": self.sources,
@@ -96,6 +109,7 @@ class SlidingWindow:
 
     def load(self, state: State) -> None:
         self.table.load(state["table"])
+        self.details = state["details"]
         self.coordinates, self.cells, self.placed = state["coordinates"], state["cells"], state["placed"]
         self.sources, self.entered, self.arrived = state["sources"], state["entered"], state["arrived"]
         self.tuples = state["tuples"]
@@ -115,6 +129,9 @@ class SlidingWindow:
         self.sources, self.entered = grown(self.sources, size), grown(self.entered, size)
         new = slots.take(firsts)
         self.entered[new] = seq
+        self.details = grown(widened(self.details, arrivals.details.shape[1]), size)
+        if self.details.shape[1]:
+            _copy_rows(widened(arrivals.details, self.details.shape[1]), firsts, self.details, new)
         order = arrivals.sources[:, TIME].copy() if self._timed else np.arange(self.arrived, self.arrived + count)
         _store(
             arrivals.coordinates,
@@ -142,6 +159,13 @@ class SlidingWindow:
         used, freed = self.table.remove(slots, copies, keep)
         self.tuples -= int(copies[:used].sum())
         return Departures(slots[:used], copies[:used], freed)
+
+
+@kernel
+def _copy_rows(source: np.ndarray, rows: np.ndarray, target: np.ndarray, places: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for j in range(source.shape[1]):
+            target[places[i], j] = source[rows[i], j]
 
 
 @kernel
