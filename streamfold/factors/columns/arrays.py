@@ -5,10 +5,19 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import zstandard
 
-from streamfold.factors.columns.forms import Elements, Form, Indexed, Lists, Nested, Nulls, Numbers, Opaque, Text
+from streamfold.factors.columns.forms import (
+    DictionaryForm,
+    ElementsForm,
+    Form,
+    ListForm,
+    Nested,
+    NullForm,
+    NumberForm,
+    OpaqueForm,
+    TextForm,
+)
 from streamfold.factors.columns.integers.series import NULL, Series, fill_holes
 from streamfold.factors.columns.numbers import join_numbers, nest, nested_series, split_numbers
 from streamfold.factors.columns.text import compress, join_text, split_text
@@ -22,14 +31,14 @@ def split(column: pa.Array | pa.ChunkedArray) -> tuple[Form, list[Series]]:
     if not _supported(kind):
         return _opaque(column), []
     if column.null_count == len(column) and not pa.types.is_dictionary(kind):
-        return Nulls(), []
+        return NullForm(), []
     try:
         array = _whole(column)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError):
         return _opaque(column), []  # too much for one array, or dictionaries that Arrow cannot unify
     if pa.types.is_dictionary(kind):
         indices, series = split_numbers(_numbers(array.indices), _marks(array.indices))
-        return Indexed(indices, _nest(array.dictionary)), series
+        return DictionaryForm(indices, _nest(array.dictionary)), series
     marks = _marks(array)
     if _is_text(kind):
         form, codes = split_text(array.cast(_VIEWS[kind]) if kind in _VIEWS else array, marks)
@@ -39,12 +48,12 @@ def split(column: pa.Array | pa.ChunkedArray) -> tuple[Form, list[Series]]:
         places = np.arange(len(array)) * size
         parts = [split(flat.take(pa.array(places + i, mask=None if marks is None else marks > 0))) for i in range(size)]
         series = [Series(np.zeros(len(array), np.int64), marks), *(one for _, some in parts for one in some)]
-        return Elements([form for form, _ in parts]), series
+        return ElementsForm([form for form, _ in parts]), series
     if _is_list(kind):
-        lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
+        lengths = array.value_lengths().fill_null(0).to_numpy().astype(np.int64)
         if marks is not None:
             fill_holes(lengths, marks)
-        return Lists(_nest(array.flatten())), [Series(lengths, marks)]
+        return ListForm(_nest(array.flatten())), [Series(lengths, marks)]
     values = _numbers(array)
     if values.ndim > 1:
         if ((values[:, 1:] != values[:, :1] >> 63).any(axis=1) & (True if marks is None else marks == 0)).any():
@@ -55,30 +64,30 @@ def split(column: pa.Array | pa.ChunkedArray) -> tuple[Form, list[Series]]:
 
 def join(form: Form, kind: pa.DataType, size: int, series: Iterator[Series]) -> pa.Array | pa.ChunkedArray:
     match form:
-        case Nulls():
+        case NullForm():
             return pa.nulls(size, kind)
-        case Opaque():
+        case OpaqueForm():
             return pa.ipc.open_stream(zstandard.decompress(form.data)).read_all()[0]
-        case Numbers():
+        case NumberForm():
             values, marks = join_numbers(form, _dtype(kind), series)
             if kind.bit_width == 1:
                 values = np.packbits(values, bitorder="little")
             elif kind.bit_width > 64:
                 values = np.stack([values, *[values >> 63] * (kind.bit_width // 64 - 1)], axis=1)
             return pa.Array.from_buffers(kind, size, [_validity(marks), pa.py_buffer(values)])
-        case Text():
+        case TextForm():
             codes, plain = next(series), _VIEWS.get(kind, kind)
             text = pa.Array.from_buffers(plain, size, [_validity(codes.marks), *join_text(form, plain, codes)])
             return text.cast(kind) if kind in _VIEWS else text
-        case Indexed():
+        case DictionaryForm():
             indices, dictionary = join(form.indices, kind.index_type, size, series), _unnest(form.dictionary, kind)
             return pa.DictionaryArray.from_arrays(indices, dictionary, ordered=kind.ordered, safe=False)
-        case Elements():
+        case ElementsForm():
             validity = _validity(next(series).marks)
             elements = [_whole(join(element, kind.value_type, size, series)) for element in form.elements]
             flat = pa.concat_arrays(elements).take(np.arange(size * len(elements)).reshape(-1, size).T.ravel())
             return pa.Array.from_buffers(kind, size, [validity], children=[flat])
-        case Lists():
+        case ListForm():
             lengths, flat = next(series), _unnest(form.values, kind)
             present = np.ones(size, bool) if lengths.marks is None else lengths.marks != NULL
             buffers = [_validity(lengths.marks)]
@@ -124,11 +133,11 @@ def _unnest(nested: Nested, outer: pa.DataType) -> pa.Array:
     return _whole(join(nested.form, outer.value_type, nested.size, nested_series(nested)))
 
 
-def _opaque(column: pa.Array | pa.ChunkedArray) -> Opaque:
+def _opaque(column: pa.Array | pa.ChunkedArray) -> OpaqueForm:
     sink, alone = pa.BufferOutputStream(), pa.table({"": column})
     with pa.ipc.new_stream(sink, alone.schema) as writer:
         writer.write_table(alone)
-    return Opaque(compress(sink.getvalue().to_pybytes()))
+    return OpaqueForm(compress(sink.getvalue().to_pybytes()))
 
 
 @lru_cache

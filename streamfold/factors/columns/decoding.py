@@ -10,7 +10,7 @@ import xxhash
 
 from streamfold.errors import ArchiveError
 from streamfold.factors.columns.arrays import join
-from streamfold.factors.columns.head import Bytes, Extent, Head, StoredColumn, head_size, read_names, read_type
+from streamfold.factors.columns.head import Bytes, Head, Placed, StoredColumn, head_size, read_names, read_type
 from streamfold.factors.columns.integers.reading import SeriesReader
 from streamfold.factors.columns.integers.series import REPEATS, StoredSeries
 
@@ -28,7 +28,7 @@ class StoredTable:
     def __init__(self, head: Bytes, known: Sequence[str] = ()) -> None:
         self._head = Head.from_bytes(head)
         self.rows, self.names = self._head.rows, read_names(self._head.names, known)
-        sizes = (column.size if isinstance(column, Extent) else 0 for column in self._head.columns)
+        sizes = (column.size if isinstance(column, Placed) else 0 for column in self._head.columns)
         self._starts = list(accumulate(sizes, initial=head_size(head)))
 
     @cached_property
@@ -59,20 +59,20 @@ class StoredTable:
     def _fetched(self, fetch: Fetch, places: Iterable[int]) -> dict[int, StoredColumn]:
         """The columns at `places`, and all that they need."""
         held: dict[int, StoredColumn] = {}
-        extents: dict[int, Extent] = {}
+        placed: dict[int, Placed] = {}
         pending = list(places)
         while pending:
-            if (place := pending.pop()) not in held and place not in extents:
-                if isinstance(column := self._head.columns[place], Extent):
-                    extents[place] = column
+            if (place := pending.pop()) not in held and place not in placed:
+                if isinstance(column := self._head.columns[place], Placed):
+                    placed[place] = column
                     pending += column.needs
                 else:
                     held[place] = column
                     pending += column.needs(len(self.names))
-        order = sorted(extents)
+        order = sorted(placed)
         blocks = fetch([(self._starts[place], self._starts[place + 1]) for place in order]) if order else ()
         for place, block in zip(order, blocks, strict=True):
-            if xxhash.xxh32_intdigest(block) != extents[place].checksum:
+            if xxhash.xxh32_intdigest(block) != placed[place].checksum:
                 raise ArchiveError("A stored column is damaged: its checksum does not match.")
             held[place] = _COLUMNS.decode(block)
         return held

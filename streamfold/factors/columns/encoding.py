@@ -7,8 +7,8 @@ import pyarrow as pa
 import xxhash
 
 from streamfold.factors.columns.arrays import split
-from streamfold.factors.columns.forms import Numbers
-from streamfold.factors.columns.head import Extent, Head, StoredColumn, store_names, store_type
+from streamfold.factors.columns.forms import NumberForm
+from streamfold.factors.columns.head import Head, Placed, StoredColumn, store_names, store_type
 from streamfold.factors.columns.integers.writing import REPEATS, store_series
 
 #: A column of up to so many bytes lies in the head, as do all columns of a table of up to so many.
@@ -26,7 +26,7 @@ def encode(table: pa.Table, known: Sequence[str] = ()) -> bytes:
         StoredColumn([stored[c + k * width] for k in range(len(some))], form) for c, (form, some) in enumerate(parts)
     ]
     if REPEATS in stored:
-        columns.append(StoredColumn([stored[REPEATS]], Numbers()))
+        columns.append(StoredColumn([stored[REPEATS]], NumberForm()))
     blocks = [msgspec.msgpack.encode(column) for column in columns]
     small = sum(map(len, blocks)) <= _SMALL_TABLE
     head = Head(table.num_rows, store_names(table.column_names, known), list(map(store_type, table.schema.types)), [])
@@ -36,7 +36,7 @@ def encode(table: pa.Table, known: Sequence[str] = ()) -> bytes:
             head.columns.append(column)
         else:
             head.columns.append(
-                Extent(len(block), xxhash.xxh32_intdigest(block), sorted(column.needs(width) - {place}))
+                Placed(len(block), xxhash.xxh32_intdigest(block), sorted(column.needs(width) - {place}))
             )
             body.append(block)
     return b"".join([head.to_bytes(), *body])

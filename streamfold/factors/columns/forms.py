@@ -14,7 +14,7 @@ class _Form(msgspec.Struct, array_like=True, omit_defaults=True):
     pass
 
 
-class Numbers(_Form, tag=0):
+class NumberForm(_Form, tag=0):
     """Numbers, times or booleans. The series gives `integer`, and a float is integer / 10**decimals."""
 
     decimals: int = 0
@@ -31,7 +31,7 @@ class Numbers(_Form, tag=0):
     aside: Nested | None = None
 
 
-class Text(_Form, tag=1):
+class TextForm(_Form, tag=1):
     """Strings or bytes. The series holds codes, and the distinct values are joined in `data`."""
 
     data: bytes
@@ -42,36 +42,36 @@ class Text(_Form, tag=1):
     transposed: bool = False
 
 
-class Nulls(_Form, tag=2):
+class NullForm(_Form, tag=2):
     """No value at all, and no series."""
 
 
-class Indexed(_Form, tag=3):
+class DictionaryForm(_Form, tag=3):
     """An Arrow dictionary: its indices and its values."""
 
-    indices: Numbers
+    indices: NumberForm
     dictionary: Nested
 
 
-class Elements(_Form, tag=4):
+class ElementsForm(_Form, tag=4):
     """Lists of one length. A series marks the missing lists, and each element is a column."""
 
     elements: list[Form]
 
 
-class Lists(_Form, tag=5):
+class ListForm(_Form, tag=5):
     """A series of lengths, and all values in one column."""
 
     values: Nested
 
 
-class Opaque(_Form, tag=6):
+class OpaqueForm(_Form, tag=6):
     """Any other type: an Arrow IPC stream in a zstd frame, and no series."""
 
     data: bytes
 
 
-Form = Numbers | Text | Nulls | Indexed | Elements | Lists | Opaque
+Form = NumberForm | TextForm | NullForm | DictionaryForm | ElementsForm | ListForm | OpaqueForm
 
 
 class Nested(_Form):

@@ -54,7 +54,7 @@ class StoredColumn(_Stored, tag=0):
         return {width if number == REPEATS else number % width for number in numbers}
 
 
-class Extent(_Stored, tag=1):
+class Placed(_Stored, tag=1):
     """A column that lies after the head, and the columns that its series are predicted from."""
 
     size: int
@@ -68,7 +68,7 @@ class Head(_Stored):
     names: list[str | tuple[int, int]]
     types: list[StoredType]
     #: Series k of column c has the number c + k × the number of names. A further column, if any, holds the repeats.
-    columns: list[StoredColumn | Extent]
+    columns: list[StoredColumn | Placed]
 
     def to_bytes(self) -> bytes:
         """Twice its size as a varint, plus one if it is compressed; a checksum; and MessagePack."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from streamfold.factors.columns.forms import FLOAT_BITS, Form, Nested, Numbers
+from streamfold.factors.columns.forms import FLOAT_BITS, Form, Nested, NumberForm
 from streamfold.factors.columns.integers.coding import pooled
 from streamfold.factors.columns.integers.reading import SeriesReader
 from streamfold.factors.columns.integers.sampling import SAMPLE, sample_rows
@@ -32,13 +32,13 @@ def nest_numbers(values: np.ndarray, depth: int = 1) -> Nested:
 
 
 def nested_numbers(nested: Nested, dtype: np.dtype = _INT64) -> np.ndarray:
-    assert isinstance(nested.form, Numbers)
+    assert isinstance(nested.form, NumberForm)
     return join_numbers(nested.form, dtype, nested_series(nested))[0]
 
 
-def split_numbers(values: np.ndarray, marks: np.ndarray | None, depth: int = 0) -> tuple[Numbers, list[Series]]:
+def split_numbers(values: np.ndarray, marks: np.ndarray | None, depth: int = 0) -> tuple[NumberForm, list[Series]]:
     """`marks` is NULL for each missing value. Values that are set aside are split again, at the next `depth`."""
-    form, more = Numbers(), []
+    form, more = NumberForm(), []
     marks = np.zeros(len(values), np.uint8) if marks is None else marks
     rows = sample_rows(len(values))[:SAMPLE]
     if values.dtype.kind == "f":
@@ -68,7 +68,7 @@ def split_numbers(values: np.ndarray, marks: np.ndarray | None, depth: int = 0) 
     return form, [Series(integers, marks if holes else None), *more]
 
 
-def join_numbers(form: Numbers, dtype: np.dtype, series: Iterator[Series]) -> tuple[np.ndarray, np.ndarray | None]:
+def join_numbers(form: NumberForm, dtype: np.dtype, series: Iterator[Series]) -> tuple[np.ndarray, np.ndarray | None]:
     """The values, and the marks if there are any."""
     first, stored = next(series), np.dtype(np.float32) if form.single else dtype
     values = first.values if form.distinct is None else nested_numbers(form.distinct)
@@ -120,7 +120,7 @@ def _decimals(sample: np.ndarray) -> int:
     return int(bits.argmin()) if bits.min() <= (raw - 1) * len(sample) else FLOAT_BITS
 
 
-def _from_floats(form: Numbers, floats: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, list[Series]]:
+def _from_floats(form: NumberForm, floats: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, list[Series]]:
     """Marks ASIDE the floats that are far from any number with the form's decimals."""
     if form.decimals == FLOAT_BITS:
         return _cast(_in_order(_bits(floats)), _INT64), []
@@ -156,7 +156,7 @@ def _marker(sample: np.ndarray) -> int | None:
     return None
 
 
-def _divided(form: Numbers, integers: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _divided(form: NumberForm, integers: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The integers and their sample, divided by the greatest stride that they all keep to."""
     stride = int(np.gcd.reduce(sample[::8] - sample[-1]))
     if stride <= 1 or int(integers.max()) - int(integers.min()) >= 2**63:
@@ -169,7 +169,7 @@ def _divided(form: Numbers, integers: np.ndarray, sample: np.ndarray) -> tuple[n
     return quotients, sample // stride
 
 
-def _ranked(form: Numbers, integers: np.ndarray, sample: np.ndarray) -> np.ndarray:
+def _ranked(form: NumberForm, integers: np.ndarray, sample: np.ndarray) -> np.ndarray:
     """Ranks among the distinct values in place of the integers, if those lie far enough apart."""
     gaps = np.diff(sample)
     size, repeats = len(integers), len(gaps) - np.count_nonzero(gaps)

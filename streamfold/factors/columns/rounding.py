@@ -71,6 +71,7 @@ def _rounded_floats(values: np.ndarray, step: float) -> np.ndarray:
 def _rounded_exactly(column: pa.ChunkedArray, step: float) -> pa.ChunkedArray:
     """Integers or decimals. They stay as they are where their type cannot hold the step or its multiples."""
     try:
-        return pc.round_to_multiple(column, pa.scalar(Decimal(f"{step:.0e}")).cast(column.type))
+        multiple = pa.scalar(Decimal(f"{step:.0e}")).cast(column.type)
+        return pc.call_function("round_to_multiple", [column], pc.RoundToMultipleOptions(multiple))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return column

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import zstandard
 
-from streamfold.factors.columns.forms import Text
+from streamfold.factors.columns.forms import TextForm
 from streamfold.factors.columns.integers.bits import load, store
 from streamfold.factors.columns.integers.coding import padded, pooled
 from streamfold.factors.columns.integers.series import NULL, Series, fill_holes
@@ -24,7 +24,7 @@ def compress(data: bytes) -> bytes:
     return _local.compressors[len(data) > 1 << 16].compress(data)
 
 
-def split_text(array: pa.Array, marks: np.ndarray | None) -> tuple[Text, Series]:
+def split_text(array: pa.Array, marks: np.ndarray | None) -> tuple[TextForm, Series]:
     encoded = array.dictionary_encode()
     indices, distinct = encoded.indices, encoded.dictionary.cast(pa.large_binary())
     codes = np.frombuffer(indices.buffers()[1], np.int32, len(indices), 4 * indices.offset).astype(np.int64)
@@ -32,7 +32,7 @@ def split_text(array: pa.Array, marks: np.ndarray | None) -> tuple[Text, Series]
         fill_holes(codes, marks)
     offsets = np.frombuffer(distinct.buffers()[1], np.int64, len(distinct) + 1)
     lengths, data = np.diff(offsets), distinct.buffers()[2][offsets[0] : offsets[-1]].to_pybytes()
-    form = Text(data, len(lengths) if (lengths == lengths[0]).all() else nest_numbers(lengths))
+    form = TextForm(data, len(lengths) if (lengths == lengths[0]).all() else nest_numbers(lengths))
     if len(data) > 32:
         if isinstance(form.lengths, int) and form.lengths >= 16:
             grid = np.frombuffer(data, np.uint8).reshape(form.lengths, -1)
@@ -44,7 +44,7 @@ def split_text(array: pa.Array, marks: np.ndarray | None) -> tuple[Text, Series]
     return form, Series(codes, marks, category=True)
 
 
-def join_text(form: Text, kind: pa.DataType, codes: Series) -> list[pa.Buffer]:
+def join_text(form: TextForm, kind: pa.DataType, codes: Series) -> list[pa.Buffer]:
     """The buffers of the array, after that of its nulls."""
     data = zstandard.decompress(form.data) if form.compressed else form.data
     if isinstance(form.lengths, int):

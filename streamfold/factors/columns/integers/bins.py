@@ -38,14 +38,14 @@ def assign_bins(residuals: np.ndarray, tokens: np.ndarray, lows: np.ndarray, wid
 
     Intervals are halved, from the two that meet at the median down, wherever that saves more than a bin costs.
     """
-    size, probes, count, i = len(residuals), np.empty(16, np.int64), 0, 0
+    size, probes, count, i = len(residuals), np.empty(16, np.int64), np.int64(0), 0
     while i < size and count < 15:
         probes[count] = residuals[i]
         count += tokens[i] == 0
         i += 1 if tokens[i] else size // 15 + 1
     if not count:
         return FIRST_BIN
-    centre, least, greatest, total = middle(probes, count), 0, 0, 0
+    centre, least, greatest, total = middle(probes, count), np.int64(0), np.int64(0), 0
     for i in range(size):
         value = residuals[i] - centre & -np.int64(tokens[i] == 0)
         least, greatest, total = min(least, value), max(greatest, value), total + (tokens[i] == 0)

@@ -102,7 +102,7 @@ def share_tables(tokens: np.ndarray, contexts: np.ndarray, count: int) -> tuple[
         for token in range(count if totals[context] else 0):
             counts[table_of[context], token] += each[context, token]
             counts[tables, token] += each[context, token]
-    last, saved, held = 0, _table_bits(counts, tables, empty), _table_bits(counts, np.int64(0), empty)
+    last, saved, held = np.int64(0), _table_bits(counts, tables, empty), _table_bits(counts, np.int64(0), empty)
     for table in range(1, tables):
         alone, together = _table_bits(counts, table, empty), _table_bits(counts, last, table)
         apart = held + alone < together

@@ -100,7 +100,7 @@ def write_tokens(
     at, length = at + 7 >> 3, quarter(size)
     if not tables:
         return at
-    a = b = c = d = _LEAST_STATE
+    a = b = c = d = np.int64(_LEAST_STATE)
     for i in range(size - 1, 4 * length - 1, -1):
         d, at = _push(d, entries[np.int64(table_of[contexts[i]]) << 8 | tokens[i]], data, at)
     for turn in range(length):
@@ -117,18 +117,19 @@ def write_tokens(
 
 
 @kernel
-def _push(state: int, entry: np.uint32, data: np.ndarray, at: int) -> tuple[int, int]:
-    slots = np.int64(entry & 0xFFFF)
+def _push(state: int, entry: int, data: np.ndarray, at: int) -> tuple[int, int]:
+    slots = int(np.int64(entry & 0xFFFF))
     full = (slots << 32 - _PRECISION) - 1 - state >> 63
     store(data, at, state)
     state >>= full & 16
-    return state + np.int64(np.uint32(state) // np.uint32(slots)) * (_SLOTS - slots) + (entry >> 16), at - 2 * full
+    quotient = int(np.int64(np.uint32(state) // np.uint32(slots)))
+    return state + quotient * (_SLOTS - slots) + (entry >> 16), at - 2 * full
 
 
 @kernel
-def _pop(state: int, slot: np.uint32, data: np.ndarray, end: int) -> tuple[int, int]:
+def _pop(state: int, slot: int, data: np.ndarray, end: int) -> tuple[int, int]:
     """A slot is how many its token has not << 20 | its place among its token's << 8 | the token."""
-    state = (_SLOTS - np.int64(slot >> 20)) * (state >> _PRECISION) + (slot >> 8 & _SLOTS - 1)
+    state = (_SLOTS - int(np.int64(slot >> 20))) * (state >> _PRECISION) + (slot >> 8 & _SLOTS - 1)
     low = state - _LEAST_STATE >> 63
     return state << (low & 16) | load(data, end - 2) & 0xFFFF & low, end + 2 * low
 
@@ -179,7 +180,7 @@ def read_tokens(
             first, slot = np.uint64((table << _PRECISION) + (entry >> 16)), _SLOTS - (entry & 0xFFFF) << 20 | token
             for i in range(entry & 0xFFFF):
                 slots[first + np.uint64(i)] = slot | i << 8
-            used |= (entry & 0xFFFF > 0) << min(token, FIRST_BIN)
+            used |= int(entry & 0xFFFF > 0) << min(token, FIRST_BIN)
     length, d = quarter(size), load(data, end - 4) & 0xFFFFFFFF
     end -= 16 if length else 4
     a, b, c = load(data, end) & 0xFFFFFFFF, load(data, end + 4) & 0xFFFFFFFF, load(data, end + 8) & 0xFFFFFFFF

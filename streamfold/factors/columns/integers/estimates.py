@@ -47,7 +47,7 @@ def key_bits(values: np.ndarray, rows: np.ndarray, plain: np.ndarray, earlier: n
     for i in range(len(rows)):
         own[i] = values[np.uint64(rows[i])]
     for key in range(len(earlier)):
-        count, misses, missed = 0, 0, 0.0
+        count, misses, missed = np.int64(0), np.int64(0), 0.0
         for i in range(len(rows)):
             if plain[i] >= 0:
                 changes[np.uint64(count)] = change = own[i] - values[np.uint64(earlier[key, i])]

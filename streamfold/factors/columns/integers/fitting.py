@@ -106,7 +106,7 @@ def fit(
             before, scale = scale, _reweigh(residuals, present, trust)
             if scale > 0.93 * before:
                 break
-        held = 0
+        held = np.int64(0)
         for i in range(size):
             whole[np.uint64(held)] = np.int64(np.rint(min(max(residuals[i], -1e18), 1e18)))
             held += present[i] > 0

@@ -92,7 +92,7 @@ def next_drift(drift: int, change: int, kept: int, gained: int) -> int:
 @kernel
 def _compared(earlier: np.ndarray, i: int) -> tuple[np.uint64, int]:
     """One more than the tuple that tuple `i` is compared with; and 0 if its key is new, else -1."""
-    before = np.int64(earlier[i]) if len(earlier) else i - 1
+    before = int(np.int64(earlier[i])) if len(earlier) else i - 1
     new = before >> 63
     return np.uint64(before + 1 + (i & new)), ~new
 
@@ -150,11 +150,11 @@ def from_residuals(
     if widest > STEP:
         for i in range(size):
             levels[i + 1] = lows[tokens[i]] + get(data, at, widths[tokens[i]])
-            at += widths[tokens[i]]
+            at += int(widths[tokens[i]])
     elif widest:
         for i in range(size):
             token = tokens[i]
-            width = widths[token]
+            width = int(widths[token])
             levels[i + 1] = lows[token] + (load(data, at >> 3) >> (at & 7) & (1 << width) - 1)
             at += width
     else:

@@ -178,4 +178,4 @@ def _cost(choice: Choice) -> float:
 
 def _recurs(sample: np.ndarray) -> bool:
     ordered = np.sort(sample)
-    return np.count_nonzero(ordered[1:] == ordered[:-1]) > 0.1 * len(sample)
+    return bool((ordered[1:] == ordered[:-1]).mean() > 0.1)

@@ -99,7 +99,7 @@ def _unique(series: Series) -> bool:
     if series.category:
         return values.max() > 0.85 * len(values)
     sample = values.take(sample_rows(len(values))[:256])
-    return np.count_nonzero(sample[1:] > sample[:-1]) > 0.75 * len(sample)
+    return bool((sample[1:] > sample[:-1]).mean() > 0.75)
 
 
 def _taken(series: Series, rows: np.ndarray) -> Series:
