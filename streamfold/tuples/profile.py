@@ -255,8 +255,9 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, omit_default
         known = {old.name: new for old, new in pairs if new.role == old.role}
         columns = (*known.values(), *(column for column in later.columns if column.name not in known))
         judged = self.judged if later.judged or later.revision < self.revision else 0
-        same = columns == self.columns and judged == self.judged
-        return self if same else replace(self, columns=columns, judged=judged)
+        drop = self.drop if later.revision < self.revision else later.drop
+        same = (columns, judged, drop) == (self.columns, self.judged, self.drop)
+        return self if same else replace(self, columns=columns, judged=judged, drop=drop)
 
 
 def other_name(vector: str) -> str:

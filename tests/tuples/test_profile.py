@@ -149,12 +149,12 @@ def test_a_category_past_the_limit_is_refused():
         whole(pa.table({"c": np.arange(12_000), "x": np.zeros(12_000)}), categories="c")
 
 
-def test_the_same_settings_or_none_leave_a_stored_profile_and_the_time_cannot_change():
+def test_the_same_settings_or_none_leave_a_stored_profile_and_words_cannot_become_its_time():
     table = pa.table(flows())
     profile = whole(table, keep="ttl").profile
     assert whole(table, profile, keep="ttl").profile == whole(table, profile).profile == profile
     with pytest.raises(SettingError):
-        whole(table, profile, time_column="meter")
+        whole(table, profile, time_column="zone")
 
 
 def test_toml_gives_the_profile_back_and_every_column_is_described():

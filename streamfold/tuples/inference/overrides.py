@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from streamfold.errors import SettingError
 from streamfold.tuples.inference.profile_text import load_profile
+from streamfold.tuples.inference.roles import positions
 from streamfold.tuples.profile import Asked, Column, Profile
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.values.types import is_quantity
+from streamfold.tuples.values.raw import is_number
+from streamfold.tuples.values.types import is_instant, is_quantity
 
 _LISTS = Asked.__struct_fields__
 
@@ -45,20 +47,22 @@ def given_profile(settings: InputSettings) -> Profile | None:
     return _overridden(replace(profile, missing=missing, drop=settings.drop or profile.drop), settings, True)
 
 
-def with_roles(profile: Profile, settings: InputSettings, *, mining: bool = False) -> Profile:
-    """The profile of stored tuples under these settings: the same object if no role changes, else its next revision.
+def with_roles(profile: Profile, settings: InputSettings, *, mining: bool = False, exactly: bool = False) -> Profile:
+    """The profile of stored tuples under these settings: the same object if nothing changes.
 
-    Each setting that is given replaces its earlier value. A stored vector stays one, so only for `mining` does it
-    leave the features; otherwise the grid is told to leave it out.
+    Its revision rises if a role does. Each setting that is given replaces its earlier value, and with `exactly` so
+    does one that is left out. A stored vector stays one, so only for `mining` does it leave the features; otherwise
+    the grid is told to leave it out.
     """
     given = given_profile(settings)
-    wanted = _overridden(profile, settings, mining) if given is None else _as_given(profile, given)
+    wanted = _overridden(profile, settings, mining, exactly) if given is None else _as_given(profile, given)
+    drop = given.drop if given else settings.drop or (() if exactly else profile.drop)
     same = all(_feature(wanted.by_name[column.name]) == _feature(column) for column in profile.columns)
     if same and wanted.grid_columns == profile.grid_columns:
-        return profile
+        return profile if drop == profile.drop else replace(profile, drop=drop)
     if not wanted.numeric and not wanted.categories:
         raise SettingError("These settings leave no column as a feature.")
-    return replace(wanted, revision=profile.revision + 1)
+    return replace(wanted, drop=drop, revision=profile.revision + 1)
 
 
 def respelled(settings: InputSettings, names: Iterable[str]) -> InputSettings:
@@ -102,30 +106,43 @@ def _as_given(profile: Profile, given: Profile) -> Profile:
     return replace(profile, columns=tuple(columns), grid_columns=given.grid_columns, asked=given.asked)
 
 
-def _overridden(profile: Profile, settings: InputSettings, may_drop_vectors: bool) -> Profile:
+def _overridden(profile: Profile, settings: InputSettings, may_drop_vectors: bool, exactly: bool = False) -> Profile:
     settings = respelled(settings, profile.by_name)
-    time = profile.time and profile.time.name
-    if settings.time_column not in (None, time):
-        raise SettingError(f"The profile does not have {settings.time_column!r} as its time. Leave time_column out.")
+    profile = _timed_by(profile, settings)
     new = asked_in(settings)
-    if new.grid_columns == profile.grid_columns:
+    if new.grid_columns == profile.grid_columns != profile.asked.grid_columns:
         new = replace(new, grid_columns=())
-    if new == Asked():
+    asked = new if exactly else profile.asked.updated(new)
+    if asked == profile.asked:
         return profile
-    if time in (*new.features, *new.categories):
-        raise SettingError(f"The column {time!r} is the time, and cannot be a feature.")
-    asked = profile.asked.updated(new)
+    if profile.time and profile.time.name in (*new.features, *new.categories):
+        raise SettingError(f"The column {profile.time.name!r} is the time, and cannot be a feature.")
     columns = [_reassigned(column, asked) for column in profile.columns]
     left_out = [column.name for column in columns if column.role == "vector" and asked.leaves_out(column.name)]
     if may_drop_vectors:
         columns = [Column(name=c.name, role="kept", type="string") if c.name in left_out else c for c in columns]
     features = tuple(c.name for c in columns if c.role not in ("kept", "time") and c.name not in left_out)
-    grid_columns = new.grid_columns or profile.grid_columns
+    place = next(iter(positions([c.name for c in columns if c.role == "number" and c.degrees])), ())
+    unasked = profile.asked.grid_columns or any(profile.asked.leaves_out(c.name) for c in profile.numeric)
+    grid_columns = asked.grid_columns or (() if unasked else profile.grid_columns) or place
     if not set(grid_columns) <= set(features):
         grid_columns = ()
     if left_out and not may_drop_vectors and not (grid_columns := grid_columns or features):
         raise SettingError("These settings leave no column as a feature.")
     return replace(profile, columns=tuple(columns), grid_columns=grid_columns, asked=asked)
+
+
+def _timed_by(profile: Profile, settings: InputSettings) -> Profile:
+    """With the column that the settings name as its time. Stored tuples keep the times that they have."""
+    name = settings.time_column
+    if name is None or (new := profile.by_name[name]).role == "time":
+        return profile
+    if new.role == "vector" or not (new.blank or is_instant(new.arrow_type) or is_number(new.arrow_type)):
+        raise SettingError(f"The stream's column {name!r} does not hold times. Leave time_column out.")
+    new = replace(new, role="time", guess=None, time_format=settings.time_format or new.time_format)
+    columns = (new if c.name == name else replace(c, role="kept") if c.role == "time" else c for c in profile.columns)
+    grid_columns = () if name in profile.grid_columns else profile.grid_columns
+    return replace(profile, columns=tuple(columns), grid_columns=grid_columns)
 
 
 def _reassigned(column: Column, asked: Asked) -> Column:

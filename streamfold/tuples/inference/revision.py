@@ -42,7 +42,7 @@ class Reviser:
             profile, judged = batch.profile, max(self._judged, batch.profile.judged)
             guessed = self._settings.profile is None
             if profile.judged:
-                needed, judge = max(FEW_TUPLES, _GROWTH * judged), self._provisional
+                needed, judge = min(max(FEW_TUPLES, _GROWTH * judged), SETTLED), self._provisional
             elif unmeasured := [c.name for c in profile.numeric if c.unmeasured] or (guessed and _late_place(profile)):
                 needed, judge = SETTLED // 2, _remeasured
                 if all(batch.table[name].null_count == len(batch) for name in unmeasured):
@@ -56,8 +56,8 @@ class Reviser:
             if sum(map(len, self._held)) < needed:
                 return None
             held = concatenate([batch[:0], *self._held])
+            self._held = []
             revised = judge(held)
-            self._held = [held] if revised.judged else []
             return None if revised == profile else revised
 
     def _provisional(self, held: Batch) -> Profile:
@@ -66,10 +66,12 @@ class Reviser:
         self._judged = len(held)
         # So few tuples may all have been tests, and what only they had is no part of the stream.
         doubtful = first < FEW_TUPLES
-        other = self._rejudged(held[first if doubtful else 0 :], forget=doubtful)
+        sample = held[first if doubtful else 0 :]
+        other = self._rejudged(sample, forget=doubtful)
         pairs = zip(profile.columns, other.columns, strict=True)
         changed = any(old.role != new.role or (doubtful and _moved(old, new)) for old, new in pairs)
         settled = len(held) >= SETTLED
+        self._held = [] if settled else [sample]
         if (changed or other.grid_columns != profile.grid_columns) and (other.numeric or other.categories):
             return replace(other, revision=profile.revision + 1, judged=0 if settled else len(held))
         return replace(profile, judged=0) if settled else profile
