@@ -12,11 +12,13 @@ from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.journal import pack, unpack
 from streamfold.archive.format.manifest import Entry
 from streamfold.archive.format.store import Commit
+from streamfold.archive.format.stored import StoredSection
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, DamageError
 
 from .changelog_view import ChangelogView
 from .staging import Staging
+from .upstream import Bucket, sections_of
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class _Mark(msgspec.Struct):
 class PartitionCopy:
     """Give `view` the records from `resume` on, until `settle` is true; then apply `commit`."""
 
-    def __init__(self, store: FileStore, partition: int, selection: Selection, extent: range) -> None:
+    def __init__(self, store: FileStore, partition: int, selection: Selection, extent: range, bucket: Bucket) -> None:
         self.writer = Writer(store, partition)
         self.mark = self._before = msgspec.convert(self.writer.notes.get("changelog", {}), _Mark)
         #: Where to read from next.
@@ -60,10 +62,11 @@ class PartitionCopy:
         with suppress(DamageError):
             self._pages = unpack(self.writer.attached.read(store), dict[bytes, bytes]) if self.writer.attached else {}
         self.view = ChangelogView(partition, self.staging, self._pages)
-        self._selection = selection
+        self._store, self._selection, self._bucket = store, selection, bucket
         self._from_start = self.resume <= extent.start
         self._held = {entry.content: entry for entry in self.writer.entries}
         self._entries = list(self.writer.entries)
+        self._new: dict[int, StoredSection] = {}
 
     def settle(self, extent: range) -> bool:
         """Whether all that the newest checkpoint lists was read. If not, read on from `resume`, to the new end.
@@ -73,8 +76,12 @@ class PartitionCopy:
         if self.view.accounted_for:
             if self.view.checkpoint is None and self._from_start and not extent.start:
                 return True
-            if self.view.checkpoint and (upstream := self.view.load()) and self._adopt(upstream):
-                return True
+            if self.view.checkpoint and (upstream := self.view.load()):
+                if (sections := sections_of(upstream, self._bucket)) is None:
+                    self.resume = extent.stop
+                    return False
+                if self.adopt(upstream, sections):
+                    return True
         self.resume, self._from_start = extent.stop if self._from_start else 0, True
         return False
 
@@ -89,17 +96,27 @@ class PartitionCopy:
         self.writer.notes["changelog"] = self.mark
         return self.writer.rewrite(entries)
 
-    def _adopt(self, upstream: Writer) -> bool:
-        entries = _reconciled(self.writer.entries, upstream.entries, self._selection)
-        new = (entry for entry in entries if entry.content not in self._held)
-        if not all(key in self.staging for entry in new for blob in entry.blobs for key in blob.chunk_keys()):
+    def adopt(self, upstream: Writer, sections: Sequence[StoredSection]) -> bool:
+        """Choose the copy's next sections from these. False if the changelog's have not all been read."""
+        entries = _reconciled(self.writer.entries, [stored.entry for stored in sections], self._selection)
+        wanted = {entry.content for entry in entries} - self._held.keys()
+        new = {stored.entry.content: stored for stored in sections if stored.entry.content in wanted}
+        blobs = (blob for stored in new.values() if stored.store is self.view for blob in stored.entry.blobs)
+        if not all(key in self.staging for blob in blobs for key in blob.chunk_keys()):
             return False
-        self._entries, self.mark = entries, _Mark(self.view.offset, upstream.position.offset)
+        self._entries, self._new, self.mark = entries, new, _Mark(self.view.offset, upstream.position.offset)
         self.writer.settings, self.writer.position = upstream.settings, upstream.position
         return True
 
     def _own(self, entry: Entry) -> Entry:
-        return self._held.get(entry.content) or entry.with_blobs([self.staging.keep(blob) for blob in entry.blobs])
+        if (stored := self._new.get(entry.content)) is None:
+            return self._held[entry.content]
+        if stored.store is self.view:
+            return entry.with_blobs([self.staging.keep(blob) for blob in entry.blobs])
+        own = self.writer.copy(stored)
+        self._store.stage(self.writer.journal.take_chunks())
+        self._bucket.fetched += entry.size
+        return own
 
 
 def _reconciled(held: Sequence[Entry], upstream: Sequence[Entry], selection: Selection) -> list[Entry]:

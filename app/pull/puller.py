@@ -20,6 +20,7 @@ from streamfold.kafka.update_feed import UpdateFeed, source_of
 
 from ..replay.publishing import is_complete
 from .partition_copy import PartitionCopy, Selection
+from .upstream import Bucket
 
 #: Each reading after the first fetches what was missing, or what the workers have written meanwhile.
 _MOST_READINGS = 12
@@ -91,8 +92,8 @@ class Puller:
         self.tallies: dict[int, Tally] = {}
         #: What this puller has added: tuples, less any that it dropped, and updates.
         self.added = self.updates = 0
-        #: The bytes that it has read of the changelog.
-        self.fetched = 0
+        self._read_bytes = 0
+        self._bucket = Bucket()
         self._folder = folder
         self._store = store
         self._selection = selection
@@ -103,7 +104,13 @@ class Puller:
             raise self._foreign(f"an archive that is not a copy of {name}")
         self._history = HistoryWriter(store, self._pulled.sizes[:2])
 
+    @property
+    def fetched(self) -> int:
+        """The bytes that it has read of the changelog and of the bucket's sections."""
+        return self._read_bytes + self._bucket.fetched
+
     def close(self) -> None:
+        self._bucket.close()
         self._history.close()
 
     def behind(self, ends: Mapping[int, int]) -> int:
@@ -116,20 +123,24 @@ class Puller:
         before = msgspec.to_builtins(self._pulled)
         await self._check_origin()
         extents = await self._logs.sections.extents()
-        copies = {
-            partition: PartitionCopy(self._store, partition, self._selection, extent)
-            for partition, extent in extents.items()
-            if extent.stop != self._ends.get(partition)
-        }
+        if self._bucket.has_changed():
+            self._ends = {}
+        copies = {p: self._copy(p, extent) for p, extent in extents.items() if extent.stop != self._ends.get(p)}
         await self._read_sections(copies, extents, show)
+        if copies and (files := self._bucket.files()):
+            copy = copies[files.journal.partition] = self._copy(files.journal.partition, range(0))
+            copy.adopt(files, files.stored(files.entries))
         await self._read_history()
         noted = msgspec.to_builtins(self._pulled) != before or not self.tallies
         if noted and 0 not in copies:
-            copies[0] = PartitionCopy(self._store, 0, self._selection, extents[0])
+            copies[0] = self._copy(0, extents[0])
         if 0 in copies:
             copies[0].writer.notes["pulled"] = self._pulled
         self._commit(copies, noted)
         self._ends = {partition: extent.stop for partition, extent in extents.items()}
+
+    def _copy(self, partition: int, extent: range) -> PartitionCopy:
+        return PartitionCopy(self._store, partition, self._selection, extent, self._bucket)
 
     async def _check_origin(self) -> None:
         first = await self._logs.profile.record_at(0, 0)
@@ -149,9 +160,10 @@ class Puller:
                 copies[records[0].partition].view.add(records)
                 if sum(copy.staging.size for copy in copies.values()) > _MOST_STAGED_BYTES:
                     max((copy.staging for copy in copies.values()), key=lambda staging: staging.size).spill()
-                self.fetched += sum(len(record.value or b"") for record in records)
+                self._read_bytes += sum(len(record.value or b"") for record in records)
                 done = sum(log.positions[partition] - stretch.start for partition, stretch in stretches.items())
                 show(done / sum(map(len, stretches.values())), self.fetched)
+            self._bucket.close()
             unsettled = [partition for partition in unsettled if not copies[partition].settle(extents[partition])]
             if not unsettled:
                 return

@@ -17,7 +17,9 @@ from streamfold.app.pull.puller import Puller, connected
 from streamfold.archive.folder import Folder
 from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.history import read_cells, read_updates
+from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write.sealing import merge, seal
+from streamfold.archive.write.tier import Recent, Tier
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, BrokerError
 from streamfold.factors.settings import FactorSettings
@@ -51,13 +53,13 @@ class Changelog:
         self.topics = application(broker, name)
         self.store = MemoryStore()
         self.writer = Writer(self.store, 0, SETTINGS)
-        self.end = 0
+        self.end, self.provisional = 0, True
 
     def section(self, count):
         offsets = np.arange(count) + (self.writer.position.offset + 1 if self.end else 0)
         values = np.c_[offsets, np.random.default_rng(0).random((count, 3))]
         batch = Batch(PROFILE, values, pa.table({}), offsets * SECOND, offsets, np.zeros(count, np.int32))
-        return seal(batch, SETTINGS, provisional=True)
+        return seal(batch, SETTINGS, provisional=self.provisional)
 
     def append(self, *counts, **faults):
         for count in counts:
@@ -66,6 +68,16 @@ class Changelog:
     def merge(self, start, stop, **faults):
         run = self.writer.stored(self.writer.entries[start:stop])
         self.write(self.writer.replace(run, merge(run, SETTINGS, "hybrid", on_request=True)), **faults)
+
+    def move(self, url, *, free=True):
+        tier = Tier(url, 0, self.name)
+        position = tier.round(Recent.of(self.writer), ArchiveSettings(), FactorSettings(section_size=1000), 0)
+        if free:
+            self.write(tier.free(self.writer, position))
+
+    @property
+    def size(self):
+        return sum(len(each.value or b"") for each in consume(self.broker, self.topics.sections_changelog))
 
     def expire(self, sections):
         self.write(self.writer.rewrite(self.writer.entries[sections:]))
@@ -167,8 +179,33 @@ def test_a_time_range_brings_only_its_sections_and_can_be_widened(log, tmp_path)
     log.append(5000, 5000, 5000)
     assert log.pull(tmp_path, start=5000 * SECOND, end=10_000 * SECOND) == list(range(5000, 10_000))
     assert stored_bytes(tmp_path) < log.writer.entries[1].size + 4000
+    assert log.puller.fetched <= log.size
     assert log.pull(tmp_path, end=1 * SECOND) == list(range(10_000))
     assert log.pull(tmp_path) == list(range(15_000))
+
+
+def test_both_tiers_are_pulled_and_a_time_range_fetches_only_its_own_from_the_bucket(log, tmp_path, bucket):
+    log.provisional = False
+    log.append(12_000)
+    assert log.pull(tmp_path / "early") == list(range(12_000))
+    log.append(12_000)
+    log.move(bucket)
+    log.append(12_000)
+    log.move(bucket, free=False)
+    log.append(10)
+    assert log.pull(tmp_path / "early") == log.pull(tmp_path / "late") == list(range(36_010))
+    assert log.pull(tmp_path / "range", start=12_000 * SECOND, end=12_010 * SECOND) == list(range(12_000, 24_000))
+    assert log.puller.fetched - log.size < stored_bytes(tmp_path / "late") / 2
+    Folder(bucket).write("overwrite").close()
+    with pytest.raises(ArchiveError, match="lacks partition 0's history"):
+        log.pull(tmp_path / "none")
+
+
+def test_chunks_that_no_checkpoint_accounts_for_are_not_an_empty_archive(log, tmp_path):
+    log.store.apply(log.writer.append(log.section(10)))
+    log.append(10, checkpoint=False)
+    with pytest.raises(BrokerError, match="no valid checkpoint accounts for"):
+        log.pull(tmp_path)
 
 
 def test_a_list_of_sections_that_spans_pages_is_followed_from_pull_to_pull(log, tmp_path):

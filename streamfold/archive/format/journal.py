@@ -168,6 +168,12 @@ class Journal:
         ]
         return blob
 
+    def go_on_in(self, store: Store) -> bool:
+        """Use a later view of the same store, unless someone else has committed to the partition meanwhile."""
+        if unchanged := list(store.keys(self._prefix(b"c"), self._prefix(b"d"))) == self._checkpoints:
+            self.store = store
+        return unchanged
+
     def take_chunks(self) -> list[Record]:
         """What is staged, for a host that stores it ahead of the commit to save memory."""
         chunks, self._chunks = self._chunks, []

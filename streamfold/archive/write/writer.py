@@ -1,5 +1,6 @@
 """The one writer of a partition: each change to its sections, as a commit for the host to store."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -24,6 +25,7 @@ class _State(msgspec.Struct, omit_defaults=True):
     settings: dict[str, Any]
     notes: dict[str, Any]
     attached: Blob | None = None
+    gaps: list[tuple[int, int]] = []
 
 
 class Writer:
@@ -46,6 +48,8 @@ class Writer:
         self.notes = state.notes
         #: What the host wants back, and is too large to be stored with each commit.
         self.attached = state.attached
+        #: Ranges of offsets before `position` that were never read, and that a backfill may fill. No section spans one.
+        self.gaps = state.gaps
         self._refused: set[tuple[bytes, ...]] = set()
 
     @property
@@ -88,7 +92,7 @@ class Writer:
         self, kept_for: ArchiveSettings, settings: FactorSettings | None = None, *, on_request: bool = False
     ) -> Iterator[list[StoredSection]]:
         """The runs of sections that are worth compacting now: give each to `sealing.merge`, then to `replace`."""
-        groups = [list(group) for _, group in groupby(self.entries, key=lambda entry: entry.extent.profile)]
+        groups = [list(group) for _, group in groupby(self.entries, key=self._kind)]
         for entries in groups:
             outlines, followed = [entry.extent.outline for entry in entries], entries is not groups[-1]
             for span in plan(outlines, settings or self.settings, on_request=on_request, followed=followed):
@@ -126,8 +130,12 @@ class Writer:
     def commit(self) -> Commit:
         """A checkpoint of things as they stand."""
         settings = msgspec.structs.asdict(self.settings)
-        state = _State(self._manifest.save(), self.position, settings, self.notes, self.attached)
+        state = _State(self._manifest.save(), self.position, settings, self.notes, self.attached, self.gaps)
         return self.journal.commit(msgspec.msgpack.encode(state))
+
+    def _kind(self, entry: Entry) -> tuple[int, int]:
+        """Only sections of one kind can be merged."""
+        return entry.extent.profile, bisect_right(self.gaps, (entry.extent.first.offset,))
 
     def _put(self, sealed: Sealed) -> Entry:
         return Entry(sealed.extent, *map(self.journal.put, (sealed.summary, sealed.factors, sealed.kept)))
