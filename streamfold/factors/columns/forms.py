@@ -15,20 +15,24 @@ class _Form(msgspec.Struct, array_like=True, omit_defaults=True):
 
 
 class NumberForm(_Form, tag=0):
-    """Numbers, times or booleans. The series gives `integer`, and a float is integer / 10**decimals."""
+    """Numbers, times or booleans. The series give integers, and a float is integer / 10**decimals."""
 
     decimals: int = 0
-    #: integer = value × stride + remainder
+    #: integer = value × stride + remainder. With None, the next series holds the remainders.
     stride: int = 1
-    remainder: int = 0
+    remainder: int | None = 0
     #: Whether doubles were narrowed to singles first.
     single: bool = False
-    #: Whether a second series is added to the floats' bits.
+    #: Whether the last series is added to the floats' bits.
     nudged: bool = False
-    #: If given, the series holds ranks among these values.
+    #: If given, the first series holds ranks among these values.
     distinct: Nested | None = None
-    #: The values of the tuples that are marked ASIDE.
+    #: The numbers of the tuples that are marked ASIDE.
     aside: Nested | None = None
+    #: Unless it is 0, a float is integer × unit.
+    unit: float = 0.0
+    #: How many running sums turn the first series into the values.
+    differences: int = 0
 
 
 class TextForm(_Form, tag=1):

@@ -13,7 +13,7 @@ WHOLE_TYPES = [
 FLOAT_TYPES = [pa.float16(), pa.float32(), pa.float64()]
 SHAPES = [
     *("constant", "counter", "walk", "noise", "all bits", "extremes", "spikes", "rare", "level shift"),
-    *("late scale", "strided", "marker", "by key", "linear", "copy", "smooth"),
+    *("late scale", "strided", "marker", "by key", "linear", "copy", "smooth", "curve", "turns", "nearly strided"),
 ]
 
 
@@ -40,6 +40,9 @@ def integers(random, shape, size, earlier):
         "linear": lambda: other * 3 + (earlier[-1] // 7 if earlier else 0) + noise // 40,
         "copy": lambda: other,
         "smooth": lambda: np.cumsum(np.cumsum(noise)),
+        "curve": lambda: (np.sin(np.arange(size) / 200) * 2**50).astype(np.int64),
+        "turns": lambda: anything[np.arange(size) % 5] // 2**40 + np.arange(size) // 3,
+        "nearly strided": lambda: (anything[:size] >> 30) * 10**6 + noise // 20,
     }[shape]()
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from streamfold.factors.columns.integers.bins import assign_bins
 from streamfold.factors.columns.integers.entropy import read_tokens, write_tokens
@@ -51,6 +52,14 @@ def from_bytes(
     return levels[1:], tokens, bool(used & (1 << NULL | 1 << ASIDE))
 
 
-def pooled(size: int, dtype: type | np.dtype) -> np.ndarray:
+def pooled(size: int, dtype: DTypeLike) -> np.ndarray:
     """An empty array from Arrow's pool, which reuses memory where numpy would take fresh pages from the system."""
     return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
+def cast(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    if values.dtype == dtype:
+        return values
+    result = pooled(len(values), dtype)
+    result[:] = values
+    return result

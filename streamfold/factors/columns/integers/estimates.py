@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamfold.factors.columns.integers.bins import grade, middle
+from streamfold.factors.columns.integers.bits import bit_length
 from streamfold.factors.columns.integers.prediction import next_drift
 from streamfold.factors.columns.integers.series import DRIFTS
 from streamfold.kernels import kernel
@@ -56,6 +57,20 @@ def key_bits(values: np.ndarray, rows: np.ndarray, plain: np.ndarray, earlier: n
                 missed += plain[i] * np.float64(change != 0)
         bits[key, 0] = missed + n_log_n(count) - n_log_n(misses) - n_log_n(count - misses)
         bits[key, 1] = centred_bits(changes, count)
+
+
+@kernel
+def lag_gains(values: np.ndarray, rows: np.ndarray, gains: np.ndarray) -> None:
+    """Add to `gains`, for each lag, how many bits a tuple it saves against the tuple before, if that is over one."""
+    bits, count = np.zeros(len(gains), np.int64), 0
+    for place in range(0, len(rows), len(rows) // 32 + 1):
+        row = rows[place]
+        if row >= len(gains):
+            count += 1
+            for lag in range(1, len(gains)):
+                bits[lag] += bit_length(abs(values[row] - values[np.uint64(row - lag)]))
+    for lag in range(2, len(gains) if count >= 8 else 0):
+        gains[lag] += max((bits[1] - bits[lag]) / count - 1, 0)
 
 
 @kernel

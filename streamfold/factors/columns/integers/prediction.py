@@ -37,6 +37,10 @@ def earlier_tuples(key: Sequence[np.ndarray]) -> np.ndarray:
     return earlier
 
 
+def lagged_tuples(lag: int, size: int) -> np.ndarray:
+    return np.maximum(np.arange(-lag, size - lag, dtype=np.int32), -1)
+
+
 @kernel
 def _link(key: np.ndarray, earlier: np.ndarray) -> None:
     least, greatest, size = key[0], key[0], len(key)

@@ -6,15 +6,21 @@ import msgspec
 import numpy as np
 
 from streamfold.factors.columns.integers import chains
-from streamfold.factors.columns.integers.estimates import centred_bits, drift_bits, key_bits
+from streamfold.factors.columns.integers.estimates import centred_bits, drift_bits, key_bits, lag_gains
 from streamfold.factors.columns.integers.fitting import fit
-from streamfold.factors.columns.integers.prediction import DIRECT, UNKEYED, add_regression, earlier_tuples
+from streamfold.factors.columns.integers.prediction import (
+    DIRECT,
+    UNKEYED,
+    add_regression,
+    earlier_tuples,
+    lagged_tuples,
+)
 from streamfold.factors.columns.integers.sampling import SAMPLE, Sampled, sample_rows
 from streamfold.factors.columns.integers.series import DIFFERENCE, MATCH, MOST_TERMS, Coded
 
-_MOST_KEYS = 16
-#: The places of the series that make a key.
-Key = tuple[int, ...]
+_MOST_KEYS, _LONGEST_LAG = 16, 128
+#: The places of the series that make a key; or a lag, for sources that take turns.
+Key = tuple[int, ...] | int
 
 
 @dataclass
@@ -39,13 +45,14 @@ class Predictors:
         self._price, self._naming = chains.PRICE * len(self._rows), chains.NAMING * len(self._rows) / self._size
         self._links: dict[Key, np.ndarray] = {(): UNKEYED}
         self._pools: dict[Key | None, tuple[np.ndarray, np.ndarray]] = {}
-        self._keys = [(), *(self._likely_keys(lent) if related else ())]
+        self._key_places = self._likely_keys(lent) if related else []
+        self._keys: list[Key] = [(), *((place,) for place in self._key_places), *self._likely_lag()]
         self._earlier = np.array([self._earlier_rows(key) for key in self._keys])
         self._key_bits = [self._bits(member, member.values, self._earlier) for member in members]
         self.order = self._ordered(lent) if related else list(range(len(members)))
         #: With the series itself, in the order of coding; and for each key.
         self._chains = np.full(len(members), chains.UNUSABLE)
-        self._key_chains = np.array([chains.UNUSABLE * len(key) for key in self._keys])
+        self._key_chains = np.array([chains.UNUSABLE if key and isinstance(key, tuple) else 0 for key in self._keys])
 
     def done(self, rank: int, chain: int) -> None:
         self._chains[rank] = chain
@@ -53,7 +60,9 @@ class Predictors:
             self._key_chains[self._keys.index(key)] = chain
 
     def link(self, key: Key) -> np.ndarray:
-        if key not in self._links:
+        if key not in self._links and isinstance(key, int):
+            self._links[key] = lagged_tuples(key, self._size)
+        elif key not in self._links and isinstance(key, tuple):
             self._links[key] = earlier_tuples([self._members[place].values for place in key])
         return self._links[key]
 
@@ -61,7 +70,7 @@ class Predictors:
         member, bits = self._members[self.order[rank]], self._key_bits[self.order[rank]]
         keys, key_chains = self._keys, self._key_chains
         if pair := self._pair(bits):
-            keys = [*keys, tuple(sorted(keys[pair[0]] + keys[pair[1]]))]
+            keys = [*keys, tuple(sorted(self._key_places[column - 1] for column in pair))]
             key_chains = np.append(key_chains, key_chains[pair[0]] | key_chains[pair[1]])
             bits = np.concatenate([bits, self._bits(member, member.values, self._earlier_rows(keys[-1])[None])])
         plain = Choice(member.plain_bits, Coded(), (), member.values, 0)
@@ -91,20 +100,26 @@ class Predictors:
         key_bits(values, self._rows, member.plain, earlier, bits)
         return bits
 
-    def _likely_keys(self, lent: int) -> list[Key]:
+    def _likely_keys(self, lent: int) -> list[int]:
         """Series whose values recur: categories first, then those that say most."""
         most, found = len(self._rows) * (np.log2(self._size) - 1), []
         for place, member in enumerate(self._members):
             if member.plain_bits > self._price and (member.plain_bits < most or _recurs(member.wide_sample)):
                 found.append((place >= lent, not member.category, -member.plain_bits, place))
-        return [(place,) for *_, place in sorted(found)[:_MOST_KEYS]]
+        return [place for *_, place in sorted(found)[:_MOST_KEYS]]
+
+    def _likely_lag(self) -> list[int]:
+        gains = np.zeros(min(_LONGEST_LAG, self._size // 4) + 1)
+        for member in self._members if self._size >= 32 else ():
+            lag_gains(member.values, self._rows, gains)
+        return [int(np.argmax(gains >= 0.9 * gains.max()))] if gains.max() > 0.5 else []
 
     def _ordered(self, lent: int) -> list[int]:
         """Next comes the series that helps the rest most as a key, less what it loses by not waiting for them."""
         count, costs = len(self._members), np.min(self._key_bits, axis=2)
         alone = np.minimum(costs[:, 0], [member.plain_bits for member in self._members])
-        gains, keys = np.zeros((count, count)), [key[0] for key in self._keys[1:]]
-        gains[keys] = np.maximum(alone - costs.T[1:] - self._price, 0)
+        gains, keys = np.zeros((count, count)), self._key_places
+        gains[keys] = np.maximum(alone - costs.T[1 : 1 + len(keys)] - self._price, 0)
         np.fill_diagonal(gains, 0)
         order, barred = [], np.zeros(count)
         for rank in range(count):
@@ -115,13 +130,13 @@ class Predictors:
 
     def _pair(self, bits: np.ndarray) -> tuple[int, int] | None:
         """The two best keys, if together they have few enough values."""
-        costs = bits[1:].min(axis=1) + self._charges[np.bitwise_count(self._key_chains[1:])]
-        if len(costs) < 2:
+        if len(self._key_places) < 2:
             return None
+        costs = (bits.min(axis=1) + self._charges[np.bitwise_count(self._key_chains)])[1 : 1 + len(self._key_places)]
         first, second = np.argsort(costs, kind="stable")[:2].tolist()
         if not len(self._rows) < costs[first] <= costs[second] < np.inf:
             return None
-        samples = (self._members[self._keys[1 + column][0]].sample for column in (first, second))
+        samples = (self._members[self._key_places[column]].sample for column in (first, second))
         one, other = (int(sample.max()) - int(sample.min()) + 1 for sample in samples)
         return (first + 1, second + 1) if one * other < DIRECT * self._size else None
 
@@ -130,9 +145,13 @@ class Predictors:
         costs = bits + self._charges[np.bitwise_count(key_chains | base.chain)]
         costs[1:] += self._naming
         best = int(costs.argmin())
-        coded = msgspec.structs.replace(base.coded, mode=mode, key=tuple(self._members[p].number for p in keys[best]))
+        key, coded = keys[best], msgspec.structs.replace(base.coded, mode=mode)
+        if isinstance(key, int):
+            coded.lag = key
+        else:
+            coded.key = tuple(self._members[place].number for place in key)
         cost = costs[best] + self._naming * (len(coded.terms) + 0.5)
-        return Choice(cost, coded, keys[best], base.values, base.chain | int(key_chains[best]))
+        return Choice(cost, coded, key, base.values, base.chain | int(key_chains[best]))
 
     def _pool(self, key: Key | None) -> tuple[np.ndarray, np.ndarray]:
         """The sampled values in the order of coding, or their changes by `key`, about their means; and their norms."""

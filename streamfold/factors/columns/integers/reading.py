@@ -7,7 +7,7 @@ import numpy as np
 
 from streamfold.factors.columns.integers.coding import from_bytes, padded, pooled
 from streamfold.factors.columns.integers.contexts import value_contexts
-from streamfold.factors.columns.integers.prediction import add_regression, earlier_tuples
+from streamfold.factors.columns.integers.prediction import add_regression, earlier_tuples, lagged_tuples
 from streamfold.factors.columns.integers.runs import read_runs
 from streamfold.factors.columns.integers.series import (
     COPY,
@@ -66,7 +66,8 @@ class SeriesReader:
         elif coded.context == OTHER_VALUE:
             contexts = value_contexts(self._decode(coded.source)[0])
         size = self._distinct if coded.once else self._size
-        values, tokens, holes = self._decoded[number] = from_bytes(coded, size, contexts, self._links[coded.key])
+        earlier = lagged_tuples(coded.lag, size) if coded.lag else self._links[coded.key]
+        values, tokens, holes = self._decoded[number] = from_bytes(coded, size, contexts, earlier)
         if coded.terms:
             add_regression(values, coded, [self._decode(other)[0] for other in coded.terms], 1, values)
         if holes:

@@ -61,6 +61,8 @@ class Coded(msgspec.Struct, array_like=True, omit_defaults=True):
     weights: tuple[int, ...] = ()
     shift: int = 0
     bias: int = 0
+    #: Unless it is 0, a value is compared with that of so many tuples before, and there is no key.
+    lag: int = 0
 
     @property
     def needs(self) -> set[int]:
