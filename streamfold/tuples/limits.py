@@ -9,6 +9,8 @@ MAX_BLOCK_TUPLES = 1 << 20
 MAX_BLOCK_CELLS = 1 << 25
 #: Lines of one row of a table, whose quoted text has line breaks.
 MAX_ROW_LINES = 10_000
+#: A closing quote is looked for this far, so that a row past the limits is one reject.
+MAX_QUOTED_BYTES = 32 << 20
 MAX_NESTING = 32
 #: Named columns of a table.
 MAX_COLUMNS = 50_000

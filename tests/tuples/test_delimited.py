@@ -5,12 +5,16 @@ from datetime import datetime
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
+from hypothesis import settings as effort
 from hypothesis import strategies as st
 
+from streamfold.archive.export.formats import write_csv
 from streamfold.errors import InputError
-from streamfold.tuples.files import streams
+from streamfold.tuples.batch import columns_of
+from streamfold.tuples.files import delimited, rows, streams
 from tests.tuples.helpers import columns, roles, whole, written
 
 ROWS = [
@@ -205,8 +209,8 @@ def test_a_date_far_into_the_file_settles_the_order(tmp_path, small_chunks):
 
 
 def test_later_rows_that_outgrow_the_first_are_kept(tmp_path, small_chunks):
-    rows = [f"{2**62 + at},{at % 5},{at % 7},{at % 2 + 80},a" for at in range(200)]
-    batch = whole(written(tmp_path, "\n".join(["id,x,size,port,kind", *rows, "n7,0.5,0.25,http,b"])), keep="size")
+    lines = [f"{2**62 + at},{at % 5},{at % 7},{at % 2 + 80},a" for at in range(200)]
+    batch = whole(written(tmp_path, "\n".join(["id,x,size,port,kind", *lines, "n7,0.5,0.25,http,b"])), keep="size")
     found = columns(batch)
     assert found["id"][-2:] == [str(2**62 + 199), "n7"]
     assert (found["x"][-1], found["size"][-2:], found["port"][-2:]) == (0.5, [3, 0.25], ["81", "http"])
@@ -232,3 +236,48 @@ def test_quoted_text_survives_any_cut(tmp_path_factory, notes, size):
     with mock.patch.object(streams, "CHUNK_BYTES", size):
         batch = whole(written(tmp_path_factory.mktemp("cut"), text.getvalue()), keep="note")
     assert columns(batch)["note"] == notes
+
+
+@pytest.mark.parametrize(("lines", "line"), [(12_000, "5,a,6\n"), (12_000, "words\n"), (3, "w" * 2_000_000 + "\n")])
+@pytest.mark.parametrize("size", [1 << 14, 1 << 22])
+def test_a_quoted_cell_past_the_limits_is_one_reject(tmp_path, monkeypatch, lines, line, size):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", size)
+    rejects = []
+    batch = whole(written(tmp_path, f'x,note,y\n1,"{line * lines}",2\n' + "3,b,4\n" * 5), rejects=rejects)
+    assert (columns(batch)["x"], [reject.line for reject in rejects]) == ([3] * 5, [2])
+    assert rejects[0].original == f'1,"{line * lines}",2'
+
+
+@pytest.mark.parametrize("limit", [1 << 16, 1 << 25])
+def test_a_stray_quote_in_a_long_file_costs_its_line(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", 1 << 14)
+    for module in (rows, delimited):
+        monkeypatch.setattr(module, "MAX_QUOTED_BYTES", limit)
+    rejects = []
+    batch = whole(written(tmp_path, 'x,note\n1,a\n2,"b\n' + "3,c\n" * 30_000), rejects=rejects)
+    assert (len(batch), [reject.line for reject in rejects]) == (30_001, [3])
+
+
+def test_a_file_that_ends_inside_quoted_text_has_one_reject(tmp_path):
+    rejects = []
+    assert len(whole(written(tmp_path, 'x,y,note\n1,2,a\n3,4,b\n5,6,"c\nd\ne'), rejects=rejects)) == 2
+    assert [reject.original for reject in rejects] == ['5,6,"c\nd\ne']
+
+
+def test_only_spaces_inside_quotes_are_part_of_a_cell(tmp_path):
+    found = columns(whole(written(tmp_path, 'x,note\n 1 ," pad "\n" 2 ", bare \n3,\'=1\n')))
+    assert found == {"x": [1, 2, 3], "note": [" pad ", "bare", "'=1"]}
+
+
+NOTES = st.none() | st.text("'=+-1 0\t\r\n\",a", max_size=5) | st.sampled_from(["007", "1.10", "NA", "true", "Total"])
+
+
+@effort(max_examples=80)
+@given(st.lists(NOTES, min_size=1, max_size=6))
+def test_an_export_is_read_back_as_it_was_written(tmp_path_factory, notes):
+    table = pa.table({"=note": pa.array(notes, pa.string()), "x": np.arange(len(notes)) * 7 % 5 + 0.5})
+    positions = dict.fromkeys(("partition", "offset", "row"), np.zeros(len(notes), int))
+    exported = pa.table(columns_of(table) | positions)
+    with (path := tmp_path_factory.mktemp("export") / "out.csv").open("wb") as file:
+        write_csv(iter([exported]), whole(table).profile, file)
+    assert whole(path).table.select(table.column_names).to_pydict() == table.to_pydict()

@@ -16,12 +16,9 @@ from streamfold.archive.query.conditions import column as column_named
 from streamfold.archive.read import arrow
 from streamfold.archive.read.parts import Parts
 from streamfold.errors import SettingError
+from streamfold.tuples.files.exported import defused
 from streamfold.tuples.profile import Profile, element_names
-from streamfold.tuples.values.raw import is_number, pc, to_json
-
-#: What a spreadsheet would run: text that starts as a formula does, and is not simply a number.
-_FORMULA = r"^\s*[-=+@＝＋－＠]|^[\t\r]"
-_NUMBER = r"^[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+from streamfold.tuples.values.raw import is_number, pc, to_json, to_text
 
 
 def write_parquet(tables: Iterator[pa.Table], file: Any) -> None:
@@ -33,10 +30,9 @@ def write_parquet(tables: Iterator[pa.Table], file: Any) -> None:
 
 
 def write_csv(tables: Iterator[pa.Table], profile: Profile, file: Any) -> None:
-    """Text that looks like a formula gets an apostrophe before it, which spreadsheets take to mean text."""
     for number, table in enumerate(_flattened(table, profile) for table in tables):
-        names = _defused(pa.array(table.column_names, pa.string())).to_pylist()
-        columns = [_defused(column) if pa.types.is_string(column.type) else column for column in table.columns]
+        names = defused(pa.array(table.column_names, pa.string())).to_pylist()
+        columns = [defused(column) if pa.types.is_string(column.type) else column for column in table.columns]
         pyarrow.csv.write_csv(pa.table(columns, names), file, pyarrow.csv.WriteOptions(include_header=not number))
 
 
@@ -56,16 +52,13 @@ def _flattened(table: pa.Table, profile: Profile) -> pa.Table:
             continue
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
+        if pa.types.is_binary(column.type) or pa.types.is_duration(column.type) or pa.types.is_float16(column.type):
+            column = to_text(column)
         if pa.types.is_nested(column.type):
             column = pa.array([None if cell is None else to_json(cell) for cell in column.to_pylist()], pa.string())
         names.append(name)
         columns.append(column)
     return pa.table(columns, names)
-
-
-def _defused(text: Any) -> Any:
-    risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
-    return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text) if pc.any(risky).as_py() else text
 
 
 def write_npy(parts: Parts, file: Any) -> None:

@@ -5,11 +5,14 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from streamfold.errors import InputError
 from streamfold.tuples.files.dialect import HEAD, Dialect, sniff
+from streamfold.tuples.files.exported import QUOTED_HEADER, WHOLE_HEADER, quoted_cells, restored
 from streamfold.tuples.files.rows import NOT_TEXT, Parsed, decoded, parse
 from streamfold.tuples.files.streams import Chunk
+from streamfold.tuples.limits import MAX_QUOTED_BYTES, MAX_ROW_LINES
 from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.settings import Decimal, InputSettings
 from streamfold.tuples.values.in_memory import unique_names
@@ -25,20 +28,39 @@ def from_delimited(text: Iterator[Chunk], settings: InputSettings) -> Iterator[R
     # A lone line does not show whether it is a header.
     while b"\n" not in first.data.strip() and (more := next(text, None)):
         first = Chunk(first.data + more.data, more.paused)
-    layout = _layout(first.data, settings)
-    names = unique_names(layout.names)
+    exported, defused = bool(WHOLE_HEADER.match(first.data)), bool(QUOTED_HEADER.match(first.data))
+    if exported:
+        settings = replace(settings, delimiter=",", header=True, decimal=".")
+    layout = _layout(first.data, settings)._replace(exported=exported)
+    layout = layout._replace(spaced=False, wordy=()) if exported else layout
+    names = unique_names(restored(pa.array(layout.names)).to_pylist() if defused else layout.names)
     first = Chunk(first.data.split(b"\n", layout.skipped)[-1], first.paused)
-    decimal, unread, started, line = settings.decimal, b"", False, layout.skipped + 1
-    for piece in chain([first], text, [None]):
-        data = unread + (piece.data if piece else b"")
-        if not data:
+    hints = None
+    for chunk, paused in _chunks(chain([first], text), layout):
+        columns = chunk.parsed.columns
+        hints = hints or Hints(settings.decimal or _decimal(columns, layout), text=True)
+        if defused:
+            columns[:] = map(restored, columns)
+        if exported:
+            rows = [row for row in quoted_cells(chunk.head()) if len(row) == len(names)]
+            strings = (name for at, name in enumerate(names) if name in hints.strings or any(row[at] for row in rows))
+            hints = replace(hints, strings=tuple(strings))
+        yield chunk.records(names, hints, paused)
+
+
+def _chunks(text: Iterator[Chunk], layout: Dialect) -> Iterator[tuple["_Chunk", bool]]:
+    """Whole rows, and whether the source has paused after them. A row whose quotes are open waits for more."""
+    data, line = b"", layout.skipped + 1
+    for piece in chain(text, [None]):
+        waiting, data = bool(data), data + (piece.data if piece else b"")
+        paused = bool(piece and piece.paused)
+        final = piece is None or (waiting and paused and data.count(b"\n") > MAX_ROW_LINES)
+        if piece and waiting and not final and b'"' not in piece.data and len(data) < MAX_QUOTED_BYTES:
             continue
-        parsed = parse(data, layout, final=piece is None)
-        if not started:
-            decimal, started = decimal or _decimal(parsed.columns, layout), True
-        chunk = _Chunk(data, line, parsed, layout)
-        unread, line = chunk.unread(), line + int(parsed.starts[-1])
-        yield chunk.records(names, Hints(decimal, text=True), bool(piece and piece.paused))
+        while data and len((parsed := parse(data, layout, final)).starts) > 1:
+            chunk = _Chunk(data, line, parsed, layout)
+            data, line = chunk.unread(), line + int(parsed.starts[-1])
+            yield chunk, paused
 
 
 class _Chunk:
@@ -49,6 +71,11 @@ class _Chunk:
     def text(self, row: int) -> bytes:
         self.lines = self.lines or self.data.split(b"\n")
         return b"\n".join(self.lines[self.parsed.starts[row] : self.parsed.starts[row + 1]])
+
+    def head(self) -> bytes:
+        """The first rows."""
+        lines = int(self.parsed.starts[:HEAD][-1])
+        return b"\n".join(self.data.split(b"\n", lines)[:lines]) + b"\n"
 
     def unread(self) -> bytes:
         """The lines of a row whose quoted text goes on in the next chunk."""
@@ -64,9 +91,9 @@ class _Chunk:
             rows = np.delete(rows, [row for row in empty if self._is_blank(self.text(row))])
             columns = [column.take(rows) for column in columns]
             faults = {int(np.searchsorted(rows, row)): faults[row] for row in np.intersect1d(rows, list(faults))}
-        if len(rows) > 1 and _ends_with_totals(columns[0]):
-            faults[len(rows) - 1] = "it is a row of totals"
-        faults = dict.fromkeys(_footer(columns), "it is a note below the table") | faults
+        if len(rows) > 1 and not self.layout.exported:
+            faults = dict.fromkeys(_footer(columns), "it is a note below the table") | faults
+            faults |= {len(rows) - 1: "it is a row of totals"} if _ends_with_totals(columns[0]) else {}
         used = [
             bool(name) or column.null_count < len(rows) for name, column in zip(self.layout.names, columns, strict=True)
         ]

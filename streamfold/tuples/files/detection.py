@@ -19,6 +19,7 @@ import pyarrow as pa
 from streamfold.errors import InputError, StreamfoldError
 from streamfold.tuples.files.array_files import from_npy, from_npz
 from streamfold.tuples.files.delimited import from_delimited
+from streamfold.tuples.files.exported import WHOLE_HEADER
 from streamfold.tuples.files.json_files import DOCUMENT, from_document, from_lines, is_lines
 from streamfold.tuples.files.rows import NOT_TEXT
 from streamfold.tuples.files.streams import Chunk, Stream, pieces, seekable, unpacked, whole_lines
@@ -109,7 +110,7 @@ class Files:
             return from_lines(text, self.fields)
         if suffixes & {".svm", ".svmlight", ".libsvm"} or (not table and is_svmlight(start)):
             return from_svmlight(text, self._found_first_index())
-        return from_delimited(whole_lines(text), self.settings)
+        return from_delimited(whole_lines(text, keep_returns=bool(WHOLE_HEADER.match(start))), self.settings)
 
     def _found_first_index(self) -> int | None:
         """One index 0 anywhere shifts every column, so files are searched first. A pipe is judged by its start."""

@@ -30,6 +30,8 @@ class Dialect(NamedTuple):
     spaced: bool
     #: Lines below the header that hold words where numbers belong, such as units.
     wordy: tuple[int, ...] = ()
+    #: It is an export's table, in which just the text is quoted.
+    exported: bool = False
 
 
 class Row(NamedTuple):
@@ -73,10 +75,11 @@ def _zeek(lines: list[str]) -> Dialect | None:
 def _rows(lines: list[str], delimiter: str) -> list[Row]:
     """The rows that are not blank. A stray quote may hide the rest, which the majority makes up for."""
     lines = [" ".join(line.removeprefix("# ").split()) for line in lines] if delimiter == " " else lines
-    reader, rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), []
+    reader, rows = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True), []
     with suppress(csv.Error):
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
+            # A row whose quotes are still open has swallowed the end.
+            if reader.line_num <= len(lines) and any(cells := [cell.strip() for cell in cells]):
                 rows.append(Row(cells, reader.line_num))
     return rows
 

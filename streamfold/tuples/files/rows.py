@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from streamfold.errors import InputError
 from streamfold.tuples.files.dialect import Dialect
-from streamfold.tuples.limits import MAX_RECORD_BYTES, MAX_ROW_LINES
+from streamfold.tuples.files.exported import QUOTED, quoted_cells
+from streamfold.tuples.limits import MAX_QUOTED_BYTES, MAX_RECORD_BYTES, MAX_ROW_LINES
 from streamfold.tuples.values.objects import TOO_LARGE
 from streamfold.tuples.values.raw import pc, text_bytes
 from streamfold.tuples.values.vectors import Faults
@@ -31,7 +33,8 @@ class Parsed(NamedTuple):
 def parse(data: bytes, layout: Dialect, final: bool) -> Parsed:
     """Unless `final`, a row whose quotes are still open is left unread."""
     data = _single_spaced(data) if layout.delimiter == " " else data
-    return _by_arrow(data, layout) or _by_rows(data, layout, final)
+    parsed = _by_arrow(data, layout) or _by_rows(data, layout, final)
+    return parsed if layout.exported else parsed._replace(columns=_trimmed(parsed.columns, data))
 
 
 def _by_arrow(data: bytes, layout: Dialect) -> Parsed | None:
@@ -55,6 +58,7 @@ def _by_arrow(data: bytes, layout: Dialect) -> Parsed | None:
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
+                quoted_strings_can_be_null=not layout.exported,
                 check_utf8=False,
             ),
         )
@@ -66,32 +70,56 @@ def _by_arrow(data: bytes, layout: Dialect) -> Parsed | None:
     if faults:
         bad = np.isin(np.arange(length), list(faults))
         table = table.take(pa.array(np.cumsum(~bad) - 1, mask=bad))
-    return Parsed([_trimmed(column.combine_chunks()) for column in table.columns], faults, np.arange(length + 1))
+    return Parsed([column.combine_chunks() for column in table.columns], faults, np.arange(length + 1))
 
 
 def _by_rows(data: bytes, layout: Dialect, final: bool) -> Parsed:
     """A stray quote costs its own line only: reading goes on with the next."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_QUOTED_BYTES))
     lines = [decoded(line + b"\n") for line in data.split(b"\n")[:-1]]
     width, rows, faults, starts = len(layout.names), [], {}, [0]
+    searched = 0  # No row that starts before this line goes on in the next.
     while (start := starts[-1]) < len(lines):
-        stop = min(start + MAX_ROW_LINES, len(lines))
+        stop = start + 1 if start < searched else len(lines)
         reader = _reader((lines[at] or "\n" for at in range(start, stop)), layout, strict=True)
         try:
             cells, taken = next(reader), reader.line_num
         except csv.Error as error:
-            more_may_come = not final and stop == len(lines) and len(data) < 4 * MAX_RECORD_BYTES
-            if more_may_come and "end of data" in str(error):
+            unclosed = start >= searched and "end of data" in str(error)
+            if unclosed and not final and (start or len(data) < MAX_QUOTED_BYTES):
                 break
             # Text after a closing quote is let pass, as Arrow lets it.
             line = lines[start] or ""
             cells, taken = None if line.count('"') % 2 else next(_reader([line[:MAX_RECORD_BYTES]], layout), []), 1
+            if unclosed and not _are_rows(lines[start + 1 : start + 200], layout):
+                if not final:
+                    raise InputError(
+                        f"a quote is still open {MAX_QUOTED_BYTES >> 20} MiB after {line[:60]!r}."
+                    ) from None
+                cells, taken = None, len(lines) - start
+        taken = taken if cells is None or len(cells) == width else 1
         if cause := _fault(lines[start : start + taken], cells, width):
-            faults[len(rows)], cells, taken = cause, [None] * width, 1
+            faults[len(rows)], cells = cause, [None] * width
+        elif cells and "" in cells:
+            text = "".join(line or "" for line in lines[start : start + taken]).encode()
+            marks = quoted_cells(text)[0] if layout.exported else ()
+            cells = [cell or ("" if at < len(marks) and marks[at] else None) for at, cell in enumerate(cells)]
         rows.append(cells)
         starts.append(start + taken)
-    columns = [_trimmed(pa.array([row[at] for row in rows], pa.string())) for at in range(width)]
-    return Parsed(columns, faults, np.array(starts))
+        searched = max(searched, start + reader.line_num - 1)
+        if taken == 1 and reader.line_num > MAX_ROW_LINES and _has_no_quote(lines[start + 1 : searched]):
+            break  # Arrow can read the lines that were held back.
+    return Parsed([pa.array([row[at] for row in rows], pa.string()) for at in range(width)], faults, np.array(starts))
+
+
+def _has_no_quote(lines: list[str | None]) -> bool:
+    return not any('"' in line for line in lines if line)
+
+
+def _are_rows(lines: list[str | None], layout: Dialect) -> bool:
+    """Whether most of the lines after an open quote are rows of their own, and not more of its text."""
+    fitting = sum(line.count(layout.delimiter) >= len(layout.names) - 1 for line in lines if line)
+    return 2 * fitting >= sum(line != "\n" for line in lines)
 
 
 def _reader(lines: Any, layout: Dialect, strict: bool = False) -> Any:
@@ -101,8 +129,10 @@ def _reader(lines: Any, layout: Dialect, strict: bool = False) -> Any:
 def _fault(lines: list[Any], cells: list[str] | None, width: int) -> str | None:
     if None in lines:
         return NOT_TEXT
-    if len(lines[0]) > MAX_RECORD_BYTES // 4 and len(lines[0].encode()) > MAX_RECORD_BYTES:
+    if sum(map(len, lines)) > MAX_RECORD_BYTES // 4 and len("".join(lines).encode()) > MAX_RECORD_BYTES:
         return TOO_LARGE.cause
+    if len(lines) > MAX_ROW_LINES:
+        return f"its quoted text has more than {MAX_ROW_LINES:,} lines"
     if cells is None:
         return "its quotes do not match"
     return None if len(cells) == width else _miscounted(len(cells), width)
@@ -115,15 +145,26 @@ def _single_spaced(data: bytes) -> bytes:
     return re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]+", b" ", data))
 
 
-def _trimmed(column: pa.Array) -> pa.Array:
+def _trimmed(columns: list[pa.Array], data: bytes) -> list[pa.Array]:
+    """Without the spaces around cells, unless they stand inside quotes."""
+    padded = list(map(_is_padded, columns))
+    if not any(padded):
+        return columns
+    quoted = (cell[1:-1].replace(b'""', b'"') for cell in set(QUOTED.findall(data)))
+    spared = pa.array([cell.decode(errors="replace") for cell in quoted if cell != cell.strip()], pa.string())
+    for at in np.flatnonzero(padded):
+        bare = pc.ascii_trim_whitespace(columns[at])
+        bare = pc.if_else(pc.is_in(columns[at], spared), columns[at], bare) if len(spared) else bare
+        columns[at] = pc.if_else(pc.equal(bare, ""), None, bare)
+    return columns
+
+
+def _is_padded(column: pa.Array) -> bool:
     data, starts, ends = text_bytes(column)
-    filled = starts < ends
-    padded = len(data) and (np.minimum(data[starts[filled]], data[ends[filled] - 1]) <= ord(" ")).any()
-    if not padded and np.count_nonzero(filled) == len(column) - column.null_count:
-        return column
-    column = pc.ascii_trim_whitespace(column)
-    empty = pc.equal(column, "")
-    return pc.if_else(empty, None, column) if pc.any(empty).as_py() else column
+    if not len(data) or data.min() > ord(" "):
+        return False
+    edges = np.minimum(data.take(starts, mode="clip"), data.take(ends - 1, mode="clip"))
+    return bool((edges <= ord(" ")).any())
 
 
 def _miscounted(cells: int, width: int) -> str:

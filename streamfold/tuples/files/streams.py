@@ -71,12 +71,15 @@ def numbered_lines(text: Iterable[Chunk]) -> Iterator[tuple[list[tuple[int, byte
         first += len(lines) - 1
 
 
-def whole_lines(text: Iterable[Chunk]) -> Iterator[Chunk]:
+def whole_lines(text: Iterable[Chunk], keep_returns: bool = False) -> Iterator[Chunk]:
     """Pieces that end with a line, and whose lines end with LF. Of an endless line, only the start is held."""
     rest, after_return = b"", False
     for data, paused in text:
-        data, after_return = data.removeprefix(b"\n" if after_return else b""), data.endswith(b"\r")
-        if b"\r" in data:
+        data, after_return = (
+            data.removeprefix(b"\n" if after_return else b""),
+            data.endswith(b"\r") and not keep_returns,
+        )
+        if b"\r" in data and not keep_returns:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if len(rest) > MAX_RECORD_BYTES:
             data = data[data.find(b"\n") :] if b"\n" in data else b""
