@@ -1,15 +1,16 @@
-"""The archive's size and error, beside vector quantisers, PCA and zstd."""
+"""The archive's size and error, beside vector quantisers, PCA and SZ3."""
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import zstandard
+from pysz import sz
 
 import streamfold as sf
 from benchmarks import quantisers, workloads
-from benchmarks.measure import Row
+from benchmarks.measure import Row, size_on_disk
 from benchmarks.quantisers import relative_error, sections
+from benchmarks.table_peers import sz3
 from benchmarks.workloads import KDD_SECTION
 from streamfold.factors.pddp.splitting import pddp
 
@@ -26,6 +27,8 @@ def rows(quick):
         ("KDD, 1,000 tuples", shuffled[:1000], ""),
     ]:
         yield Row("times smaller on disk than float32", name, X.nbytes / _on_disk(X), "×", target=target)
+    yield _beside_sz3("gas drift", workloads.gas_drift()[0])
+    yield _beside_sz3("embeddings", workloads.embeddings()[0])
     yield from _at_equal_bytes("KDD shuffled", shuffled[: 2 * KDD_SECTION], "<= 0.5", quick)
     yield from _at_equal_bytes("gas drift", workloads.gas_drift()[0], "<= 0.5", quick)
     if not quick:
@@ -40,7 +43,21 @@ def rows(quick):
 def _on_disk(X, **settings):
     with tempfile.TemporaryDirectory() as folder:
         sf.fold(X, out=Path(folder) / "archive", **settings).close()
-        return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+        return size_on_disk(Path(folder))
+
+
+def _beside_sz3(name, X, target=""):
+    """SZ3 gets the better of the matrix's two layouts, and the least bound that gives it no less error."""
+    error, sizes = relative_error(X, sf.fold(X, section_size=KDD_SECTION).reconstruct()), []
+    for axes in (0, 1), (1, 0):
+        laid, low, high = X.transpose(axes), 1e-3 * X.std(), 10 * X.std()
+        for _ in range(9):
+            bound = float(np.sqrt(low * high))
+            restored = sz.decompress(sz3(laid, bound), X.dtype.type, laid.shape)[0].transpose(axes)
+            low, high = (bound, high) if relative_error(X, restored) < error else (low, bound)
+        sizes.append(len(sz3(laid, float(high))))
+    ours = _on_disk(X, section_size=KDD_SECTION) / len(X)
+    return Row("size on disk", name, ours, "bytes/tuple", "SZ3 at the same relative error", min(sizes) / len(X), target)
 
 
 def _kdd(X):
@@ -50,8 +67,7 @@ def _kdd(X):
     worst = max((errors[section.rows] / section.tolerances).max() for section in bounded.sections)
     yield Row("greatest error over its tolerance", data, float(worst), "×", target="<= 1")
     yield Row("size in memory", data, bounded.nbytes / len(X), "bytes/tuple", target="<= 20")
-    lossless = len(zstandard.compress(X.tobytes())) / len(X)
-    yield Row("size on disk", data, _on_disk(X, **sized) / len(X), "bytes/tuple", "zstd, lossless", lossless, "<= 0.6")
+    yield _beside_sz3(data, X[: 2 * KDD_SECTION], "<= 0.6")
     yield Row("size in memory, pure factors", data, pure.nbytes / len(X), "bytes/tuple", target="<= 17")
     theirs = relative_error(X, np.concatenate([quantisers.rq(section)[0] for section in sections(X)]))
     ours = relative_error(X, pure.reconstruct())

@@ -32,6 +32,10 @@ class Row:
         return bool(figure >= float(limit) if sign == ">=" else figure <= float(limit))
 
 
+def size_on_disk(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
 def timed(job, repeats=3, clock=time.process_time):
     """The least CPU seconds that `job` took, and its result. The least also leaves out compiling."""
     best, result = float("inf"), None

@@ -32,14 +32,14 @@ def kdd(shuffled=True):
 @cache
 def gas_drift():
     """Gas sensor readings and their labels: dense float32, each column standardised."""
-    X, labels = _svmlight("gas-drift/gas-drift.svm.gz")
+    X, labels = svmlight("gas-drift/gas-drift.svm.gz")
     return _standardised(X.toarray()).astype(np.float32), labels
 
 
 @cache
 def reuters():
     """Reuters-21578 as float32 CSR, and each story's combination of topics (0 means none)."""
-    X, labels = _svmlight("reuters/reuters21578.svm.gz")
+    X, labels = svmlight("reuters/reuters21578.svm.gz")
     parts = X.data.astype(np.float32), X.indices.astype(np.int32), X.indptr.astype(np.int32)
     return sp.csr_array(parts, shape=X.shape), labels
 
@@ -77,7 +77,7 @@ def _standardised(X):
     return (X - X.mean(axis=0)) / np.where(deviation > 0, deviation, 1)
 
 
-def _svmlight(name):
+def svmlight(name):
     from sklearn.datasets import load_svmlight_file
 
     X, labels = load_svmlight_file(str(DATA / name))
