@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamfold.errors import SettingError
 from streamfold.grid.auto.automatic import Automatic
 from streamfold.grid.coordinates.axes import Axes
-from streamfold.grid.coordinates.points import widened
+from streamfold.grid.coordinates.points import Legend, widened
 from streamfold.grid.fixed import Fixed
 from streamfold.grid.mode import Grouping, Labeller, Mode, groups_at
 from streamfold.grid.publish import picture
@@ -19,6 +19,8 @@ from streamfold.grid.publish.tracking import Groups, Overlaps, Tracker
 from streamfold.grid.publish.updates import Cluster, Event, Novel
 from streamfold.grid.settings import GridSettings
 from streamfold.grid.snapshot import State, grown
+from streamfold.grid.traits.window import describe_window
+from streamfold.grid.traits.wording import Description
 from streamfold.grid.window.sliding import TIME, Arrivals, Departures, SlidingWindow
 from streamfold.tuples.profile import Profile
 
@@ -28,16 +30,23 @@ _ANCHORS = 256
 _PICTURED = 32_000
 
 
+class Findings(NamedTuple):
+    clusters: list[Cluster]
+    events: list[Event]
+    novel: list[Novel]
+    labeller: Labeller
+
+
 class Clusters:
     """For each slide the calls are `enter`, `leave` and `close`; the rest describe the slide that closed."""
 
-    def __init__(self, settings: GridSettings, layout: Axes) -> None:
+    def __init__(self, settings: GridSettings, layout: Axes, legend: Legend) -> None:
         if isinstance(sizes := settings.cell_size, tuple) and len(sizes) not in (1, len(layout.places)):
             raise SettingError(
                 f"cell_size has {len(sizes)} sides, but the grid has {len(layout.places)} numeric columns. "
                 "Give one side for all, or one for each."
             )
-        self._settings, self._layout = settings, layout
+        self._settings, self._layout, self._legend = settings, layout, legend
         self.window = SlidingWindow(layout, settings.suppress_duplicates, settings.timed)
         self.mode = self._mode(layout.width)
         self.tallies = Tallies(layout.width)
@@ -112,11 +121,16 @@ class Clusters:
         went = went.astype(np.intp)
         window.cells[went], window.placed[went] = -1, False
 
-    def close(self, seq: int) -> tuple[list[Cluster], list[Event], Labeller]:
+    def close(self, seq: int, new: np.ndarray, repeated: np.ndarray) -> Findings:
+        """`new` are the slots of the slide's new tuples, and `repeated` those of a flood that begins, most first."""
         grouping = self.mode.close(self.window)
         grouping = grouping._replace(cells=grouping.cells.astype(np.int64), groups=grouping.groups.astype(np.int32))
         moves, self.labeller = self._regroup(grouping), grouping.labeller
         summary = self.tallies.summary(grouping)
+        strays, distances = self._strays(new)
+        singles = np.concatenate([strays, repeated[:1]]).astype(np.int32)
+        told = describe_window(self.window, self.groups, summary.distinct, singles, self.layout, self._legend)
+        told, alone = told[: len(summary.distinct)], told[len(summary.distinct) :]
         examples = self.window.examples(summary.landmarks[:, :_EXAMPLES])
         landmarks = np.where(summary.landmarks >= 0, summary.landmarks, summary.landmarks[:, :1])
         filling, count = self.window.tuples == self.window.arrived, len(examples)
@@ -125,6 +139,7 @@ class Clusters:
             firm=np.ones(count, bool) if grouping.firm is None else grouping.firm[:count],
             apart=grouping.apart,
             examples=examples,
+            descriptions=told,
             landmarks=self.window.at(landmarks),
             label=grouping.labeller.label,
             filling=filling,
@@ -135,27 +150,48 @@ class Clusters:
         shapes = self.layout.to_values(summary.shapes.reshape(-1, self.width))
         rows = list(zip(*shapes.T.tolist(), strict=True))
         totals = ids.tolist(), summary.tuples.tolist(), summary.distinct.tolist()
-        found = list(map(Cluster, *totals, rows[::3], zip(rows[1::3], rows[2::3], strict=True), examples))
+        found = list(
+            map(
+                Cluster,
+                *totals,
+                rows[::3],
+                zip(rows[1::3], rows[2::3], strict=True),
+                examples,
+                *zip(*told, strict=True),
+            )
+        )
         by_id = np.argsort(ids)[np.count_nonzero(ids < 0) :]
-        return [found[group] for group in by_id.tolist()], events, grouping.labeller
+        sources = self.window.sources[strays, :TIME].tolist()
+        novel = [
+            Novel(*source, far, *own) for source, far, own in zip(sources, distances.tolist(), alone, strict=False)
+        ]
+        if len(repeated):
+            events.append(self._flood(repeated, alone[-1]))
+        return Findings([found[group] for group in by_id.tolist()], events, novel, grouping.labeller)
 
     def cell_ids(self) -> np.ndarray:
         """The cluster id of each cell, and then -1."""
         return self.tracker.ids.take(self.groups)
 
-    def novel(self, new: np.ndarray) -> list[Novel]:
+    def _flood(self, repeated: np.ndarray, description: Description) -> Event:
+        """Its examples are the tuples that came most often, and it is `to` the clusters that those are in."""
+        ids = sorted(set(self.cell_ids()[self.window.cells[repeated]].tolist()) - {-1})
+        [examples] = self.window.examples(repeated[None])
+        return Event("flood", [], ids, examples=examples, description=description.text, traits=description.traits)
+
+    def _strays(self, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slots of the `new` noise tuples that are farthest from any cluster, and their distances."""
         window = self.window
         noise = new.compress(self.groups.take(window.cells.take(new)) < 0)
         noise = noise.compress(window.placed.take(noise))
         cells = np.flatnonzero(self.groups[:-1] >= 0)
         cells = cells[self.tallies.distinct.take(cells) > 0]
         if len(cells) > _ANCHORS:
-            one_each = np.full(len(self.tracker.ids), -1)
+            one_each = np.full(self.groups.max() + 1, -1)
             one_each[self.groups.take(cells)] = cells
             cells = np.concatenate([cells[:: len(cells) // _ANCHORS + 1], one_each[one_each >= 0]])
         rows, distances = farthest(window.at(noise), self.tallies.means(cells))
-        sources = window.sources[noise[rows], :TIME].T.tolist()
-        return list(map(Novel, *sources, distances.tolist()))
+        return noise[rows], distances
 
     def drawer(self) -> Callable[[], list]:
         """A function that draws the window as it is now."""

@@ -56,4 +56,5 @@ def _grid(grid: State, settings: State) -> State:
         arrivals.append(np.zeros((len(arrivals[0]), 0), np.uint32))
     clusters["window"]["details"] = np.zeros((len(clusters["window"]["cells"]), 0), np.uint32)
     clusters["labeller"] = clusters["mode"].get("map")
+    clusters["tracker"]["descriptions"] = [["", []] for _ in clusters["tracker"]["examples"]]
     return grid

@@ -11,8 +11,8 @@ from streamfold.grid.cells import Cells
 from streamfold.grid.clusters import Clusters
 from streamfold.grid.coordinates.axes import axes_of
 from streamfold.grid.coordinates.points import NO_GROUP, Legend, Points
-from streamfold.grid.publish.floods import Floods
-from streamfold.grid.publish.updates import Event, Update, Window, group_key
+from streamfold.grid.publish.floods import Floods, most_repeated
+from streamfold.grid.publish.updates import Update, Window, group_key
 from streamfold.grid.settings import GridSettings
 from streamfold.grid.snapshot import State
 from streamfold.grid.window.eventtime import ByTime
@@ -62,7 +62,7 @@ class Grid:
         )
         self.floods = Floods(settings.turnover, settings.timed)
         self.clusters = Clusters(
-            settings, axes_of(origin.profile, settings.fixed, settings.distinct_by, settings.group_by)
+            settings, axes_of(origin.profile, settings.fixed, settings.distinct_by, settings.group_by), origin.legend
         )
 
     @property
@@ -149,10 +149,10 @@ class Grid:
         slots, new = clusters.enter(arrivals, self.seq)
         flood = self.floods.begins(slots, len(new))
         clusters.leave(schedule.turn(clusters.window, arrivals, slots))
-        found, events, labeller = clusters.close(self.seq)
+        found, events, novel, labeller = clusters.close(self.seq, new, most_repeated(slots) if flood else slots[:0])
         copies = len(slots) - len(new)
         if flood:
-            events.append(self._flood(slots, copies))
+            events[-1].copies = copies
         window = Window(
             start=to_iso(schedule.start) if schedule.start > NEVER else None,
             end=to_iso(schedule.end) if schedule.end > NEVER else None,
@@ -174,7 +174,7 @@ class Grid:
             columns=clusters.layout.names(clusters.width),
             clusters=found,
             events=events,
-            novel=clusters.novel(new),
+            novel=novel,
             group=self._group,
         )
         cells = Cells(
@@ -190,11 +190,3 @@ class Grid:
         )
         self.seq, self.duplicates, self.late_told = self.seq + 1, self.duplicates + copies, self.late
         return Slide(update, cells)
-
-    def _flood(self, slots: np.ndarray, copies: int) -> Event:
-        """Its examples are the tuples that came most often, and it is `to` the clusters that those are in."""
-        repeated, counts = np.unique(slots, return_counts=True)
-        order = np.argsort(-counts, kind="stable")[:3]
-        most = repeated[order[4 * counts[order] >= counts.max()]]
-        ids = sorted(set(self.clusters.cell_ids()[self.clusters.window.cells[most]].tolist()) - {-1})
-        return Event("flood", [], ids, copies=copies, examples=self.clusters.window.examples(most[None])[0])

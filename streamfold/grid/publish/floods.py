@@ -54,3 +54,10 @@ class Floods:
         self.ratio, self.share = max(ratio, self.ratio**fading), max(share, self.share * fading)
         self.slides += 1
         return bool(begins)
+
+
+def most_repeated(slots: np.ndarray) -> np.ndarray:
+    """The few of `slots` that are named most often, most first."""
+    repeated, counts = np.unique(slots, return_counts=True)
+    order = np.argsort(-counts, kind="stable")[:3]
+    return repeated[order[4 * counts[order] >= counts.max()]]

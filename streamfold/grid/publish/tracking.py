@@ -14,6 +14,7 @@ import numpy as np
 from streamfold.grid.coordinates.points import widened
 from streamfold.grid.publish.updates import Event, Example
 from streamfold.grid.snapshot import State
+from streamfold.grid.traits.wording import Description
 
 #: Vanished clusters that are remembered, so as to know them again.
 _REMEMBERED = 500
@@ -30,6 +31,7 @@ class Groups(NamedTuple):
     firm: np.ndarray
     apart: Callable[[], np.ndarray] | None
     examples: list[tuple[Example, ...]]
+    descriptions: list[Description]
     #: Points from each group's fullest cells.
     landmarks: np.ndarray
     label: Callable[[np.ndarray], np.ndarray]
@@ -69,7 +71,8 @@ class Tracker:
         #: By group of the last slide: its track (and one more row, for -1), its landmarks at its peak, its examples.
         self.tracks = _NO_TRACK.copy()
         self.landmarks = np.zeros((0, 0, 0))
-        self.examples: list = []
+        self.examples: list[tuple[Example, ...]] = []
+        self.descriptions: list[Description] = []
         #: The id and the landmarks of each cluster that has vanished and not come back.
         self.vanished: dict[int, np.ndarray] = {}
         self.next_id = 0
@@ -84,12 +87,15 @@ class Tracker:
             "tracks": self.tracks,
             "landmarks": self.landmarks,
             "examples": self.examples,
+            "descriptions": self.descriptions,
             "vanished": self.vanished,
             "next_id": self.next_id,
         }
 
     def load(self, state: State) -> None:
-        self.tracks, self.landmarks, self.examples = state["tracks"], state["landmarks"], state["examples"]
+        self.tracks, self.landmarks = state["tracks"], state["landmarks"]
+        self.examples = msgspec.convert(state["examples"], list[tuple[Example, ...]])
+        self.descriptions = msgspec.convert(state["descriptions"], list[Description])
         self.vanished, self.next_id = state["vanished"], state["next_id"]
 
     def follow(self, moves: Overlaps, groups: Groups, seq: int) -> list[Event]:
@@ -139,9 +145,7 @@ class Tracker:
         self.vanished[name] = self.landmarks[before].copy()
         if len(self.vanished) > _REMEMBERED:
             del self.vanished[next(iter(self.vanished))]
-        return Event(
-            "vanish", [name], [], filling, examples=msgspec.convert(self.examples[before], tuple[Example, ...])
-        )
+        return _told(Event("vanish", [name], [], filling), self, before)
 
     def _merge(self, heir: int, others: list[int], groups: Groups, seq: int) -> Event:
         name = int(self.tracks[heir, _ID])
@@ -149,7 +153,7 @@ class Tracker:
         # If they part again within a window, the bridge is on the edge of chance: wait to see if the parting lasts.
         self.tracks[heir, _HOLDS] = seq + self._turnover
         startup = groups.filling and seq < self._turnover
-        return Event("merge", sorted([name, *others]), [name], startup, examples=groups.examples[heir])
+        return _told(Event("merge", sorted([name, *others]), [name], startup), groups, heir)
 
     def _remember(self, sources: np.ndarray, groups: Groups) -> None:
         peaks = self.tracks[:-1, _PEAK]
@@ -157,7 +161,7 @@ class Tracker:
         fading = np.flatnonzero(groups.sizes < 0.8 * peaks)
         if len(fading) and self.landmarks.shape[1:] == groups.landmarks.shape[1:]:
             groups.landmarks[fading] = self.landmarks[sources[fading]]
-        self.landmarks, self.examples = groups.landmarks, groups.examples
+        self.landmarks, self.examples, self.descriptions = groups.landmarks, groups.examples, groups.descriptions
 
     def _announce(self, groups: Groups, seq: int) -> list[Event]:
         tracks = self.tracks[:-1]
@@ -174,11 +178,11 @@ class Tracker:
                 previous = known().get(group)
                 self.vanished.pop(-1 if previous is None else previous, None)
                 seen = previous is not None
-                appeared.append(Event("appear", [], [name], startup, seen, previous, examples=groups.examples[group]))
+                appeared.append(_told(Event("appear", [], [name], startup, seen, previous), groups, group))
             elif not groups.apart or groups.apart()[group]:
                 split = splits.setdefault(parent, Event("split", [parent], [parent], startup))
                 split.to.append(name)
-                split.examples += groups.examples[group]
+                _told(split, groups, group)
             else:
                 tracks[group, _HELD] = seq + self._turnover // 3  # the gap will not clear at once
                 continue
@@ -192,6 +196,14 @@ class Tracker:
         landmarks = np.concatenate([widened(points, groups.landmarks.shape[2]) for points in self.vanished.values()])
         ids = [name for name, points in self.vanished.items() for _ in points]
         return dict(zip(groups.label(landmarks).tolist(), ids, strict=True))
+
+
+def _told(event: Event, slide: Groups | Tracker, group: int) -> Event:
+    """`event` with the examples of one more group, and with the description of its first."""
+    event.examples += slide.examples[group]
+    if not event.description:
+        event.description, event.traits = slide.descriptions[group]
+    return event
 
 
 def _firsts(keys: np.ndarray, among: np.ndarray, size: int) -> np.ndarray:

@@ -1,0 +1,199 @@
+"""Finding the features that tell each group of a sample from the rest.
+
+A feature is a number, or one value of a category as 0 or 1. Its score is the share of the rest that it tells the group
+from: the largest other groups are compared one by one, by the distance between means in standard deviations. So a group
+that lies between two others has traits too, though its mean is the rest's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.grid.coordinates.details import INDEX_BITS
+from streamfold.grid.window.hash_table import Table
+from streamfold.kernels import kernel
+
+MOST_TRAITS = 8
+#: A feature's key is a dense element's number; or `SPARSE` and an element's name; or `CATEGORY`, the column's number
+#: in the same place, and a code.
+SPARSE, CATEGORY = 1 << 61, 1 << 62
+#: The largest groups are compared with singly, and the others together.
+_RIVALS = 8
+#: The squared distance, in deviations, at which a rival counts as half told apart.
+_HALF = 4.0
+#: The columns of `Contrasts.figures`.
+MEAN, OTHERS, SPREAD, STRENGTH = range(4)
+
+
+class TupleSample(NamedTuple):
+    """Tuples, in order of their groups."""
+
+    #: The first dense elements of every tuple. NaN is not known.
+    numbers: np.ndarray
+    #: Further features, as in CSR. A dense element that a tuple lacks is not known; any other feature is 0 there.
+    starts: np.ndarray
+    keys: np.ndarray
+    values: np.ndarray
+    #: False for a tuple of which no further features are known.
+    known: np.ndarray
+    #: Where each group's tuples begin, and then their end; and how many tuples each group really has.
+    bounds: np.ndarray
+    sizes: np.ndarray
+
+
+class Contrasts(NamedTuple):
+    """A row for each trait, by group and then strongest first."""
+
+    groups: np.ndarray
+    keys: np.ndarray
+    #: The group's mean, the rest's (NaN if there is none), the rest's deviation, and how far apart they are.
+    figures: np.ndarray
+
+
+def category_keys(column: int | np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return codes.astype(np.int64) | (CATEGORY | column << INDEX_BITS)
+
+
+def contrasts(sample: TupleSample) -> Contrasts:
+    numbers, count = sample.numbers, len(sample.sizes)
+    keys, features = np.arange(numbers.shape[1]), np.zeros(0, np.int32)
+    if len(sample.keys):
+        features, firsts = Table(1).add(sample.keys.reshape(-1, 1))
+        keys = np.concatenate([keys, sample.keys.take(firsts)])
+    rivals = np.full(count, _RIVALS)
+    rivals[np.argsort(-sample.sizes, kind="stable")[:_RIVALS]] = np.arange(min(count, _RIVALS))
+    most = min(MOST_TRAITS, max(len(keys), 1))
+    chosen, figures = np.full((count, most), -1), np.zeros((count, most, 4))
+    # Sums of squares are taken from a place within the data, where they do not cancel.
+    origin = np.zeros(len(keys))
+    moments = _moments(numbers, sample.starts, features, sample.values, sample.known, sample.bounds, keys, origin)
+    _choose(*moments, sample.bounds, sample.sizes.astype(np.float64), rivals, keys, origin, chosen, figures)
+    groups, ranks = np.nonzero(chosen >= 0)
+    return Contrasts(groups, keys.take(chosen[groups, ranks]), figures[groups, ranks])
+
+
+@kernel
+def _moments(
+    numbers: np.ndarray,
+    starts: np.ndarray,
+    features: np.ndarray,
+    values: np.ndarray,
+    known: np.ndarray,
+    bounds: np.ndarray,
+    keys: np.ndarray,
+    origin: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each group, as in CSR, its features and their count, sum and sum of squares; and its known tuples."""
+    width, groups = numbers.shape[1], len(bounds) - 1
+    for j in range(width):
+        for i in range(len(numbers)):
+            if numbers[i, j] == numbers[i, j]:
+                origin[j] = numbers[i, j]
+                break
+    edges, knowns = np.zeros(groups + 1, np.int64), np.zeros(groups)
+    found = np.empty(groups * width + len(features), np.int64)
+    sums, places = np.empty((3, len(found))), np.full(len(keys), -1)
+    for group in range(groups):
+        first = edges[group]
+        end = first + width
+        counts, totals, squares = sums[0, first:end], sums[1, first:end], sums[2, first:end]
+        for j in range(width):
+            found[first + j], counts[j], totals[j], squares[j] = j, 0.0, 0.0, 0.0
+        for i in range(bounds[group], bounds[group + 1]):
+            for j in range(width):
+                value = numbers[i, j] - origin[j]
+                counts[j] += value == value
+                value = value if value == value else 0.0
+                totals[j] += value
+                squares[j] += value * value
+            knowns[group] += known[i]
+            for at in range(starts[i], starts[i + 1]):
+                feature, value = width + features[at], values[at]
+                if value == value:
+                    if places[feature] < first:
+                        places[feature], found[end], end = end, feature, end + 1
+                        sums[0, end - 1], sums[1, end - 1], sums[2, end - 1] = 0.0, 0.0, 0.0
+                    sums[0, places[feature]] += 1
+                    sums[1, places[feature]] += value
+                    sums[2, places[feature]] += value * value
+        edges[group + 1] = end
+    return edges, found, sums, knowns
+
+
+@kernel
+def _choose(
+    edges: np.ndarray,
+    found: np.ndarray,
+    sums: np.ndarray,
+    knowns: np.ndarray,
+    bounds: np.ndarray,
+    sizes: np.ndarray,
+    rivals: np.ndarray,
+    keys: np.ndarray,
+    origin: np.ndarray,
+    chosen: np.ndarray,
+    figures: np.ndarray,
+) -> None:
+    totals, masses = np.zeros((len(keys), _RIVALS + 1, 3)), np.zeros(_RIVALS + 1)
+    for group in range(len(sizes)):
+        weight = sizes[group] / max(bounds[group + 1] - bounds[group], 1)
+        masses[rivals[group]] += weight * knowns[group]
+        for at in range(edges[group], edges[group + 1]):
+            for k in range(3):
+                totals[found[at], rivals[group], k] += weight * sums[k, at]
+    rest, last = np.empty((_RIVALS + 1, 3)), chosen.shape[1] - 1
+    for group in range(len(sizes)):
+        weight = sizes[group] / max(bounds[group + 1] - bounds[group], 1)
+        for at in range(edges[group], edges[group + 1]):
+            feature = found[at]
+            dense = keys[feature] < SPARSE
+            count = sums[0, at] if dense else knowns[group]
+            if count == 0:
+                continue
+            for rival in range(_RIVALS + 1):
+                own = weight * (rival == rivals[group])
+                rest[rival, 0] = (totals[feature, rival, 0] if dense else masses[rival]) - own * count
+                rest[rival, 1] = totals[feature, rival, 1] - own * sums[1, at]
+                rest[rival, 2] = totals[feature, rival, 2] - own * sums[2, at]
+            mean = sums[1, at] / count
+            others, spread, strength = _compare(count, mean, max(sums[2, at] / count - mean**2, 0.0), rest, dense)
+            # Where nothing sets a group apart, it is told by its commonest values and its first numbers.
+            strength += 1e-6 * (1 / (2 + 0.2 * keys[feature]) if dense else sums[0, at] / count)
+            rank = last + 1
+            while rank > 0 and figures[group, rank - 1, STRENGTH] < strength:
+                rank -= 1
+                if rank < last:
+                    chosen[group, rank + 1] = chosen[group, rank]
+                    for k in range(4):
+                        figures[group, rank + 1, k] = figures[group, rank, k]
+            if rank <= last:
+                chosen[group, rank], figures[group, rank, STRENGTH] = feature, strength
+                figures[group, rank, MEAN] = mean + origin[feature]
+                figures[group, rank, OTHERS], figures[group, rank, SPREAD] = others + origin[feature], spread
+        for rank in range(1, last + 1):
+            if figures[group, rank, STRENGTH] < min(figures[group, 0, STRENGTH] / 3, 1.5):
+                chosen[group, rank] = -1
+
+
+@kernel
+def _compare(count: float, mean: float, variance: float, rest: np.ndarray, dense: bool) -> tuple[float, float, float]:
+    """The rest's mean and deviation, and the distance in deviations at which all of it would give the same score."""
+    mass = total = squares = 0.0
+    for rival in range(len(rest)):
+        if rest[rival, 0] > 0.01:
+            mass, total, squares = mass + rest[rival, 0], total + rest[rival, 1], squares + rest[rival, 2]
+    if mass == 0:
+        return np.nan, variance**0.5, 0.0
+    others = total / mass
+    spread = max(squares / mass - others**2, 0.0)
+    # Where neither side varies, the feature is the more telling the less the whole window varies.
+    least = 0.01 * (spread + (mean - others) ** 2 / 16) + 1e-14 * mean**2 + 1e-300
+    score = 0.0
+    for rival in range(len(rest) if dense or abs(mean) > abs(others) else 0):
+        if rest[rival, 0] > 0.01:
+            theirs = rest[rival, 1] / rest[rival, 0]
+            wide = max(rest[rival, 2] / rest[rival, 0] - theirs**2, 0.0)
+            # Few tuples show less than their group's variance, and a difference that is partly chance.
+            apart = (mean - theirs) ** 2 / (variance + wide * (1 + 1 / count) + least) - 2 / count
+            score += rest[rival, 0] / mass * apart / (apart + _HALF) if apart > 0 else 0.0
+    return others, spread**0.5, (_HALF * score / max(1 - score, 1e-9)) ** 0.5 if score > 0 else 0.0

@@ -1,0 +1,132 @@
+"""A sample's contrasts as traits and descriptions, in the user's own names and units."""
+
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.grid.coordinates.axes import Axes
+from streamfold.grid.coordinates.details import INDEX_BITS
+from streamfold.grid.coordinates.points import Legend
+from streamfold.grid.coordinates.sphere import mean_places
+from streamfold.grid.publish.updates import Trait
+from streamfold.grid.traits.contrast import CATEGORY, MEAN, OTHERS, SPARSE, SPREAD, TupleSample, contrasts
+from streamfold.kernels import kernel
+from streamfold.tuples.profile import element_names
+
+#: The traits that a description tells of, and the characters of a category's value in it.
+_TOLD, _LONGEST = 3, 60
+_SIDES = "about", "high", "low"
+
+
+class Description(NamedTuple):
+    text: str
+    traits: tuple[Trait, ...]
+
+
+class _Feature(NamedTuple):
+    column: str
+    #: The column as a description has it.
+    spoken: str
+    #: The centre and the scale that it is measured by, and the knee of its asinh or 0.
+    measure: tuple[float, float, float]
+
+
+def described(sample: TupleSample, layout: Axes, legend: Legend) -> list[Description]:
+    """Each of the sample's groups against the rest of it."""
+    if layout.position and sample.numbers.shape[1] == 2:
+        return _places(sample, layout)
+    found = contrasts(sample)
+    keys, features = found.keys.tolist(), _features(layout)
+    named = [features[key if key < CATEGORY else key >> INDEX_BITS << INDEX_BITS] for key in keys]
+    shown = np.empty((3, len(keys)))
+    _in_own_units(found.figures, np.array([each.measure for each in named], np.float64).reshape(-1, 3), shown)
+    traits, texts = [], []
+    edges = np.searchsorted(found.groups, np.arange(len(sample.sizes) + 1))
+    told = (np.arange(len(keys)) - edges.take(found.groups) < _TOLD).tolist()
+    for key, (column, spoken, _), tell, mean, rest, side in zip(keys, named, told, *shown.tolist(), strict=True):
+        others = rest if rest == rest else None
+        if key >= CATEGORY:
+            value = legend.get(key & 0xFFFFFFFF)
+            traits.append(Trait(column, value, round(mean, 3), others and round(others, 3)))
+            texts.append(tell and _category(spoken, value, mean))
+        else:
+            traits.append(Trait(column, mean, None, others))
+            if tell and side:
+                texts.append(f"{spoken} {_SIDES[int(side)]} ({mean:.12g} against {rest:.12g})")
+            else:
+                texts.append(tell and f"{spoken} about {mean:.12g}")
+    spans = pairwise(edges.tolist())
+    return [Description(", ".join(texts[a : min(b, a + _TOLD)]), tuple(traits[a:b])) for a, b in spans]
+
+
+def _category(spoken: str, value: object, share: float) -> str:
+    text = f"{spoken} missing" if value is None else f"{spoken} = {_on_one_line(str(value)[:_LONGEST])}"
+    return text if share >= 0.9 else f"{text} ({share:.0%})"
+
+
+def _places(sample: TupleSample, layout: Axes) -> list[Description]:
+    """Five decimals of a degree are about a metre."""
+    names = layout.names(2) or []
+    order = [names.index(name) for name in layout.position]
+    latitude, longitude = layout.position
+    return [
+        Description(f"near {north:.10g}, {east:.10g}", (Trait(latitude, north), Trait(longitude, east)))
+        if north == north
+        else Description("", ())
+        for north, east in mean_places(sample.numbers[:, order], sample.bounds).round(5).tolist()
+    ]
+
+
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+class _Features(dict[int, _Feature]):
+    """By key, each looked up when it is first asked for."""
+
+    def __init__(self, layout: Axes) -> None:
+        self._layout = layout
+        self._starts = np.cumsum([0, *(column.width for column in layout.dense)])
+
+    def __missing__(self, key: int) -> _Feature:
+        layout, number, measure = self._layout, key % SPARSE >> INDEX_BITS, (0.0, 1.0, 0.0)
+        if key >= CATEGORY:
+            name = layout.categories[number].name
+        elif key >= SPARSE:
+            [name] = element_names(layout.sparse[number], layout.profile, [key % (1 << INDEX_BITS)])
+        else:
+            number = int(np.searchsorted(self._starts, key, "right")) - 1
+            column = layout.dense[number]
+            [name] = element_names(column, layout.profile, [key - int(self._starts[number])])
+            [center], [scale] = layout.measures([column])
+            measure = center, scale, column.knee if column.transform == "asinh" and not layout.fixed else 0.0
+        if len(self) > 100_000:
+            self.clear()
+        self[key] = _Feature(name, f"column {name}" if name.isdigit() else _on_one_line(name), measure)
+        return self[key]
+
+
+_features = lru_cache(maxsize=8)(_Features)
+
+
+@kernel
+def _in_own_units(figures: np.ndarray, measures: np.ndarray, shown: np.ndarray) -> None:
+    """Each mean and the rest's, to the digits that their difference calls for; and 1 if it is high, -1 if low."""
+    for i in range(len(figures)):
+        center, scale, knee = measures[i, 0], measures[i, 1], measures[i, 2]
+        gap, spread = figures[i, MEAN] - figures[i, OTHERS], figures[i, SPREAD]
+        shown[2, i] = np.sign(gap) if abs(gap) > spread / 2 else 0.0
+        width = scale * (abs(gap) if abs(gap) > spread else spread)
+        for side in (MEAN, OTHERS):
+            value, step = figures[i, side] * scale + center, width / 100
+            if knee:
+                value = np.sinh(value) * knee
+                step = min(step, 0.01) * np.hypot(value, knee)
+            step = step if step > 0 else 1e-6 * abs(value)
+            if 1e-20 < step < 1e20:
+                digits = -np.floor(np.log10(step))
+                unit = 10.0 ** abs(digits)
+                value = np.rint(value * unit) / unit if digits > 0 else np.rint(value / unit) * unit
+            shown[side, i] = value + 0.0
