@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-import msgspec
 import pyarrow as pa
 import xxhash
 
 from streamfold.factors.columns.arrays import split
 from streamfold.factors.columns.forms import NumberForm
-from streamfold.factors.columns.head import Head, Placed, StoredColumn, store_names, store_type
+from streamfold.factors.columns.head import Head, Placed, StoredColumn, packed, store_names, store_type
 from streamfold.factors.columns.integers.writing import REPEATS, store_series
 
 #: A column of up to so many bytes lies in the head, as do all columns of a table of up to so many.
@@ -27,7 +26,7 @@ def encode(table: pa.Table, known: Sequence[str] = ()) -> bytes:
     ]
     if REPEATS in stored:
         columns.append(StoredColumn([stored[REPEATS]], NumberForm()))
-    blocks = [msgspec.msgpack.encode(column) for column in columns]
+    blocks = [packed(column) for column in columns]
     small = sum(map(len, blocks)) <= _SMALL_TABLE
     head = Head(table.num_rows, store_names(table.column_names, known), list(map(store_type, table.schema.types)), [])
     body = []
@@ -36,7 +35,7 @@ def encode(table: pa.Table, known: Sequence[str] = ()) -> bytes:
             head.columns.append(column)
         else:
             head.columns.append(
-                Placed(len(block), xxhash.xxh32_intdigest(block), sorted(column.needs(width) - {place}))
+                Placed(len(block), xxhash.xxh32_intdigest(block), tuple(sorted(column.needs(width) - {place})))
             )
             body.append(block)
     return b"".join([head.to_bytes(), *body])

@@ -10,7 +10,7 @@ from streamfold.factors.columns.integers.series import StoredSeries
 FLOAT_BITS = -1
 
 
-class _Form(msgspec.Struct, array_like=True, omit_defaults=True):
+class _Form(msgspec.Struct, array_like=True):
     pass
 
 

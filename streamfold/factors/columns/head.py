@@ -29,7 +29,7 @@ _TYPES = (
 _PLACES = {kind: place for place, kind in enumerate(_TYPES)}
 
 
-class _Stored(msgspec.Struct, array_like=True, omit_defaults=True):
+class _Stored(msgspec.Struct, array_like=True):
     """The order of the fields is the stored format."""
 
 
@@ -38,7 +38,7 @@ class Compound(_Stored):
 
     name: str
     inner: list[StoredType]
-    parameters: list[int | str] = []
+    parameters: list[int | str]
 
 
 StoredType = int | Compound | bytes
@@ -59,7 +59,7 @@ class Placed(_Stored, tag=1):
 
     size: int
     checksum: int
-    needs: list[int] = []
+    needs: tuple[int, ...] = ()
 
 
 class Head(_Stored):
@@ -72,7 +72,7 @@ class Head(_Stored):
 
     def to_bytes(self) -> bytes:
         """Twice its size as a varint, plus one if it is compressed; a checksum; and MessagePack."""
-        plain = msgspec.msgpack.encode(self)
+        plain = packed(self)
         body = min(plain, compress(plain), key=len)
         number, size = 2 * len(body) + (body is not plain), bytearray()
         while number >= 128:
@@ -88,6 +88,24 @@ class Head(_Stored):
         if len(data) < stop or xxhash.xxh32_digest(body, data[0]) != data[start - 4 : start]:
             raise ArchiveError("A stored table is damaged: the checksum of its head does not match.")
         return _heads().decode(zstandard.decompress(body) if data[0] & 1 else body)
+
+
+def packed(stored: msgspec.Struct) -> bytes:
+    """As MessagePack: each struct is an array, without those of its last fields that have their defaults."""
+    return msgspec.msgpack.encode(_trimmed(stored))
+
+
+def _trimmed(value: object) -> object:
+    if isinstance(value, list):
+        return [_trimmed(item) for item in value]
+    if not isinstance(value, msgspec.Struct):
+        return value
+    config, fields = value.__struct_config__, list(msgspec.structs.astuple(value))
+    for default in reversed(value.__struct_defaults__):
+        if fields[-1] != default:
+            break
+        fields.pop()
+    return [config.tag] * (config.tag is not None) + [_trimmed(field) for field in fields]
 
 
 @cache

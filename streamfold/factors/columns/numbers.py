@@ -47,7 +47,7 @@ def split_numbers(values: np.ndarray, marks: np.ndarray | None, depth: int = 0) 
             if values.itemsize == 8 and (some % 1 > 0).any() and fit_singles(some) and fit_singles(values):
                 form.single, values = True, values.astype(np.float32)
             form.decimals = FLOAT_BITS
-            if depth < 2 and values.itemsize > 2:
+            if values.itemsize > 2 and (not depth or (depth == 1 and (np.isfinite(some) & (some != 0)).any())):
                 choose_scale(form, values.take(rows[:: 1 + len(rows) // 200]))
             integers, nudges = from_floats(form, values, marks)
     else:

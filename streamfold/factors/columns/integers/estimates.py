@@ -21,13 +21,14 @@ def n_log_n(count: int) -> float:
 @kernel
 def residual_bits(residuals: np.ndarray, count: int, centre: int) -> float:
     """The cost of the first `count` residuals, in bins that widen away from `centre`."""
-    counts = np.zeros(256, np.int64)
+    # Few values look more alike than they are, and must pay for their table.
+    counts, per_bin = np.zeros(256, np.int64), 0.5 + 120 / (count + 10)
     for i in range(count):
         counts[np.uint64(grade(residuals[i] - centre, np.int64(1)) + 128)] += 1
     bits = n_log_n(count)
     for i in range(256):
         if counts[i]:
-            bits += counts[i] * max((max(i - 128, 127 - i) >> 1) - 1, 0) - n_log_n(counts[i]) + 0.7
+            bits += counts[i] * max((max(i - 128, 127 - i) >> 1) - 1, 0) - n_log_n(counts[i]) + per_bin
     return bits
 
 

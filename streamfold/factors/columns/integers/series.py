@@ -42,7 +42,7 @@ class Series:
     category: bool = False
 
 
-class Coded(msgspec.Struct, array_like=True, omit_defaults=True):
+class Coded(msgspec.Struct, array_like=True):
     """A stored series. The order of the fields is the stored format. Other series are named by their numbers."""
 
     data: bytes = b""
