@@ -26,6 +26,8 @@ GROUPS = {
     "Worker": "streamfold.agents.runtime.settings:WorkerSettings",
 }
 
+#: The exit status when all is done but for records that were rejected, or left out of the clusters.
+INCOMPLETE = 3
 _GIVEN = "streamfold.given"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

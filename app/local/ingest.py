@@ -14,8 +14,9 @@ from streamfold.archive.write.ledger import Ledger, Mark, mark
 from streamfold.archive.write.retention import require_times
 from streamfold.errors import InputError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
-from streamfold.grid.engine import Grid, Slide
+from streamfold.grid.host import check_fit
 from streamfold.grid.settings import GridSettings
+from streamfold.grid.single import Slide
 from streamfold.settings import build, declared
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.inference.profile_text import describe
@@ -25,20 +26,12 @@ from streamfold.tuples.sources import FileStart
 
 from ..terminal.progress import progress, say
 from ..terminal.stopping import stop_requests
+from .outcome import Outcome
 from .prefetch import Prefetch
 from .runner import Job, Runner
 
 #: After a request to stop, a pipe gets this many seconds to hand over what it holds.
 _LAST_CALL = 2.0
-
-
-@dataclass
-class Outcome:
-    added: int = 0
-    rejected: int = 0
-    first_reject: str | None = None
-    #: Archived, but too late or too far ahead for any time window.
-    unclustered: int = 0
 
 
 @dataclass(frozen=True)
@@ -105,7 +98,7 @@ def _tried(source: LocalInput, given: dict[str, Any]) -> Prefetch:
 
 
 def _require_fit(first: Batch, grid: GridSettings, kept_for: ArchiveSettings) -> None:
-    Grid(grid, first.profile, stream="", run="")
+    check_fit(grid, first.profile)
     if first.times is None and grid.timed:
         raise InputError(
             "A time window needs each tuple's time, and no column looks like it. Name one with --time-column."
@@ -143,12 +136,12 @@ def _pump(feed: Prefetch, size: int, ledger: Ledger, store: FileStore, job: Job,
         runner.store_all()
         ledger.finish()
         runner.finish()
-    return replace(outcome, added=runner.tuples, rejected=runner.rejected, unclustered=runner.unclustered)
+    return Outcome(runner.tuples, runner.rejected, outcome.first_reject, runner.unclustered, dict(runner.not_numbers))
 
 
 def _say_roles(batch: Batch, said: list[str]) -> list[str]:
-    """Print the roles at the start, and again when a column joins."""
-    names = [column.name for column in batch.profile.columns if not column.blank]
+    """Print the roles at the start, and again when a column joins or changes its role."""
+    names = [f"{column.role} {column.name}" for column in batch.profile.columns if not column.blank]
     if names != said:
         say("\n".join(["Columns", *(f"  {line}" for line in describe(batch.profile))]))
     return names

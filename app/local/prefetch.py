@@ -59,7 +59,7 @@ class Prefetch:
         try:
             put = self._queue.put
             for batch in read(
-                data, settings, profile, last_time, on_reject=put, on_progress=self._advance, on_file=put
+                data, settings, profile, last_time, on_reject=put, on_progress=self._advance, on_file=put, revise=True
             ):
                 put(batch)
             put(_END)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -16,11 +17,10 @@ from streamfold.archive.history import HistoryWriter
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write.archiver import Archiver
 from streamfold.factors.settings import FactorSettings
-from streamfold.grid.coordinates.ordering import Spool, in_turns
-from streamfold.grid.coordinates.points import points_of
-from streamfold.grid.engine import Grid, Slide
+from streamfold.grid.host import GridHost
 from streamfold.grid.settings import GridSettings
-from streamfold.timers import Timer, TimerSettings
+from streamfold.grid.single import Slide
+from streamfold.timers import Timer, TimerSettings, seconds
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.records import Reject
 
@@ -68,13 +68,15 @@ class Runner:
     def __init__(self, store: FileStore, notes: dict[str, Any], job: Job) -> None:
         self.job = job
         self.tuples = self.rejected = 0
-        #: Tuples that are archived but in no window, because their time was too late or too far ahead.
+        #: For each column, the values that are stored, and are no use in its role.
+        self.not_numbers = Counter[str]()
+        #: Tuples that are archived but in no window: too late, too far ahead, or of one group too many.
         self.unclustered = 0
         self._store = store
         self._archiver = Archiver(store, job.factoring, job.kept_for, notes)
-        self._grid: Grid | None = None
         timers = TimerSettings()
         self._quiet, self._flush = Timer(timers.quiet_after), Timer(timers.flush_after)
+        self._half_quiet = seconds(timers.quiet_after) / 2
         self._synced_at = time.monotonic()
 
     def __enter__(self) -> Runner:
@@ -85,12 +87,15 @@ class Runner:
         with ExitStack() as stack:
             self._history = stack.enter_context(closing(HistoryWriter(self._store, sizes)))
             stack.enter_context(self._archiver)
-            sorts = self.job.grid.timed and not self.job.live
-            self._spool = stack.enter_context(Spool()) if sorts else None
             sizes = self._history.sync()
             run = self.job.run or secrets.token_hex(4)
             self._state = notes["job"] = resumed or _Unfinished(self.job.key, run, sizes, sizes)
             self._state.synced = sizes
+            job = self.job
+            host = GridHost(
+                job.grid, stream=job.stream, run=self._state.run, partitions=job.partitions, sort=not job.live
+            )
+            self._grid = stack.enter_context(host)
             self._archiver.save_notes()
             self._stack = stack.pop_all()
         return self
@@ -101,19 +106,10 @@ class Runner:
     def add(self, batch: Batch) -> None:
         if not len(batch):
             return
-        if self._grid is None:
-            job = self.job
-            self._grid = Grid(
-                job.grid, batch.profile, stream=job.stream, run=self._state.run, partitions=job.partitions
-            )
-        self._grid.learn(batch.profile)
-        points = points_of(batch, self.job.grid)
         self._archiver.add(batch)
         self.tuples += len(batch)
-        if self._spool is None:
-            self._publish(self._grid.adding(points))
-        else:
-            self._spool.add(points)
+        self.not_numbers.update(batch.not_numbers())
+        self._publish(self._grid.add_batch(batch))
         self.tick()
 
     def reject(self, reject: Reject, partition: int = 0) -> None:
@@ -127,8 +123,9 @@ class Runner:
         """Do what is due by the clock. Call it now and then while a live stream is quiet."""
         self._archiver.commit_ready()
         now = time.monotonic()
-        if self.job.live and self._grid and not self.job.grid.timed and self._quiet.rings(self._grid.seq, now):
-            self._publish(self._grid.flush())
+        # A slide closes at the second tick that finds it open.
+        if self.job.live and self._quiet.rings("tick", now, sooner=self._half_quiet):
+            self._publish(self._grid.tick())
         if now - self._synced_at >= (_UPLOAD if self._store.remote else _SYNC):
             self._synced_at, self._state.synced = now, self._history.sync()
         if self.job.live and self._flush.rings("tuples", now):
@@ -144,11 +141,8 @@ class Runner:
 
     def finish(self) -> None:
         self.store_all()
-        if self._grid:
-            if self._spool is not None:
-                self._publish(in_turns(self._grid, list(map(self._spool.drain, range(self.job.partitions)))))
-            self._publish(self._grid.flush(final=True))
-            self.unclustered = self._grid.late + self._grid.ahead
+        self._publish(self._grid.finish())
+        self.unclustered = self._grid.late + self._grid.ahead + self._grid.overflow
         self._history.sync()
         del self._archiver.notes["job"]
         self._archiver.save_notes()

@@ -19,7 +19,7 @@ from streamfold.kafka.topics import Topics
 from streamfold.tuples.records import Reject
 from streamfold.tuples.settings import InputSettings
 
-from ..local.ingest import Outcome
+from ..local.outcome import Outcome
 from ..local.runner import Job, Runner, unfinished
 from ..terminal.progress import progress, say
 from ..terminal.stopping import stop_requests
@@ -122,7 +122,7 @@ def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existi
                 if batch is not None:
                     runner.add(batch)
                 outcome.added, outcome.rejected = runner.tuples, runner.rejected
-            plan.outcome = outcome
+            plan.outcome, outcome.not_numbers = outcome, dict(runner.not_numbers)
             runner.finish()
             if runner.unclustered:
                 outcome.unclustered = runner.unclustered

@@ -1,7 +1,6 @@
 """`streamfold replay`: a backfill of part of a topic."""
 
 import re
-import sys
 from typing import Any
 
 import click
@@ -15,7 +14,6 @@ from streamfold.tuples.settings import InputSettings
 
 from ....agents.runtime.settings import WorkerSettings
 from ...options import Command, given_now, json_option, with_settings
-from .run import INCOMPLETE
 
 _OFFSETS = "N in every partition, or PARTITION:N,PARTITION:N."
 
@@ -67,12 +65,13 @@ def replay(
 
     import msgspec
 
-    from streamfold.archive.folder import REJECTED, Folder
+    from streamfold.archive.folder import Folder
     from streamfold.settings import build
 
+    from ...local.outcome import conclude
     from ...replay import job
     from ...replay.backfill import Bounds
-    from ...terminal.overviews import counted, show_summary
+    from ...terminal.overviews import show_summary
     from ...terminal.progress import say
     from ..spans import time_span
 
@@ -85,15 +84,9 @@ def replay(
     show_summary(folder, as_json, name=name, **msgspec.to_builtins(outcome))
     if name:
         say(f"Published as {name}: `streamfold watch --name {name} --from earliest` shows its updates.")
-    if outcome.rejected:
-        saved = folder.path_of(REJECTED)
-        say(f"Rejected {counted(outcome.rejected, 'record')}, saved in {saved}. {outcome.first_reject}")
-    elif out is None:
+    if out is None and not outcome.rejected:
         shutil.rmtree(folder.path)
-    if outcome.unclustered:
-        say(f"Archived but in no window, being far ahead in time: {counted(outcome.unclustered, 'tuple')}.")
-    if outcome.rejected or outcome.unclustered:
-        sys.exit(INCOMPLETE)
+    conclude(outcome, folder, "Check the times.")
 
 
 def _offsets(text: str | None, flag: str) -> dict[int | None, int]:

@@ -11,9 +11,6 @@ from streamfold.tuples.settings import InputSettings
 
 from ...options import Command, given_now, json_option, with_settings
 
-#: The exit status when the archive is complete but for records that were rejected, or left out of the clusters.
-INCOMPLETE = 3
-
 
 @click.command(cls=Command)
 @click.argument("files", nargs=-1, metavar="FILE...")
@@ -39,22 +36,14 @@ def run(files: tuple[str, ...], out: str, append: bool, overwrite: bool, as_json
         raise click.UsageError("Name a file to read, or - for standard input.")
     import msgspec
 
-    from streamfold.archive.folder import REJECTED, Folder, existing_policy
+    from streamfold.archive.folder import Folder, existing_policy
 
     from ...local.ingest import LocalInput, ingest
-    from ...terminal.overviews import counted, show_summary
-    from ...terminal.progress import say
+    from ...local.outcome import conclude
+    from ...terminal.overviews import show_summary
 
     folder = Folder.at(out)
     outcome = ingest(LocalInput.of_files(files or ["-"]), folder, existing_policy(append, overwrite), given_now())
     show_summary(folder, as_json, **msgspec.to_builtins(outcome))
-    if outcome.rejected:
-        saved = folder.path_of(REJECTED)
-        say(f"Rejected {counted(outcome.rejected, 'record')}, saved in {saved}. {outcome.first_reject}")
-    if outcome.unclustered:
-        remedy = "Check the times." if files and "-" not in files else "Name the file, which is then sorted by time."
-        say(
-            f"Archived but in no window, being too late or far ahead: {counted(outcome.unclustered, 'tuple')}. {remedy}"
-        )
-    if outcome.rejected or outcome.unclustered:
-        sys.exit(INCOMPLETE)
+    remedy = "Check the times." if files and "-" not in files else "Name the file, which is then sorted by time."
+    conclude(outcome, folder, remedy)

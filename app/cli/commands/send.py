@@ -12,9 +12,8 @@ from streamfold.kafka.connection import Connection, TopicSettings
 from streamfold.settings import Settings, declared
 from streamfold.tuples.settings import InputSettings
 
-from ...options import Command, json_option, with_settings
+from ...options import INCOMPLETE, Command, json_option, with_settings
 from ...terminal.progress import progress, say
-from .run import INCOMPLETE
 
 if TYPE_CHECKING:
     from streamfold.client.producer import Compression
