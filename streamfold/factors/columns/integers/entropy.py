@@ -43,7 +43,7 @@ def _spread(roots: np.ndarray, count: int, entries: np.ndarray, table: int) -> N
         else:
             entries[table + token] = 1 + (2 * weight * _SLOTS >= 3 * total) if weight else 0
         used += entries[table + token]
-    entries[table + greatest] += _SLOTS - used
+    entries[table + greatest] += _SLOTS - 1 - used  # one is left over, so that any count fits 12 bits
     used = 0
     for token in range(count):
         slots = entries[table + token]
@@ -128,10 +128,10 @@ def _push(state: int, entry: int, data: np.ndarray, at: int) -> tuple[int, int]:
 
 @kernel
 def _pop(state: int, slot: int, data: np.ndarray, end: int) -> tuple[int, int]:
-    """A slot is how many its token has not << 20 | its place among its token's << 8 | the token."""
-    state = (_SLOTS - int(np.int64(slot >> 20))) * (state >> _PRECISION) + (slot >> 8 & _SLOTS - 1)
-    low = state - _LEAST_STATE >> 63
-    return state << (low & 16) | load(data, end - 2) & 0xFFFF & low, end + 2 * low
+    """A slot is how many its token has << 20 | its place among them << 8 | the token. `end` counts words."""
+    state = int(np.int64(slot >> 20)) * (state >> _PRECISION) + (slot >> 8 & _SLOTS - 1)
+    low, refilled = state < _LEAST_STATE, state << 16 | load(data, 2 * end - 2) & 0xFFFF
+    return refilled if low else state, end - low
 
 
 @kernel
@@ -177,20 +177,21 @@ def read_tokens(
         _spread(roots, count, entries, table << 8)
         for token in range(count):
             entry = np.int64(entries[table << 8 | token])
-            first, slot = np.uint64((table << _PRECISION) + (entry >> 16)), _SLOTS - (entry & 0xFFFF) << 20 | token
+            first, slot = np.uint64((table << _PRECISION) + (entry >> 16)), (entry & 0xFFFF) << 20 | token
             for i in range(entry & 0xFFFF):
                 slots[first + np.uint64(i)] = slot | i << 8
             used |= int(entry & 0xFFFF > 0) << min(token, FIRST_BIN)
     length, d = quarter(size), load(data, end - 4) & 0xFFFFFFFF
     end -= 16 if length else 4
     a, b, c = load(data, end) & 0xFFFFFFFF, load(data, end + 4) & 0xFFFFFFFF, load(data, end + 8) & 0xFFFFFFFF
+    words, end = data[end & 1 :], end >> 1
     for turn in range(length):
         for lane in range(4):
             i = np.uint64(lane * length + turn)
             tokens[i] = slot = slots[np.uint64(table_of[contexts[i]] + (a & _SLOTS - 1))]
-            a, end = _pop(a, slot, data, end)
+            a, end = _pop(a, slot, words, end)
             a, b, c, d = b, c, d, a
     for i in range(4 * length, size):
         tokens[i] = slot = slots[table_of[contexts[i]] + (d & _SLOTS - 1)]
-        d, end = _pop(d, slot, data, end)
+        d, end = _pop(d, slot, words, end)
     return at, used
