@@ -21,6 +21,7 @@ from streamfold.grid.fixed import Fixed
 from streamfold.grid.mode import Labeller, groups_at
 from streamfold.grid.publish import picture
 from streamfold.grid.publish.picture import DensityMap
+from streamfold.grid.publish.sample import WindowSample
 from streamfold.grid.publish.updates import Value, group_key
 from streamfold.grid.snapshot import pack, unpack, unpack_versioned
 from streamfold.tuples.batch import Batch
@@ -68,6 +69,10 @@ class Cells:
 
     def density_map(self) -> DensityMap:
         return picture.boxes_of(self._picture)
+
+    def sample(self) -> WindowSample | None:
+        """None where the density map shows all: the window has one or two plain columns."""
+        return next(map(WindowSample.of, self._picture[6:]), None)
 
     def to_bytes(self) -> bytes:
         """What seldom changes comes first and is packed apart, so that a store can leave out what slides share."""

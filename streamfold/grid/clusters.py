@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from streamfold.grid.coordinates.axes import Axes
 from streamfold.grid.coordinates.points import Legend, widened
 from streamfold.grid.fixed import Fixed
 from streamfold.grid.mode import Grouping, Labeller, Mode, groups_at
-from streamfold.grid.publish import picture
+from streamfold.grid.publish.drawing import drawer
 from streamfold.grid.publish.novel import farthest
 from streamfold.grid.publish.tallies import Tallies
 from streamfold.grid.publish.tracking import Groups, Overlaps, Tracker
@@ -25,9 +25,8 @@ from streamfold.grid.window.sliding import TIME, Arrivals, Departures, SlidingWi
 from streamfold.tuples.profile import Profile
 
 _EXAMPLES = 3
-# Cells that stand for the clusters when novelty is measured, and numbers in the sample that a picture is drawn from.
+#: Cells that stand for the clusters when novelty is measured.
 _ANCHORS = 256
-_PICTURED = 32_000
 
 
 class Findings(NamedTuple):
@@ -195,10 +194,7 @@ class Clusters:
 
     def drawer(self) -> Callable[[], list]:
         """A function that draws the window as it is now."""
-        window = self.window
-        step = len(window) * self.width // max(_PICTURED, 2000 * self.width) + 1
-        thinned = (_thinned(part, step) for part in (window.coordinates, window.placed, window.cells))
-        return partial(_draw, *thinned, self.cell_ids(), len(window), self.layout)
+        return drawer(self.window, self.cell_ids(), self.tallies.distinct, self.layout, self._legend)
 
     def _mode(self, width: int) -> Mode:
         settings, layout = self._settings, self.layout
@@ -250,14 +246,3 @@ class Clusters:
         early = window.placed & (entered <= seq // 3)
         sizes, olds = np.bincount(group, minlength=groups + 1), np.bincount(group[early], minlength=groups + 1)
         return (3 * olds * window.placed.sum() >= sizes * early.sum())[1:]
-
-
-def _thinned(array: np.ndarray, step: int) -> np.ndarray:
-    """A copy of one row in `step`, taken in short runs, which is several times quicker than singly."""
-    run = 16 if step > 1 else 1
-    runs = array[: len(array) // run * run].reshape(-1, run, *array.shape[1:])
-    return runs[::step].copy().reshape(-1, *array.shape[1:])
-
-
-def _draw(sample: np.ndarray, placed: np.ndarray, cells: np.ndarray, ids: np.ndarray, *rest: Any) -> list:
-    return picture.draw(sample.compress(placed, axis=0).astype(np.float64, copy=False), ids.take(cells[placed]), *rest)

@@ -43,7 +43,7 @@ def draw(sample: np.ndarray, ids: np.ndarray, distinct: int, layout: Axes) -> li
 
 
 def boxes_of(picture: list) -> DensityMap:
-    low, size, counts, owners, weight, axes = picture
+    low, size, counts, owners, weight, axes, *_ = picture
     y, x = np.nonzero(counts)
     return DensityMap(
         x=low[0] + (x + 0.5) * size[0],
@@ -58,8 +58,8 @@ def boxes_of(picture: list) -> DensityMap:
 def _plane(sample: np.ndarray, layout: Axes) -> tuple[np.ndarray, list[str]]:
     """Two rows of coordinates, and their names."""
     names = layout.names(sample.shape[1])
-    if names is None or sample.shape[1] > 3:
-        return _components(sample), ["component 1", "component 2"]
+    if names is None or len(names) > 3:
+        return components(sample), ["component 1", "component 2"]
     values = layout.to_values(sample).T
     if len(names) == 1:
         return np.stack([values[0], np.zeros(len(sample))]), [names[0], ""]
@@ -67,7 +67,7 @@ def _plane(sample: np.ndarray, layout: Axes) -> tuple[np.ndarray, list[str]]:
     return values[order], [names[i] for i in order]
 
 
-def _components(sample: np.ndarray) -> np.ndarray:
+def components(sample: np.ndarray) -> np.ndarray:
     """The sample along its two main directions, by power iteration from a fixed start, so that pictures do not flip."""
     few = sample[:: len(sample) // 500 + 1]
     if not len(few):

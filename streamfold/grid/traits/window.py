@@ -29,7 +29,7 @@ def describe_window(
     # Noise is sampled as one more group, the first.
     sizes = np.concatenate([[len(window) - sizes.sum()], sizes, np.ones(len(singles), np.int64)])
     wanted = min(max(stripes, 1), _STRIPES) * np.maximum(_EACH / np.maximum(sizes, 1), _WHOLE / max(len(window), 1))
-    slots, bounds = _sample(window.cells, groups, wanted, singles, len(window))
+    slots, bounds = sample_slots(window.cells, groups, wanted, singles, len(window))
     numbers = np.zeros((len(slots), 0))
     if readable:
         numbers = window.at(slots)
@@ -60,7 +60,7 @@ def _features(words: np.ndarray, layout: Axes, alone: np.ndarray | None) -> tupl
 
 
 @kernel
-def _sample(
+def sample_slots(
     cells: np.ndarray, groups: np.ndarray, rates: np.ndarray, singles: np.ndarray, tuples: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Slots in order of group, about a share `rates` of each, and where each group begins.
