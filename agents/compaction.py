@@ -2,11 +2,13 @@
 
 import logging
 import time
+from contextlib import suppress
 
 import faust
+from aiokafka.errors import KafkaError
 
 from streamfold.archive.write import upkeep
-from streamfold.errors import ArchiveError
+from streamfold.errors import ArchiveError, BrokerError
 from streamfold.timers import seconds
 
 from .factor import FactorTask
@@ -27,6 +29,9 @@ def add_compaction_agent(app: faust.App, tasks: Tasks) -> None:
     async def compaction(rounds: faust.StreamT[bytes]) -> None:
         """Merges neighbouring sections, and drops those that retention no longer keeps."""
         async for _ in rounds:
+            # A worker with no messages, or no partitions, learns only here of what the others have agreed on.
+            with suppress(KafkaError, BrokerError):
+                await tasks.settle_settings()
             for task in tasks.running(FactorTask):
                 await task.join_in(_round)
             await context.sections.tidy()

@@ -12,6 +12,7 @@ from .runtime.context import Context
 from .runtime.figures import PartitionFigures
 from .runtime.task import Task
 from .runtime.tasks import Tasks
+from .source.places import find_place
 from .source.reader import SourceReader
 from .source.rejects import Rejects
 from .source.shelf import Shelf
@@ -58,14 +59,14 @@ class FactorTask(Task[PartitionFigures]):
     async def load(self) -> int:
         writer = await self.replica.on_disk(Writer, self.replica.store, self.where.partition)
         writer.journal.sweep()
-        self.shelf = Shelf(self, writer)
-        self.source = SourceReader(self)
-        self.rejects = Rejects(self)
-        if writer.journal.state is None:
-            # A new application starts where the topic does. Data is lost only if it expires from now on.
-            await self.shelf.commit(writer.append(None, Position((await self.source.extent()).start)))
-        self.points = await PointSender.opened(self, Position(writer.position.offset))
-        return writer.position.offset
+        place, position = await find_place(self, writer)
+        moved = writer.journal.state is None or self.replica.adopted or position != writer.position
+        self.shelf = Shelf(self, writer, place, position)
+        if moved:
+            await self.shelf.commit(writer.append(None, position))
+        self.source, self.rejects = SourceReader(self, place), Rejects(self)
+        self.points = PointSender(self, Position(position.offset))
+        return position.offset - place.shift
 
     async def may_read(self) -> bool:
         return await self.points.may_send()

@@ -8,18 +8,18 @@ import msgspec
 import numpy as np
 from aiokafka import TopicPartition
 
-from streamfold.grid.engine import Slide
+from streamfold.grid.single import Slide
 from streamfold.kafka import wire
 from streamfold.kafka.fetches import Fetch
-from streamfold.timers import Timer
+from streamfold.timers import Timer, seconds
 
 from .points import records
 from .points.checkpoints import GridCheckpoints
 from .points.pace import Releases, pace_group
-from .points.records import LogEntry, PointBlock, Quiet
+from .points.records import LogEntry, PointBlock, Quiet, Retire, Tick
 from .runtime.context import Context, off_loop
 from .runtime.figures import GridFigures
-from .runtime.task import Task
+from .runtime.task import TICK, Task
 from .runtime.tasks import Tasks
 
 #: A slide, with its cells and its update as they are sent.
@@ -50,28 +50,25 @@ class GridTask(Task[GridFigures]):
     """What the agent holds for one partition of NAME-points."""
 
     def __init__(self, context: Context, where: TopicPartition) -> None:
-        assert context.figures.grid
-        super().__init__(context, where, context.cells.replica(0), context.figures.grid)
+        number = where.partition
+        super().__init__(context, where, context.cells.replica(number), context.figures.grids[number])
 
     async def load(self) -> int:
-        self.checkpoints = await off_loop(self.context.clustering, GridCheckpoints, self)
+        self.checkpoints = GridCheckpoints(self)
+        offset = await self.checkpoints.load()
         self._follower = self.checkpoints.follower
         self._quiet = Timer(self.config.worker.quiet_after)
-        self._releases = None
-        if self.config.grid.timed:
-            self._releases = Releases(await self.resources.enter_async_context(pace_group(self.config)))
-        self._densities: dict[str, np.ndarray] = {}
+        self._releases: Releases | None = None
         self.context.cells.show(self.where.partition, self._densities)
-        self._show_cells()
         self._show_marks()
-        return self.checkpoints.offset
+        return offset
 
     async def decode(self, fetch: Fetch) -> list[LogEntry]:
-        if fetch.missing:
-            await self.checkpoints.explain_missing(fetch.start)
+        # The task that follows finds out whether another worker has deleted the points, or they are lost.
+        self.finishing |= fetch.missing
         agreement = self.context.agreement
         entries = [records.decode(record.value) for record in fetch.records]
-        if any(isinstance(each, PointBlock) and each.version >= len(agreement.profiles) for each in entries):
+        if any(isinstance(each, PointBlock | Retire) and each.version >= len(agreement.versions) for each in entries):
             await agreement.refresh()
         return entries
 
@@ -84,36 +81,52 @@ class GridTask(Task[GridFigures]):
     async def publish(self, topic: str, slide: Slide, message: bytes) -> None:
         """Each message waits for the one before, so that a refused write leaves no gap, and no update without cells."""
         await self.writes.finish()
-        for record in wire.split(slide.update.run, slide.update.seq, message):
+        for record in wire.split(slide.update.run, slide.update.seq, message, slide.update.key):
             await self.writes.send(topic, 0, *record)
 
     def count(self, slide: Slide) -> None:
         update, figures = slide.update, self.figures
-        self.checkpoints.published = update.seq + 1
+        self.checkpoints.published += 1
         figures.updates += 1
         figures.duplicates += update.window.duplicates
         figures.late_tuples += update.window.late
         self.progressed()
 
     async def close_quiet_slide(self) -> None:
-        grid = self._follower.grid
-        waiting = grid.seq if grid and grid.pending and not self.config.grid.timed else None
-        if self._quiet.rings(waiting, time.monotonic()) and waiting is not None:
-            await self.writes.send(*self.where, None, records.encode(Quiet(waiting)))
+        """Ask, through the log, for a slide to be closed: a slow one, or the last of a stream that has stopped."""
+        follower, host, terms = self._follower, self._follower.host, self.context.agreement.terms
+        if host is None or terms is None:
+            return
+        request, sooner = None, None
+        if self.where.partition >= terms.grids:
+            request = Retire(terms.version)
+        elif host.settings.timed:
+            # An idle partition has been quiet for long enough already.
+            partitions, sooner = self.context.app.placement.partitions, TICK
+            request = Quiet(follower.slides, partitions) if follower.all_rest(partitions) and host.pending else None
+        elif host.settings.group_by:
+            request, sooner = Tick() if host.pending else None, seconds(self.config.worker.quiet_after) / 2
+        elif host.pending:
+            request = Quiet(follower.slides)
+        if self._quiet.rings(request, time.monotonic(), sooner):
+            await self.writes.send(*self.where, None, records.encode(request))
             await self.writes.finish()
 
     async def release_partitions(self) -> None:
         """Let those partitions of the source go on that are not far ahead of the others in time."""
-        if self._releases and (grid := self._follower.grid):
-            marks = {number: mark for number, mark in self._follower.marks.items() if not grid.runs_ahead(number)}
+        host = self._follower.host
+        if host and host.settings.timed and self.where.partition == 0:
+            if self._releases is None:
+                self._releases = Releases(await self.resources.enter_async_context(pace_group(self.config)))
+            marks = {number: mark for number, mark in self._follower.marks.items() if not host.runs_ahead(number)}
             await self._releases.set({TopicPartition(self.config.topic, n): mark.offset for n, mark in marks.items()})
 
     def _slides(self, entries: list[LogEntry]) -> Iterator[Encoded]:
+        follower = self._follower
         for entry in entries:
-            for slide in self._follower.apply(entry, self.context.agreement.profiles):
+            for number, slide in enumerate(follower.apply(entry, self.context.agreement.versions), follower.slides):
                 self.figures.show(slide.update)
-                self._show_cells()
-                if slide.update.seq >= self.checkpoints.published:
+                if number >= self.checkpoints.published:
                     yield slide, slide.cells.to_bytes(), msgspec.json.encode(slide.update)
             self._show_marks()
 
@@ -124,8 +137,11 @@ class GridTask(Task[GridFigures]):
         return closed
 
     def _show_marks(self) -> None:
-        self.figures.reached = sum(mark.offset for mark in self._follower.marks.values())
+        shift = self.context.agreement.shift
+        self.figures.reached = sum(max(0, mark.offset - shift) for mark in self._follower.marks.values())
+        self.figures.show_host(self._follower.host)
 
-    def _show_cells(self) -> None:
-        if grid := self._follower.grid:
-            self._densities[""] = grid.clusters.tallies.distinct.copy()
+    def _densities(self) -> dict[str, np.ndarray]:
+        """They are copied only when someone reads the table, and on the grid's thread, between two of its steps."""
+        host = self._follower.host
+        return self.context.clustering.submit(host.densities).result() if host else {}

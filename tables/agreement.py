@@ -1,110 +1,132 @@
-"""What all workers of an application must see alike, agreed through the order of NAME-profile.
+"""Agreeing through NAME-profile: any worker may append a proposal, and all read the log the same way.
 
-Anyone may append a proposal, and everyone folds the log the same way: the first record names the run, the first
-profile fixes the stream's shape and the settings that go with it, and later ones can only add to that profile.
+The first record names the application, and the first profile brings the settings that go with it. Later proposals
+grow or revise the profile, or replace the settings.
 """
 
 import asyncio
 import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
 import zstandard
 from aiokafka import AIOKafkaProducer, TopicPartition
+from msgspec.structs import replace
 
 from streamfold.archive.format.journal import pack, unpack
 from streamfold.errors import BrokerError, SettingError
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.deliveries import Deliveries
+from streamfold.kafka.reading import Record
 from streamfold.kafka.topics import Topics
-from streamfold.tuples.inference.overrides import given_profile, with_roles
 from streamfold.tuples.profile import Profile
-from streamfold.tuples.settings import InputSettings
 
-from .changelog import opened
-
-
-class Proposal(msgspec.Struct, frozen=True):
-    run: str
-    #: The source topic, and the settings that decide what a tuple's features and point are.
-    settings: dict[str, Any]
-    #: Of a profile that has grown, only the columns that changed.
-    profile: Profile | None = None
+from .changelog import differ, opened
+from .terms import Proposal, Shared, Terms
 
 
 class Agreement:
-    def __init__(self, connection: Connection, name: str, reading: InputSettings, settings: dict[str, Any]) -> None:
-        self.run = ""
-        #: The profile as it was after each change. Its version is its index here.
-        self.profiles: list[Profile] = []
-        self._connection = connection
-        self._name = name
-        self._reading = reading
-        self._log = TopicPartition(Topics(name).profile, 0)
-        self._settings = msgspec.json.decode(msgspec.json.encode(settings))
-        self._offset = 0
+    def __init__(self, connection: Connection, source: str, name: str, own: Shared) -> None:
+        #: The first run, which names the application's state until a reset.
+        self.origin = ""
+        #: The terms after each change. There are none until the stream has a profile.
+        self.versions: list[Terms] = []
+        #: The first of them on this cluster. Points of an earlier one are copies, and make no updates.
+        self.first_here = 0
+        #: What is added to the source's offsets to make positions.
+        self.shift = 0
+        #: The ids of the source and of NAME-points at the last `refresh`; empty if the broker gives none.
+        self.source_id = self.points_id = ""
+        #: This worker's settings, and the partitions of NAME-points that they would use.
+        self.own, self.own_grids = own, 1
+        self._connection, self._source, self._topics = connection, source, Topics(name)
+        self._log = TopicPartition(self._topics.profile, 0)
+        self._noted_points_id = ""
+        self._offset, self._refreshed = 0, 0.0
         self._lock = asyncio.Lock()
 
     @property
-    def profile(self) -> Profile | None:
-        return self.profiles[-1] if self.profiles else None
+    def terms(self) -> Terms | None:
+        return self.versions[-1] if self.versions else None
 
-    async def join(self, producer: AIOKafkaProducer) -> None:
-        """Learn the run, or begin one. Raises if this worker's settings are not the application's."""
-        given_profile(self._reading)  # otherwise it is first read when a message comes
-        await self.refresh()
-        if not self.run:
-            await self._append(Proposal(secrets.token_hex(4), self._settings), producer)
+    @property
+    def settings(self) -> Shared:
+        """Those in force."""
+        return self.terms.settings if self.terms else self.own
+
+    @property
+    def run(self) -> str:
+        return self.terms.run if self.terms else self.origin
+
+    @asynccontextmanager
+    async def joined(self, producer: AIOKafkaProducer) -> AsyncIterator[None]:
+        """Learn what is agreed, or begin an application. Its other calls work inside the block."""
+        async with opened(self._connection, self._log) as self._reader:
+            await self.refresh()
+            if not self.origin or self.points_id != self._noted_points_id:
+                await self._append(producer, points_id=self.points_id)
+            yield
+
+    async def refresh(self, unless_within: float = 0) -> None:
+        """Read what other workers have proposed, unless that was done within so many seconds."""
+        async with self._lock:
+            if (asked := time.monotonic()) - self._refreshed < unless_within:
+                return
+            async for records, position in self._reader.to_end(self._offset):
+                for record in records:
+                    self._adopt(record)
+                self._offset = position
+            ids = await self._reader.consumer.topic_ids([self._source, self._topics.points])
+            self.source_id, self.points_id = ids.get(self._source, ""), ids.get(self._topics.points, "")
+            self._refreshed = asked
 
     async def propose(self, profile: Profile, producer: AIOKafkaProducer) -> None:
-        """Afterwards `self.profile` is set, though another worker's proposal may have come first."""
-        if (known := self.profile) is not None:
-            changed = tuple(column for column in profile.columns if column != known.by_name.get(column.name))
-            profile = (
-                msgspec.structs.replace(profile, columns=changed) if profile.revision == known.revision else profile
-            )
-        await self._append(Proposal(self.run, self._settings, profile), producer)
+        """A first, grown or revised profile. Afterwards there are `terms`, though another worker's may have won."""
+        if self.terms and (known := self.terms.profile).revision == profile.revision:
+            profile = replace(profile, columns=tuple(c for c in profile.columns if c != known.by_name.get(c.name)))
+        await self._append(producer, profile=profile, grids=self.own_grids)
 
-    async def refresh(self) -> None:
-        async with self._lock, opened(self._connection, self._log) as log:
-            async for records, position in log.to_end(self._offset):
-                for record in records:
-                    self._adopt(record.value or b"")
-                self._offset = position
+    async def take_over(self, profile: Profile, producer: AIOKafkaProducer) -> None:
+        """Put this worker's settings in force, unless the terms have changed since `profile` was made from them."""
+        await self._append(producer, profile=profile, replaces=len(self.versions), grids=self.own_grids)
 
-    async def _append(self, proposal: Proposal, producer: AIOKafkaProducer) -> None:
+    async def start_run(self, producer: AIOKafkaProducer) -> None:
+        if self.terms:
+            await self._append(producer, profile=replace(self.terms.profile, columns=()), restarts=True)
+
+    async def raise_shift(self, shift: int, producer: AIOKafkaProducer) -> None:
+        await self._append(producer, shift=shift)
+
+    async def _append(self, producer: AIOKafkaProducer, **fields: Any) -> None:
+        proposal = Proposal(secrets.token_hex(4), {"topic": self._source} | self.own.written(), **fields)
+        # Readers that are not workers go by the headers.
+        headers = [("topic", self._source.encode()), ("shift", b"%d" % proposal.shift)]
         writes = Deliveries(producer)
-        await writes.send(*self._log, None, pack(proposal), [("topic", self._settings["topic"].encode())])
+        await writes.send(*self._log, None, pack(proposal), headers)
         await writes.finish()
         await self.refresh()
 
-    def _adopt(self, value: bytes) -> None:
+    def _adopt(self, record: Record) -> None:
         try:
-            proposal = unpack(value, Proposal)
+            proposal = unpack(record.value or b"", Proposal)
         except (zstandard.ZstdError, msgspec.DecodeError):
             raise BrokerError(f"{self._log.topic} holds another program's records. Choose another name.") from None
-        if not self.run:
-            self._refuse_changes({"topic": proposal.settings["topic"]})
-            self.run = proposal.run
-        if proposal.profile is None:
-            return
-        if self.profile is None:
-            self._refuse_changes(proposal.settings)
-            if self._reading.profile:
-                with_roles(proposal.profile, self._reading)
-            self.profiles.append(proposal.profile)
-        elif (grown := self.profile.merged(proposal.profile)) is not self.profile:
-            self.profiles.append(grown)
-
-    def _refuse_changes(self, agreed: dict[str, Any]) -> None:
-        changes = [
-            f"{name}={value!r}, not {self._settings[name]!r}"
-            for name, value in agreed.items()
-            if self._settings.get(name, value) != value
-        ]
-        if changes:
+        if not self.origin and (source := proposal.settings["topic"]) != self._source:
             raise SettingError(
-                f"The application {self._name} runs with {'; '.join(changes)}. That cannot change while it has state: "
-                "go back to those settings, start another application with a new --name, "
-                "or clear this one with `streamfold reset`."
+                f"The application {self._topics.name} reads the topic {source}, not {self._source}. Go back to that, "
+                "start another application with a new --name, or clear this one with `streamfold reset`."
             )
+        self.origin, self.shift = self.origin or proposal.run, max(self.shift, proposal.shift)
+        if self.terms and differ(proposal.points_id, self._noted_points_id):
+            self.versions.append(self.terms.after(replace(proposal, profile=self.terms.profile, restarts=True)))
+            self.first_here = self.terms.version
+        elif self.terms and proposal.profile:
+            if (later := self.terms.after(proposal)) is not self.terms:
+                self.versions.append(later)
+        elif proposal.profile:
+            settings = self.own.read(proposal.settings)
+            self.versions.append(Terms(0, self.origin, settings, proposal.profile, proposal.grids))
+        self._noted_points_id = proposal.points_id or self._noted_points_id

@@ -1,6 +1,8 @@
 """The Faust table `cells`: the grid's state, which readers see as the density of each cell."""
 
-from collections.abc import Iterator, Mapping
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import faust
@@ -22,16 +24,21 @@ class CellsTable(JournalTable[CellKey, int]):
     def __init__(self, app: faust.App, changelog: str, connection: Connection) -> None:
         super().__init__(app, "cells", changelog, connection, "The distinct tuples in each cell of the window.")
 
-    def show(self, partition: int, groups: Mapping[str, np.ndarray]) -> None:
-        """Make a partition's cells readable: for each group, the densities as its last slide closed."""
-        self.shown[partition] = _Densities(groups)
+    def show(self, partition: int, densities: Callable[[], Mapping[str, np.ndarray]]) -> None:
+        """Make a partition's cells readable. `densities` gives those of each group, as of its last slide."""
+        self.shown[partition] = _Densities(densities)
 
 
 class _Densities(Mapping[CellKey, int]):
-    """Empty cells are left out."""
+    """Empty cells are left out. One copy of the densities serves until the reader next awaits."""
 
-    def __init__(self, groups: Mapping[str, np.ndarray]) -> None:
-        self._groups = groups
+    def __init__(self, densities: Callable[[], Mapping[str, np.ndarray]]) -> None:
+        self._densities = densities
+
+    @cached_property
+    def _groups(self) -> Mapping[str, np.ndarray]:
+        asyncio.get_running_loop().call_soon(delattr, self, "_groups")
+        return self._densities()
 
     def __getitem__(self, key: CellKey) -> int:
         match key:
@@ -41,8 +48,8 @@ class _Densities(Mapping[CellKey, int]):
         raise KeyError(key)
 
     def __iter__(self) -> Iterator[CellKey]:
-        for group, densities in list(self._groups.items()):
+        for group, densities in self._groups.items():
             yield from (CellKey(group, cell) for cell in np.flatnonzero(densities).tolist())
 
     def __len__(self) -> int:
-        return sum(int(np.count_nonzero(densities)) for densities in list(self._groups.values()))
+        return sum(int(np.count_nonzero(densities)) for densities in self._groups.values())

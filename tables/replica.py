@@ -11,14 +11,16 @@ from typing import Any, TypeVar
 import msgspec
 from aiokafka import AIOKafkaProducer, TopicPartition
 
+from streamfold.archive.format.journal import commit_of
 from streamfold.archive.format.rocks import RocksStore
 from streamfold.archive.format.store import Commit, Record
+from streamfold.errors import StreamfoldError
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.deliveries import Deliveries
 from streamfold.kafka.wire import Headers
 
-from .changelog import opened
-from .fencing import changes, landing_at
+from .changelog import Reader, differ, opened, wait_for_partition
+from .fencing import changes, landing_at, standing
 
 _MARK = b"changelog"
 _MOST_BYTES = 1 << 20
@@ -32,16 +34,24 @@ class Fenced(Exception):
     """Another worker has written to the changelog, so what this one holds in memory may be out of date."""
 
 
+class _Mark(msgspec.Struct, array_like=True):
+    offset: int = 0
+    written: float = 0
+    topic_id: str = ""
+
+
 class Replica:
-    def __init__(self, path: Path, changelog: TopicPartition, connection: Connection) -> None:
+    def __init__(self, path: Path, changelog: TopicPartition, connection: Connection, *, irreplaceable: bool) -> None:
         self.path = path
         self.changelog = changelog
         #: The end of the changelog, as far as the store has it.
         self.offset = 0
         #: Whether all that it holds was read from Kafka or written by this process.
         self.fresh = not path.exists()
-        self._connection = connection
-        self._written = 0.0
+        #: Whether its checkpoint is from a copy of the changelog, where it counts for others only after a commit.
+        self.adopted = False
+        self._connection, self._irreplaceable = connection, irreplaceable
+        self._written, self._topic_id = 0.0, ""
         self._store: RocksStore | None = None
         # One thread, so that a write whose task was cancelled is still done before the next task reads.
         self._disk = ThreadPoolExecutor(1, "disk")
@@ -60,24 +70,29 @@ class Replica:
     async def catch_up(self, progressed: Callable[[], None]) -> None:
         """Apply what the changelog has gained. That is nothing after a restart, and all of it on an empty disk."""
         await self.open()
-        async with opened(self._connection, self.changelog) as log:
-            extent = await log.extent()
-            beginning, end = extent.start, extent.stop
-            stale = self.offset < end and time.time() - self._written > _STALE_SECONDS
-            if self.offset and (stale or not beginning <= self.offset <= end):
-                await self.wipe()
-                await self.open()
-            self.offset = max(self.offset, beginning)
-            async for records, position in log.to_end(self.offset):
+        async with opened(self._connection, self.changelog) as reader:
+            extent, topic_id = await reader.extent(), await reader.log.topic_id()
+            stale = self.offset < extent.stop and time.time() - self._written > _STALE_SECONDS
+            continues = extent.start <= self.offset <= extent.stop and not differ(self._topic_id, topic_id)
+            # Without a checkpoint, an earlier reading may have passed the one that is to be adopted.
+            if self.offset and (stale or not continues or not await self.on_disk(self._committed)):
+                await self._start_again(reader, extent.start)
+            self.offset, self._topic_id, newest = max(self.offset, extent.start), topic_id, []
+            async for records, position in reader.to_end(self.offset):
                 if position > self.offset:
+                    newest = sorted([*newest, *records], key=standing)[-1:]
                     await self.on_disk(self._write, *changes(records), position)
                     progressed()
+        committed = await self.on_disk(self._committed)
+        copied = 0 if committed or not newest else standing(newest[0])[0]
+        await self.on_disk(self._account_for_chunks, committed or copied)
+        if copied:
+            await self.on_disk(self._write, [(newest[0].key, newest[0].value)], [], self.offset)
+            self.adopted = True
 
     async def commit(self, commit: Commit, producer: AIOKafkaProducer) -> None:
         """Chunks, checkpoint, tombstones, disk: each step only once the one before has landed where it should."""
-        while self.changelog.partition not in await producer.partitions_for(self.changelog.topic):
-            await asyncio.sleep(0.1)  # the partition was added a moment ago
-            await producer.client.force_metadata_update()
+        await wait_for_partition(producer, *self.changelog)
         writes, start = Deliveries(producer), self.offset
         landing = start + len(commit.chunks)
         try:
@@ -90,6 +105,7 @@ class Replica:
         await self._append(writes, [(key, None) for key in commit.garbage], landing + 1)
         end = landing + 1 + len(commit.garbage)
         await self.on_disk(self._write, [commit.checkpoint], commit.garbage, end, commit.chunks)
+        self.adopted = False
 
     async def wipe(self) -> None:
         await self.on_disk(self._wipe)
@@ -110,12 +126,46 @@ class Replica:
         if expected is not None and offsets != list(range(expected, expected + len(records))):
             raise Fenced(f"another worker has written to {self.changelog.topic}")
 
+    async def _start_again(self, reader: Reader, beginning: int) -> None:
+        """Delete a local copy that the changelog does not continue, but only if the changelog has all that it has."""
+        held, newest = await self.on_disk(self._committed) if self._irreplaceable else 0, 0
+        if held:
+            async for records, _ in reader.to_end(beginning):
+                newest = max([newest, *(standing(record)[0] for record in records)])
+        if newest < held:
+            raise StreamfoldError(
+                f"{self._named} ends at commit {newest}, but {self.path} has commit {held}: the topic was cut, made "
+                "anew or not copied to its end. Nothing is deleted. Make the topic whole; or, to give up what only "
+                "that folder has, move the folder away."
+            )
+        await self.wipe()
+        await self.open()
+
+    @property
+    def _named(self) -> str:
+        return f"Partition {self.changelog.partition} of {self.changelog.topic}"
+
+    def _committed(self) -> int:
+        """The number of the store's newest checkpoint, or 0."""
+        prefix = b"%05d/c" % self.changelog.partition
+        return max(map(commit_of, self.store.keys(prefix + b"/", prefix + b"0")), default=0)
+
+    def _account_for_chunks(self, committed: int) -> None:
+        """A writer deletes the chunks of one unfinished commit. Any later ones show that a checkpoint is missing."""
+        partition = self.changelog.partition
+        later = self.store.keys(b"%05d/b/%010x" % (partition, committed + 2), b"%05d/c" % partition)
+        if self._irreplaceable and (key := next(later, None)):
+            raise StreamfoldError(
+                f"{self._named} has records of commit {commit_of(key)}, but no checkpoint after commit {committed}. "
+                "Nothing is deleted. If the topic is a copy, let the copying reach its end, and start again."
+            )
+
     def _open(self) -> None:
         if self._store is None:
             self.path.mkdir(parents=True, exist_ok=True)
             self._store = RocksStore(self.path, writable=True)
-        mark = self._store.get(_MARK)
-        self.offset, self._written = msgspec.json.decode(mark) if mark else (0, 0.0)
+        mark = msgspec.json.decode(self._store.get(_MARK) or b"[]", type=_Mark)
+        self.offset, self._written, self._topic_id = msgspec.structs.astuple(mark)
 
     def _write(
         self, records: Iterable[Record], deleted: Iterable[bytes], offset: int, chunks: Iterable[Record] = ()
@@ -127,7 +177,9 @@ class Replica:
             if (size := size + len(chunk[1])) > _MOST_BYTES:
                 self.store.write(held)
                 held, size = [], 0
-        self.store.write([*held, *records, (_MARK, msgspec.json.encode([offset, time.time()]))], deleted)
+        self.store.write(
+            [*held, *records, (_MARK, msgspec.json.encode(_Mark(offset, time.time(), self._topic_id)))], deleted
+        )
         self.offset = offset
 
     def _wipe(self) -> None:

@@ -30,6 +30,8 @@ class SectionFactors(NamedTuple):
 
 
 class SectionsTable(JournalTable[SectionKey, SectionFactors]):
+    irreplaceable = True
+
     def __init__(self, app: faust.App, changelog: str, connection: Connection) -> None:
         super().__init__(app, "sections", changelog, connection, "Each section's centroids C and loadings Z.")
 

@@ -27,6 +27,9 @@ class JournalTable(faust.Table[Key, Value]):
     Faust's `table[key] = value` writes the disk at once and the changelog some time later, so a crash parts them.
     """
 
+    #: Whether its loss would be one of data, so that a worker stops rather than delete what may be the only copy.
+    irreplaceable = False
+
     def __init__(self, app: faust.App, name: str, changelog: str, connection: Connection, help: str) -> None:
         super().__init__(app, name=name, changelog_topic=app.topic(changelog), help=help, beacon=app.tables.beacon)
         self.replicas: dict[int, Replica] = {}
@@ -66,7 +69,9 @@ class JournalTable(faust.Table[Key, Value]):
     def replica(self, partition: int) -> Replica:
         if partition not in self.replicas:
             changelog = TopicPartition(self.changelog_topic_name, partition)
-            self.replicas[partition] = Replica(self._folder / str(partition), changelog, self._connection)
+            self.replicas[partition] = Replica(
+                self._folder / str(partition), changelog, self._connection, irreplaceable=self.irreplaceable
+            )
         self._last_held[partition] = time.monotonic()
         return self.replicas[partition]
 

@@ -10,9 +10,10 @@ import msgspec
 from aiokafka.admin import RecordsToDelete
 
 from streamfold.archive.format.journal import Blob, Journal
-from streamfold.errors import BrokerError, StreamfoldError
+from streamfold.errors import BrokerError
 from streamfold.kafka import clients
 
+from ...tables.changelog import differ, opened
 from ...tables.replica import Fenced
 from ..runtime.context import off_loop
 from ..runtime.figures import GridFigures
@@ -31,6 +32,9 @@ class Checkpoint(msgspec.Struct):
     offset: int = 0
     #: So many updates are published, so reading the log again need not repeat them.
     published: int = 0
+    #: The id of that topic, and the first version of the terms under which its points count.
+    points_id: str = ""
+    first_version: int = 0
 
 
 @dataclass
@@ -46,20 +50,30 @@ class Cost:
 
 
 class GridCheckpoints:
-    """Making it restores the `follower`, which goes on at `offset`. Save only when every update is acknowledged."""
+    """`load` restores the `follower`. Save only when every update of what it has read is acknowledged."""
 
     def __init__(self, task: Task[GridFigures]) -> None:
-        started, config = time.thread_time(), task.config
         self._task = task
-        self._journal = journal = Journal(task.replica.store, task.where.partition)
-        journal.sweep()
-        self._saved = msgspec.msgpack.decode(journal.state, type=Checkpoint) if journal.state else Checkpoint()
-        snapshot = self._saved.snapshot.read(journal.store) if self._saved.snapshot else b""
-        self.follower = Follower(config.grid, config.name, task.context.agreement.run, snapshot)
-        self.offset, self.published = self._saved.offset, self._saved.published
-        self.since, self._snapshot = Cost(), Cost(len(snapshot), min(time.thread_time() - started, 0.1))
         self._saving: asyncio.Task[None] | None = None
         self._saved_at = time.monotonic()
+
+    async def load(self) -> int:
+        """Returns the offset at which the follower goes on."""
+        task, agreement = self._task, self._task.context.agreement
+        self._journal = journal = await task.replica.on_disk(Journal, task.replica.store, task.where.partition)
+        journal.sweep()
+        self._saved = Checkpoint(first_version=agreement.first_here)
+        if journal.state:
+            self._saved = msgspec.msgpack.decode(journal.state, type=Checkpoint)
+        await agreement.refresh()
+        async with opened(task.config.connection, task.where) as points:
+            extent = await points.extent()
+        is_copy = task.replica.adopted or differ(self._saved.points_id, agreement.points_id)
+        if is_copy or not extent.start <= self._saved.offset <= extent.stop:
+            await self._start_again(extent.start)
+        self._saved.points_id, self.published = agreement.points_id, self._saved.published
+        await off_loop(task.context.clustering, self._restore)
+        return self._saved.offset
 
     async def save_if_due(self, read_bytes: int) -> None:
         self.since.size += read_bytes
@@ -76,17 +90,27 @@ class GridCheckpoints:
         self._begin()
         await self._saved_all()
 
-    async def explain_missing(self, offset: int) -> None:
-        task = self._task
-        await self._saved_all()
-        known = task.replica.offset
+    async def _start_again(self, offset: int) -> None:
+        """The points since the snapshot are gone, so the same updates cannot be made. Only a new run can go on."""
+        task, agreement, known = self._task, self._task.context.agreement, self._task.replica.offset
         await task.replica.catch_up(task.progressed)
         if task.replica.offset != known:
             raise Fenced("another worker has moved the grid on")
-        raise StreamfoldError(
-            f"{task.where.topic} no longer has offset {offset}, which the grid needs: the topic was cut or made anew. "
-            "Save the archive with `streamfold pull`, then start under a new --name or `streamfold reset` this one."
-        )
+        log.warning("The grid starts a new run, since %s is not the topic that it read, or was cut", task.where.topic)
+        first = agreement.first_here
+        if first <= self._saved.first_version:  # otherwise the move to this cluster has begun one
+            await agreement.start_run(task.producer)
+            first = max(0, len(agreement.versions) - 1)
+        if self._saved.snapshot:
+            self._journal.drop(self._saved.snapshot)
+        self._saved = Checkpoint(None, offset, 0, agreement.points_id, first)
+        await task.commit(self._journal.commit(msgspec.msgpack.encode(self._saved)))
+
+    def _restore(self) -> None:
+        started, saved, context = time.thread_time(), self._saved, self._task.context
+        snapshot = saved.snapshot.read(self._journal.store) if saved.snapshot else b""
+        self.follower = Follower(context.config.name, context.agreement.versions, snapshot, saved.first_version)
+        self.since, self._snapshot = Cost(), Cost(len(snapshot), min(time.thread_time() - started, 0.1))
 
     async def _saved_all(self) -> None:
         if self._saving:

@@ -21,7 +21,7 @@ class PointBlock(msgspec.Struct, tag=0, array_like=True):
     start: Position
     end: Position
     points: bytes | None
-    #: The version of the profile that they were made with, and the source's partitions at the time.
+    #: The version of the terms that they were made with, and the source's partitions at the time.
     version: int
     partitions: int
 
@@ -34,9 +34,11 @@ class Idle(msgspec.Struct, tag=1, array_like=True):
 
 
 class Quiet(msgspec.Struct, tag=2, array_like=True):
-    """Slide `seq` has been open for long enough."""
+    """The slide that follows so many has been open for long enough."""
 
-    seq: int
+    slides: int
+    #: Under a time window it closes only if so many partitions, which are all, are still idle.
+    partitions: int = 0
 
 
 class Awake(msgspec.Struct, tag=3, array_like=True):
@@ -46,13 +48,23 @@ class Awake(msgspec.Struct, tag=3, array_like=True):
 
 
 class Resume(msgspec.Struct, tag=4, array_like=True):
-    """A worker has taken a partition. It is archived up to `start`, so no earlier point will be sent."""
+    """A partition goes on at `start`, and no earlier point will be sent."""
 
     partition: int
     start: Position
 
 
-LogEntry = PointBlock | Idle | Quiet | Awake | Resume
+class Retire(msgspec.Struct, tag=5, array_like=True):
+    """From this version of the terms on, no group is sent to this partition of NAME-points."""
+
+    version: int
+
+
+class Tick(msgspec.Struct, tag=6, array_like=True):
+    """With groups and a count window: each slide that was open at the last of these closes."""
+
+
+LogEntry = PointBlock | Idle | Quiet | Awake | Resume | Retire | Tick
 encode = msgspec.msgpack.encode
 decode = msgspec.msgpack.Decoder(LogEntry).decode
 

@@ -7,11 +7,10 @@ import os
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, ParamSpec, TypeVar, cast
 
 import faust
-import msgspec
 
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.factors.settings import FactorSettings
@@ -19,11 +18,13 @@ from streamfold.grid.settings import GridSettings
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.fetches import Fetch
 from streamfold.kafka.topics import Topics
+from streamfold.tuples.inference.revision import Reviser
 from streamfold.tuples.settings import InputSettings
 
 from ...tables.agreement import Agreement
 from ...tables.cells import CellsTable
 from ...tables.sections import SectionsTable
+from ...tables.terms import Shared
 from .figures import Figures
 from .seams import AgentsApp
 
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
     from .settings import WorkerSettings
 
 _MOST_THREADS = 8
-#: These say only where to find something, so workers may differ in them.
-_LOCAL_SETTINGS = ("schema_registry", "schema_registry_auth", "profile")
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -40,7 +39,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Config:
-    """All of a worker's settings."""
+    """All of a worker's settings. For `reading` and `grid`, those in force are the agreement's."""
 
     connection: Connection
     topic: str
@@ -51,12 +50,6 @@ class Config:
     grid: GridSettings
     worker: WorkerSettings
 
-    @property
-    def agreed(self) -> dict[str, Any]:
-        """The settings that every worker of the application must share, for as long as it has state."""
-        settings = {"topic": self.topic} | msgspec.structs.asdict(self.reading) | msgspec.structs.asdict(self.grid)
-        return {name: value for name, value in settings.items() if name not in _LOCAL_SETTINGS}
-
 
 class Context:
     def __init__(self, config: Config, app: faust.App) -> None:
@@ -64,7 +57,7 @@ class Context:
         self.app = cast(AgentsApp, app)
         self.topics = Topics(config.name)
         self.figures = Figures()
-        self.agreement = Agreement(config.connection, config.name, config.reading, config.agreed)
+        self.agreement = Agreement(config.connection, config.topic, config.name, Shared(config.reading, config.grid))
         self.sections = SectionsTable(app, self.topics.sections_changelog, config.connection)
         self.cells = CellsTable(app, self.topics.cells_changelog, config.connection)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -77,6 +70,8 @@ class Context:
         #: Until there is a profile: the first messages of each partition.
         self.samples: dict[int, Fetch] = {}
         self.proposing = asyncio.Lock()
+        #: The one `Reviser` that sees all of the worker's tuples, for as long as the settings stay the same.
+        self.reviser = lru_cache(maxsize=1)(Reviser)
 
 
 def off_loop(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Literal, NamedTuple, get_args
 
+from streamfold.grid.host import GridHost
 from streamfold.grid.publish.updates import Update
 from streamfold.kafka.fetches import Cursor
 
@@ -40,11 +41,13 @@ class PartitionFigures(TaskFigures):
     lag_age_seconds: Annotated[float, gauge("Seconds since Kafka said where the partition ends.")] = 0
     tuples: Annotated[int, counter("Tuples read. Those read again after a reload count again.")] = 0
     rejects: Annotated[int, counter("Messages and rows sent to NAME-rejected.")] = 0
+    not_numbers: Annotated[int, counter("Values that are stored, but count as missing since they are no numbers.")] = 0
     expired_offsets: Annotated[int, counter("Offsets that Kafka deleted before they were read.")] = 0
     waiting_tuples: Annotated[int, gauge("Tuples that are read, but not yet in the archive.")] = 0
     archived_tuples: Annotated[int, gauge("Tuples in the archive.")] = 0
     archived_bytes: Annotated[int, gauge("Bytes of their sections.")] = 0
     bytes_per_tuple: Annotated[float, gauge("Stored bytes a tuple, kept columns included.")] = 0
+    changelog_bytes: Annotated[int, counter("Keys and values written to the changelog, compaction included.")] = 0
     error_ratio: Annotated[float, gauge("The newest factored section's greatest error over its tolerance.")] = 0
     mean_error: Annotated[float, gauge("That section's mean error, in its scaled units.")] = 0
     sections: Annotated[int, gauge("Sections in the archive.")] = 0
@@ -65,12 +68,17 @@ class GridFigures(TaskFigures):
     updates: Annotated[int, counter("Updates published.")] = 0
     duplicates: Annotated[int, counter("Tuples that were copies of one in the window.")] = 0
     late_tuples: Annotated[int, counter("Tuples that came after their window had gone.")] = 0
-    clusters: Annotated[int, gauge("Clusters in the latest update.")] = 0
+    clusters: Annotated[int, gauge("Clusters in the latest update, of whichever group.")] = 0
     window_tuples: Annotated[int, gauge("Tuples in its window, copies included.")] = 0
     window_distinct: Annotated[int, gauge("Distinct tuples in its window.")] = 0
     window_noise: Annotated[int, gauge("Distinct tuples in its window that are in no cluster.")] = 0
+    live_groups: Annotated[int, gauge("Groups that have a window.")] = 0
+    overflow_tuples: Annotated[int, counter("Tuples of this run that are only archived, for max_groups.")] = 0
     #: The sum of the source offsets that it has counted up to.
     reached: int = 0
+
+    def show_host(self, host: GridHost | None) -> None:
+        self.live_groups, self.overflow_tuples = (host.live_groups, host.overflow) if host else (0, 0)
 
     def show(self, update: Update) -> None:
         self.clusters, window = len(update.clusters), update.window
@@ -83,9 +91,9 @@ class Figures:
     kafka_failures: Annotated[int, counter("Reloads of a partition after Kafka refused or failed a request.")] = 0
     rebalances: Annotated[int, counter("Assignments that this worker has received.")] = 0
     rejected_share: Annotated[float, gauge("The share of rejects among the latest records.")] = 0
-    #: Those of the source's partitions that this worker has, and the grid if it has that.
+    #: Those of the source's partitions that this worker has, and those of NAME-points.
     partitions: dict[int, PartitionFigures] = field(default_factory=dict)
-    grid: GridFigures | None = None
+    grids: dict[int, GridFigures] = field(default_factory=dict)
     #: Since when the worker has been waiting for an assignment, or None if it has one.
     unassigned_since: float | None = field(default_factory=time.monotonic)
     last_reject: str = ""
@@ -94,7 +102,7 @@ class Figures:
     @property
     def tasks(self) -> dict[str, TaskFigures]:
         found: dict[str, TaskFigures] = {f"partition {number}": each for number, each in self.partitions.items()}
-        return found | ({"grid": self.grid} if self.grid else {})
+        return found | {f"grid {number}" if number else "grid": each for number, each in self.grids.items()}
 
     @property
     def rejecting(self) -> bool:
@@ -106,8 +114,8 @@ class Figures:
         for each in self.partitions.values():
             if each.cursor and each.cursor.heard:
                 each.lag, each.lag_age_seconds = each.cursor.lag, time.time() - each.cursor.heard
-        if self.grid and self.grid.cursor:
-            self.grid.grid_lag = self.grid.cursor.lag
+        for grid in self.grids.values():
+            grid.grid_lag = grid.cursor.lag if grid.cursor else 0
 
     def count(self, tuples: int, rejects: int) -> None:
         if tuples or rejects:

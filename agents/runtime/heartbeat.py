@@ -26,9 +26,11 @@ class Heartbeat:
             if each.trouble in (None, "restoring"):
                 rate = self._rate(where, each.tuples)
                 pulses[where] = Pulse(now, last, None, rate, *stored, each.mean_error, each.error_ratio)
-        if (grid := context.figures.grid) and grid.trouble in (None, "restoring"):
-            where, reached = TopicPartition(context.topics.points, 0), None if grid.trouble else grid.reached
-            pulses[where] = Pulse(now, last, reached, self._rate(where, reached))
+        in_use = context.agreement.terms.grids if context.agreement.terms else 1
+        for number, grid in context.figures.grids.items():
+            if number < in_use and grid.trouble in (None, "restoring"):
+                where, reached = TopicPartition(context.topics.points, number), None if grid.trouble else grid.reached
+                pulses[where] = Pulse(now, last, reached, self._rate(where, reached))
         return pulses
 
     def _rate(self, where: TopicPartition, count: int | None) -> float:

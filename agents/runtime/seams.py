@@ -1,6 +1,6 @@
 """What the agents need of the Faust application, whose consumer and producer are streamfold's own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
@@ -31,6 +31,10 @@ class Leases(Protocol):
 class Assignment(Protocol):
     #: The source's partitions, as of the last assignment.
     partitions: int
+
+    def all_have_own_settings(self, members: Sequence[bytes]) -> bool:
+        """Whether the group's members, by their metadata, all have this worker's settings."""
+        ...
 
 
 class AgentsApp(Protocol):

@@ -13,10 +13,12 @@ from aiokafka.errors import KafkaError
 from streamfold.errors import ArchiveError, BrokerError
 from streamfold.kafka import administration
 from streamfold.kafka.fetches import Fetch
+from streamfold.kafka.topics import grids_for
 
 from ...tables.replica import Fenced
 from .context import Context
 from .figures import GridFigures, PartitionFigures
+from .settings_change import settle_settings
 from .task import Task
 
 log = logging.getLogger("streamfold.worker")
@@ -38,6 +40,7 @@ class Tasks:
         #: The source's partitions when the topics were last checked.
         self._checked = 0
         self._checking = asyncio.Lock()
+        self._waiting_settings: dict[str, object] = {}
 
     def for_each_partition(
         self, topic: str, kind: Callable[[Context, TopicPartition], Own]
@@ -62,22 +65,31 @@ class Tasks:
 
     async def check_topics(self) -> None:
         config = self.context.config
-        may_create = config.worker.create_topics
-        self._checked = await administration.ensure(config.connection, config.topic, config.name, may_create=may_create)
+        options = {"may_create": config.worker.create_topics, "grouped": bool(config.grid.group_by)}
+        self._checked = await administration.ensure(config.connection, config.topic, config.name, **options)
+        self.context.agreement.own_grids = grids_for(self._checked, grouped=options["grouped"])
+
+    async def settle_settings(self) -> None:
+        async with self.context.app.producer.lease() as producer:
+            waiting = await settle_settings(self.context, producer)
+        if waiting and waiting != self._waiting_settings:
+            log.warning("New settings wait until every worker has them", extra={"settings": waiting})
+        self._waiting_settings = waiting
 
     def assign(self, assigned: Collection[tuple[str, int]]) -> None:
         self.revoke()
         figures, source = self.context.figures, self.context.config.topic
         mine = sorted(partition for topic, partition in assigned if topic == source)
         figures.partitions = {number: figures.partitions.get(number) or PartitionFigures() for number in mine}
-        figures.grid = (figures.grid or GridFigures()) if len(assigned) > len(mine) else None
+        grids = sorted(partition for topic, partition in assigned if topic != source)
+        figures.grids = {number: figures.grids.get(number) or GridFigures() for number in grids}
         for each in figures.tasks.values():
             each.trouble, each.progressed = "restoring", time.monotonic()
         self.context.sections.hold(mine)
-        self.context.cells.hold([0] if figures.grid else [])
+        self.context.cells.hold(grids)
         figures.unassigned_since = None
         figures.rebalances += 1
-        log.info("Assigned", extra={"partitions": mine, "grid": figures.grid is not None})
+        log.info("Assigned", extra={"partitions": mine, "grid": bool(grids), "grids": grids})
         self._keepers = [asyncio.create_task(self._keep(TopicPartition(*where))) for where in assigned]
 
     def revoke(self) -> None:
@@ -94,14 +106,18 @@ class Tasks:
         figures.unassigned_since = figures.unassigned_since or time.monotonic()
 
     async def finish(self, timeout: float) -> None:
-        """Store the tuples that wait. If that takes too long, the next owner reads them again."""
+        """End for good. If storing what waits takes too long, the next owner reads it again."""
         self._finishing = True
-        for task in self._tasks.values():
-            task.finishing = True
-        deadline = time.monotonic() + timeout
-        while any(task.running for task in self._tasks.values()) and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
+        await self.store_waiting(timeout)
         self.revoke()
+
+    async def store_waiting(self, timeout: float) -> None:
+        """Have each task store what it holds, and end."""
+        tasks, deadline = list(self._tasks.values()), time.monotonic() + timeout
+        for task in tasks:
+            task.finishing = True
+        while any(task.running for task in tasks) and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
 
     async def _keep(self, where: TopicPartition) -> None:
         pause, (kind, agent) = 0.25, self._agents[where.topic]
@@ -110,8 +126,9 @@ class Tasks:
             started = time.monotonic()
             try:
                 async with self._checking:
-                    if where.partition >= self._checked:
+                    if where.topic == self.context.config.topic and where.partition >= self._checked:
                         await self.check_topics()
+                    await self.settle_settings()
                 await task.run(agent)
             except Exception as raised:
                 error = raised

@@ -1,18 +1,24 @@
-"""The first messages of a stream: held until there are enough for a profile that one bad message cannot decide."""
+"""The stream's profile: its first messages are held so that one bad one cannot decide it, and later ones revise it."""
 
 import asyncio
+import logging
 import time
 from itertools import chain, zip_longest
 
-from streamfold.grid.engine import Grid
+from streamfold.errors import SettingError
+from streamfold.grid.host import check_fit
 from streamfold.kafka.fetches import BACKLOG_BYTES, Fetch
 from streamfold.kafka.schemas.reader import schemas_for
 from streamfold.timers import seconds
+from streamfold.tuples.batch import Batch
 from streamfold.tuples.messages.decoding import Message, infer_profile
 from streamfold.tuples.profile import Profile
 
-from ..runtime.context import Config, off_loop
+from ...tables.terms import Shared, Terms
+from ..runtime.context import Context, off_loop
 from ..runtime.task import TICK, Task
+
+log = logging.getLogger("streamfold.worker")
 
 _AMPLE_BYTES = 16 << 10
 _FEW = 3
@@ -23,7 +29,7 @@ async def find_profile(task: Task, fetch: Fetch) -> None:
     context, agreement = task.context, task.context.agreement
     context.samples[task.where.partition] = fetch
     began = looked = time.monotonic()
-    while agreement.profile is None and not task.finishing and time.monotonic() - began < _patience(task):
+    while agreement.terms is None and not task.finishing and time.monotonic() - began < _patience(task):
         await asyncio.sleep(TICK / 2)
         await task.cursor.extend(fetch, 0)
         task.progressed()
@@ -31,21 +37,34 @@ async def find_profile(task: Task, fetch: Fetch) -> None:
             await agreement.refresh()
             looked = time.monotonic()
     async with context.proposing:
-        if agreement.profile is None and not task.finishing:
+        if agreement.terms is None and not task.finishing:
             await agreement.refresh()
-        if agreement.profile is None and not task.finishing:
+        if agreement.terms is None and not task.finishing:
             # In turn from each partition, since a keyed topic's partitions may differ.
             turns = chain.from_iterable(zip_longest(*(each.records for each in context.samples.values())))
             sample = [record for record in turns if record is not None]
-            if profile := await off_loop(context.decoding, _usable_profile, sample, task.config):
+            if profile := await off_loop(context.decoding, _usable_profile, sample, agreement.own):
                 await agreement.propose(profile, task.producer)
     context.samples.pop(task.where.partition, None)
 
 
-def _usable_profile(sample: list[Message], config: Config) -> Profile | None:
+def revision_for(batch: Batch, terms: Terms, context: Context) -> Profile | None:
+    """The profile to propose, if the tuples so far settle a provisional one, or show that its guesses were wrong."""
+    revised = context.reviser(terms.settings.reading).see(batch)
+    if revised and revised.revision != terms.profile.revision:
+        try:
+            check_fit(terms.settings.grid, revised)
+        except SettingError as error:
+            log.error("The stream has changed, but the grid keeps its columns: %s", error)
+            return None
+        log.info("The stream is not what its first tuples suggested, so the grid starts a new run")
+    return revised
+
+
+def _usable_profile(sample: list[Message], settings: Shared) -> Profile | None:
     """Settings that do not fit the stream must fail before they are agreed on, or they could not be corrected."""
-    if profile := infer_profile(sample, config.reading, schemas_for(config.reading)):
-        Grid(config.grid, profile, stream="", run="")
+    if profile := infer_profile(sample, settings.reading, schemas_for(settings.reading)):
+        check_fit(settings.grid, profile)
     return profile
 
 

@@ -1,7 +1,8 @@
-"""From a partition's fetches to tuples and rejects, under the profile that all workers have agreed on."""
+"""From a partition's fetches to tuples and rejects, under the terms that all workers have agreed on."""
 
 import logging
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from streamfold.errors import StreamfoldError
@@ -12,26 +13,32 @@ from streamfold.tuples.messages.decoding import Message, decode, first_problem
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.records import Reject
 
-from ...tables.changelog import opened
+from ...tables.changelog import differ, opened
+from ...tables.terms import Terms
 from ..runtime.context import off_loop
 from ..runtime.figures import PartitionFigures
 from ..runtime.task import Task
-from .profiling import find_profile
+from .places import SourcePlace
+from .profiling import find_profile, revision_for
 
 log = logging.getLogger("streamfold.worker")
 
 #: Messages are decoded so many values at a time, since a short message of a wide stream takes a whole row.
 _MOST_VALUES = 1 << 22
+#: While messages come, seconds between looks at what is agreed, and at whether the topic is still the same.
+_LOOK_EVERY = 0.25
 
 
 class Decoded(NamedTuple):
-    """All that a partition holds up to the offset `end`, since the last of these."""
+    """All that a partition holds up to the position `end`, since the last of these."""
 
+    messages: Sequence[Message]
+    #: Its offsets are positions. Those of `messages` and `rejects` are Kafka's, which are less by `shift`.
     batch: Batch | None
     rejects: list[Reject]
     end: int
-    #: The version of the batch's profile.
-    version: int
+    shift: int
+    terms: Terms | None
 
     @property
     def tuples(self) -> int:
@@ -39,58 +46,72 @@ class Decoded(NamedTuple):
 
 
 class SourceReader:
-    def __init__(self, task: Task[PartitionFigures]) -> None:
-        self._task = task
-
-    async def extent(self) -> range:
-        async with opened(self._task.config.connection, self._task.where) as source:
-            return await source.extent()
+    def __init__(self, task: Task[PartitionFigures], place: SourcePlace) -> None:
+        self._task, self._place = task, place
 
     async def lots(self, fetch: Fetch) -> AsyncIterator[tuple[Sequence[Message], int]]:
         """The fetch's messages in lots that are small enough to decode, each with the offset after it."""
         task, agreement = self._task, self._task.context.agreement
-        if fetch.missing:
+        if fetch.missing or fetch.records:
+            await agreement.refresh(unless_within=0 if fetch.missing else _LOOK_EVERY)
+        if agreement.shift > self._place.shift or differ(agreement.source_id, self._place.topic_id):
+            task.finishing = True  # the task that follows finds its place in the new topic
+        elif fetch.missing:
             yield [], await self._skip_expired(fetch.start)
-            return
-        if agreement.profile is None and fetch.records:
+        elif agreement.terms is None and fetch.records:
             await find_profile(task, fetch)
-            if task.finishing:
-                return
-        records, profile = fetch.records, agreement.profile
-        step = max(1, _MOST_VALUES // (profile.row_size if profile else 1))
-        for first in range(0, max(1, len(records)) if fetch.end > fetch.start else 0, step):
+        if task.finishing or fetch.end == fetch.start:
+            return
+        records = fetch.records
+        step = max(1, _MOST_VALUES // (agreement.terms.profile.row_size if agreement.terms else 1))
+        for first in range(0, max(1, len(records)), step):
             end = records[first + step].offset if first + step < len(records) else fetch.end
             yield records[first : first + step], end
 
     async def decode(self, messages: Sequence[Message], end: int) -> Decoded:
-        """If the messages bring a new field, the workers agree on it, and the messages are decoded again."""
-        task, agreement = self._task, self._task.context.agreement
+        """If the messages bring a new field, or show that the profile was wrong, the workers first agree on another."""
+        context, may_revise = self._task.context, True
         while True:
-            profile, version = agreement.profile, len(agreement.profiles) - 1
-            batch, rejects = await off_loop(task.context.decoding, self._decode, messages, profile)
-            if profile is None or batch is None or profile.merged(batch.profile) is profile:
-                decoded = Decoded(batch, rejects, end, version)
-                task.figures.read(decoded.tuples)
-                return decoded
-            await agreement.propose(batch.profile, task.producer)
+            terms = context.agreement.terms
+            decoded = await off_loop(context.decoding, self._decode, messages, end, terms)
+            other: Profile | None = None
+            if terms and decoded.batch and terms.profile.merged(decoded.batch.profile) is not terms.profile:
+                other = decoded.batch.profile
+            elif terms and decoded.batch and may_revise:
+                other, may_revise = await off_loop(context.decoding, revision_for, decoded.batch, terms, context), False
+            if other is None:
+                break
+            await context.agreement.propose(other, self._task.producer)
+        self._task.figures.read(decoded.tuples)
+        if decoded.batch:
+            counts = await off_loop(context.decoding, decoded.batch.not_numbers)
+            self._task.figures.not_numbers += sum(counts.values())
+        return decoded
 
-    def _decode(self, messages: Sequence[Message], profile: Profile | None) -> tuple[Batch | None, list[Reject]]:
-        reading = self._task.config.reading
-        schemas = schemas_for(reading)
-        if profile is None or not messages:
-            return None, [first_problem([each], schemas) or _no_tuple(each) for each in messages]
-        return decode(messages, self._task.where.partition, profile, reading, schemas)
+    def _decode(self, messages: Sequence[Message], end: int, terms: Terms | None) -> Decoded:
+        reading, shift = (terms.settings if terms else self._task.context.agreement.own).reading, self._place.shift
+        schemas, batch = schemas_for(reading), None
+        if terms is None or not messages:
+            rejects = [first_problem([each], schemas) or _no_tuple(each) for each in messages]
+        else:
+            batch, rejects = decode(messages, self._task.where.partition, terms.profile, reading, schemas)
+            batch = replace(batch, offsets=batch.offsets + shift) if shift else batch
+        return Decoded(messages, batch, rejects, end + shift, shift, terms)
 
     async def _skip_expired(self, offset: int) -> int:
         """Go on from the first offset that Kafka has, and return it."""
         task = self._task
         topic, partition = task.where
-        extent = await self.extent()
-        if offset > extent.stop:
+        async with opened(task.config.connection, task.where) as source:
+            extent, topic_id = await source.extent(), await source.log.topic_id()
+        if offset > extent.stop and topic_id and topic_id == self._place.topic_id:
             raise StreamfoldError(
-                f"Partition {partition} of {topic} ends at offset {extent.stop}, but has been read up to {offset}: the "
-                "topic was cut or made anew. Save the archive with `streamfold pull`, then start under a new --name."
+                f"Partition {partition} of {topic} ends at offset {extent.stop}, but has been read up to {offset}: "
+                "Kafka has lost its end. Save the archive with `streamfold pull`, then start under a new --name."
             )
+        if offset > extent.stop or differ(topic_id, self._place.topic_id):
+            task.finishing = True
+            return offset
         if offset < extent.start:
             fields = {"topic": topic, "partition": partition, "first": offset, "last": extent.start - 1}
             text = "Data is lost: Kafka deleted offsets %d to %d of %s partition %d before they were read"
@@ -101,4 +122,5 @@ class SourceReader:
 
 
 def _no_tuple(message: Message) -> Reject:
-    return Reject("it has no number, and the stream has no tuples yet", message.value or b"", message.offset)
+    cause = "it has no feature, and the stream has no tuples yet"
+    return Reject(cause, message.value or b"", message.offset, key=message.key, headers=tuple(message.headers or ()))

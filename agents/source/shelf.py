@@ -2,7 +2,13 @@
 
 import asyncio
 import time
+from bisect import bisect_left
 from collections import deque
+from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from streamfold.archive.format.manifest import Position
 from streamfold.archive.format.store import Commit
@@ -12,26 +18,32 @@ from streamfold.archive.write.writer import Writer
 from streamfold.factors.compaction.planning import ripe
 from streamfold.timers import Timer, seconds
 from streamfold.tuples.batch import Batch
+from streamfold.tuples.messages.decoding import Message
 
 from ..runtime.context import off_loop
 from ..runtime.figures import PartitionFigures
 from ..runtime.task import Task
+from .places import Landmark, SourcePlace
 from .reader import Decoded
 
 
 class Shelf:
-    def __init__(self, task: Task[PartitionFigures], writer: Writer) -> None:
+    def __init__(self, task: Task[PartitionFigures], writer: Writer, place: SourcePlace, position: Position) -> None:
         self.writer = writer
+        place.note_in(writer)
         #: Held from a change to the writer until its commit has landed.
         self.turn = asyncio.Lock()
         self._task, self._settings = task, task.config.factoring
-        self._sectioner = Sectioner(self._settings.section_size, writer.position)
+        self._sectioner = Sectioner(self._settings.section_size, position)
         self._queue = SealingQueue(writer, self._settings, task.context.sealing)
-        #: For each section that is being factored: its tuples, and an event that is set when it is committed.
-        self._uncommitted: deque[tuple[int, asyncio.Event]] = deque()
+        #: For each section that is being factored: its tuples, the place after it, and an event for its commit.
+        self._uncommitted: deque[tuple[int, SourcePlace, asyncio.Event]] = deque()
         self._in_order = asyncio.Lock()
         #: The source is read up to `_read`. All before `_queued` is stored, or being factored.
-        self._read = self._queued = writer.position
+        self._read = self._queued = position
+        #: The latest messages, among which a section's last tuple is; and the place after the last of them.
+        self._messages: Sequence[Message] = ()
+        self._place = place
         self._flush = Timer(task.config.worker.flush_after)
         self._quiet_seconds = seconds(task.config.worker.quiet_after)
         task.figures.waiting_tuples = 0
@@ -44,6 +56,9 @@ class Shelf:
     async def cut(self, decoded: Decoded) -> list[Batch]:
         """The sections that these tuples complete."""
         self._read = max(self._read, Position(decoded.end))
+        self._messages = decoded.messages
+        if decoded.messages:
+            self._place = replace(self._place, landmark=Landmark.of(decoded.messages[-1]))
         if not decoded.batch:
             return []
         held = len(self._sectioner)
@@ -69,29 +84,36 @@ class Shelf:
         await self.stored(but=max(1, context.threads // len(context.figures.partitions)) - 1)
         provisional = then is not None and tuples < ripe(self._settings)
         self._queue.put(section, provisional=provisional, then=then, now=time.time_ns() // 1000)
-        self._uncommitted.append((tuples, asyncio.Event()))
-        if section:
+        place = self._place
+        if then:
+            self._queued = then
+        elif section:
             self._queued = Position(int(section.offsets[-1]), int(section.rows[-1]) + 1)
-        self._queued = then or self._queued
+            last = bisect_left(self._messages, self._queued.offset - place.shift, key=attrgetter("offset"))
+            place = replace(place, landmark=Landmark.of(self._messages[last]))
+        self._uncommitted.append((tuples, place, asyncio.Event()))
 
     async def commit_next(self) -> None:
         """Commit the oldest section when it is factored."""
         async with self._in_order:
             await asyncio.wrap_future(self._queue.oldest)
+            tuples, place, committed = self._uncommitted[0]
             async with self.turn:
+                place.note_in(self.writer)
                 await self.commit(self._queue.commit_oldest())
-            tuples, committed = self._uncommitted.popleft()
+            self._uncommitted.popleft()
             self._task.figures.waiting_tuples -= tuples
             committed.set()
 
     async def stored(self, but: int = 0) -> None:
         while len(self._uncommitted) > but:
-            await self._uncommitted[0][1].wait()
+            await self._uncommitted[0][2].wait()
 
     async def commit(self, commit: Commit) -> None:
         """Call it with the `turn` held."""
         await self._task.commit(commit)
-        self._task.context.app.consumer.report(self._task.where, self.writer.position.offset)
+        self._task.figures.changelog_bytes += sum(map(len, chain(*commit.chunks, commit.checkpoint, commit.garbage)))
+        self._task.context.app.consumer.report(self._task.where, self.writer.position.offset - self._place.shift)
         self._measure()
 
     def _measure(self) -> None:

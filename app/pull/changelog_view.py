@@ -8,7 +8,7 @@ from streamfold.archive.format.store import Record, Store
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import DamageError
 
-from ...tables.fencing import Logged, counts
+from ...tables.fencing import Logged, counts, standing
 from .staging import Staging
 
 
@@ -18,11 +18,11 @@ class ChangelogView(Store):
     def __init__(self, partition: int, staging: Staging, pages: dict[bytes, bytes]) -> None:
         self.partition = partition
         self.pages = pages
-        #: The newest checkpoint that counts, and its offset.
+        #: The newest checkpoint that counts or, in a copy of the changelog, that did; and its offset.
         self.checkpoint: Record | None = None
         self.offset = 0
         self._staging = staging
-        self._void = False
+        self._standing = (False, 0, 0, 0)
         self._highest = 0
 
     def add(self, records: Sequence[Logged]) -> None:
@@ -32,18 +32,14 @@ class ChangelogView(Store):
                 self._staging.remove(key)
             elif not is_checkpoint(key):
                 self._staging.add(key, value)
-            elif not counts(record):
-                self._void = True
-            elif record.offset >= self.offset:
-                self.checkpoint, self.offset = (key, value), record.offset
+            elif (rank := (counts(record), *standing(record))) > self._standing:
+                self.checkpoint, self.offset, self._standing = (key, value), record.offset, rank
             self._highest = max(self._highest, commit_of(key))
 
     @property
     def accounted_for(self) -> bool:
         """Whether all that was read is explained by the checkpoint, and one commit that is still under way."""
-        if self.checkpoint is None:
-            return not self._void and self._highest <= 1
-        return self._highest <= commit_of(self.checkpoint[0]) + 1
+        return self._highest <= (commit_of(self.checkpoint[0]) if self.checkpoint else 0) + 1
 
     def load(self) -> Writer | None:
         """None if a part of the list of sections has not been read."""

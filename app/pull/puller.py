@@ -16,8 +16,9 @@ from streamfold.errors import ArchiveError, BrokerError
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.reading import Log, open_log
 from streamfold.kafka.topics import Topics
-from streamfold.kafka.update_feed import UpdateFeed, source_of
+from streamfold.kafka.update_feed import UpdateFeed, shift_of, source_of
 
+from ...tables.changelog import differ
 from ..replay.publishing import is_complete
 from .partition_copy import PartitionCopy, Selection
 from .upstream import Bucket
@@ -30,6 +31,7 @@ _MOST_STAGED_BYTES = 128 << 20
 class _Place(msgspec.Struct):
     offset: int = 0
     last: tuple[str, int] | None = None
+    recent: list[tuple[str, str, int]] = []
 
 
 class _Pulled(msgspec.Struct):
@@ -38,6 +40,8 @@ class _Pulled(msgspec.Struct):
     name: str
     #: A hash of the application's first record, which a reset changes.
     origin: int | None = None
+    #: The id of its changelog, whose offsets are others after a move to another cluster.
+    changelog_id: str = ""
     sizes: list[int] = msgspec.field(default_factory=lambda: [0, 0])
     clusters: _Place = msgspec.field(default_factory=_Place)
     cells: _Place = msgspec.field(default_factory=_Place)
@@ -72,7 +76,8 @@ class Logs:
         if (complete := await is_complete(self.profile)) is not None:
             return {} if complete else None
         async with open_log(connection, topic) as source:
-            return {partition: extent.stop for partition, extent in (await source.extents()).items() if extent}
+            shift, extents = await shift_of(self.profile), await source.extents()
+        return {partition: shift + extent.stop for partition, extent in extents.items() if extent}
 
 
 @asynccontextmanager
@@ -145,9 +150,10 @@ class Puller:
     async def _check_origin(self) -> None:
         first = await self._logs.profile.record_at(0, 0)
         origin = xxhash.xxh3_64_intdigest(first.value or b"", first.timestamp) if first else None
-        if self._pulled.origin not in (None, origin):
+        changelog_id = await self._logs.sections.topic_id()
+        if self._pulled.origin not in (None, origin) or differ(self._pulled.changelog_id, changelog_id):
             raise self._foreign(f"a copy of another {self._pulled.name}: from before a reset, or from another cluster")
-        self._pulled.origin = origin
+        self._pulled.origin, self._pulled.changelog_id = origin, changelog_id
 
     async def _read_sections(
         self, copies: dict[int, PartitionCopy], extents: dict[int, range], show: Callable[[float, int], None]
@@ -183,15 +189,16 @@ class Puller:
         """Updates first: since cells are sent before their update, each update then has its cells."""
         pulled, history = self._pulled, self._history
         for log, place in ((self._logs.clusters, pulled.clusters), (self._logs.cells, pulled.cells)):
-            extent, feed = (await log.extents())[0], UpdateFeed(place.last)
+            extent, feed = (await log.extents())[0], UpdateFeed(place.last, place.recent)
             async for records in log.read({0: range(max(place.offset, extent.start), extent.stop)}):
                 for message, record in feed.add(records):
                     place.offset, place.last = record.offset + 1, feed.last
                     if place is pulled.cells:
-                        history.add_cells(*message)
+                        history.add_cells(message.run, message.seq, message.value)
                     else:
                         history.add_update(message.value)
                         self.updates += 1
+            place.recent = feed.recent
         pulled.sizes = history.sync()
 
     def _commit(self, copies: dict[int, PartitionCopy], noted: bool) -> None:

@@ -19,18 +19,20 @@ from streamfold.kafka.connection import Connection, NameSettings, TopicSettings
 from streamfold.kafka.patches.faust_app import PatchedApp
 from streamfold.kafka.pulses import PULSE_SECONDS
 from streamfold.settings import build
+from streamfold.timers import seconds
 from streamfold.tuples.settings import InputSettings
 
 from ...agents.compaction import add_compaction_agent
-from ...agents.factor import add_factor_agent
+from ...agents.factor import FactorTask, add_factor_agent
 from ...agents.grid import add_grid_agent
 from ...agents.runtime.context import Config, Context
 from ...agents.runtime.heartbeat import Heartbeat
 from ...agents.runtime.settings import WorkerSettings
+from ...agents.runtime.settings_change import profile_to_propose
 from ...agents.runtime.tasks import Tasks
 from ..options import given
 from . import log_lines, web
-from .placement import GRID, Placement
+from .placement import Placement, grid_slot
 from .state_folder import StateFolder
 
 log = logging.getLogger("streamfold.worker")
@@ -55,7 +57,9 @@ class App(PatchedApp):
         self.config = config
         self.context = Context(config, self)
         self.tasks = Tasks(self.context)
-        self.placement = Placement(config.topic, self.context.topics.points, self._holdings)
+        self.placement = Placement(
+            config.topic, self.context.topics.points, self._holdings, self.context.agreement.own.digest
+        )
         self._last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [1])
         for add_agent in (add_factor_agent, add_grid_agent, add_compaction_agent):
             add_agent(self, self.tasks)
@@ -76,10 +80,11 @@ class App(PatchedApp):
         await self.tasks.check_topics()
         with explained(config.connection):
             async with context.app.producer.lease() as producer:
-                await context.agreement.join(producer)
+                await self.async_exit_stack.enter_async_context(context.agreement.joined(producer))
+        profile_to_propose(context)
         self.folder = StateFolder(config.worker.state_dir, config.name)
         for table in (context.sections, context.cells):
-            await table.open(self.folder.for_run(context.agreement.run))
+            await table.open(self.folder.for_run(context.agreement.origin))
         address = await self.async_exit_stack.enter_async_context(web.serving(context))
         fields = {"application": config.name, "run": context.agreement.run, "state": str(self.folder.path)}
         log.info("Started", extra=fields | {"web": address, "pid": os.getpid()})
@@ -101,14 +106,19 @@ class App(PatchedApp):
         self._last_resort.cancel()
 
     async def _revoked(self, *_: Any, **__: Any) -> None:
+        if self.tasks.running(FactorTask) and not self.consumer.topic_partitions(self.config.topic):
+            # The source has been deleted, so the tuples that wait could not be read again.
+            await self.tasks.store_waiting(seconds(self.config.worker.session_timeout) / 2)
         self.tasks.revoke()
 
     async def _assigned(self, *_: Any, **__: Any) -> None:
         self.tasks.assign(self.consumer.assignment())
 
     def _holdings(self) -> dict[int, int]:
-        replicas = self.context.sections.replicas | {GRID: self.context.cells.replicas.get(0)}
-        return {partition: replica.offset for partition, replica in replicas.items() if replica and replica.offset}
+        replicas = self.context.sections.replicas | {
+            grid_slot(n): each for n, each in self.context.cells.replicas.items()
+        }
+        return {partition: replica.offset for partition, replica in replicas.items() if replica.offset}
 
 
 def from_environment() -> App:

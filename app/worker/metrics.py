@@ -1,7 +1,6 @@
 """A worker's figures for Prometheus."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -36,18 +35,19 @@ class _Figures(Collector):
     def collect(self) -> Iterator[Metric]:
         figures = self._figures
         figures.measure()
-        yield from _families(Figures, [], {(): figures})
-        yield from _families(GridFigures, [], {(): figures.grid} if figures.grid else {})
-        by_partition = {(str(number),): each for number, each in figures.partitions.items()}
+        yield from _families(Figures, [], {(): [figures]})
+        yield from _families(GridFigures, [], {(): list(figures.grids.values())} if figures.grids else {})
+        by_partition = {(str(number),): [each] for number, each in figures.partitions.items()}
         yield from _families(PartitionFigures, ["partition"], by_partition)
 
 
-def _families(group: type, labels: list[str], sources: dict[Any, Any]) -> Iterator[Metric]:
+def _families(group: type, labels: list[str], sources: Mapping[tuple[str, ...], Sequence[object]]) -> Iterator[Metric]:
+    """For each set of the labels' values, the sum over its sources."""
     for field, about in declared(group):
         kind = CounterMetricFamily if about.kind == "counter" else GaugeMetricFamily
         family = kind(_name(field, about), about.help, labels=labels)
-        for values, source in sources.items():
-            family.add_metric(values, float(getattr(source, field)))
+        for values, summed in sources.items():
+            family.add_metric(values, float(sum(getattr(each, field) for each in summed)))
         yield family
 
 

@@ -138,7 +138,8 @@ class AsyncSubscriber:
             self._source = self._source or await update_feed.source_of(await self._log(self._topics.profile))
             if self._source is None:
                 return None
-            found = await (await self._log(self._source)).record_at(example.partition, example.offset)
+            offset = example.offset - await update_feed.shift_of(await self._log(self._topics.profile))
+            found = await (await self._log(self._source)).record_at(example.partition, offset)
         if not (found and found.value):
             return None
         if (schemas := schemas_for(build(InputSettings, reading))) and schemas.explains(found):

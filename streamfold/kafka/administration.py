@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from aiokafka import errors
 from aiokafka.admin import NewPartitions, NewTopic
@@ -20,12 +20,14 @@ from streamfold.kafka.topics import SAFE_REPLICAS, Existing, Topic, Topics
 _SETTLE_SECONDS = 30
 
 
-async def ensure(connection: Connection, topic: str, name: str, *, may_create: bool = True) -> int:
+async def ensure(
+    connection: Connection, topic: str, name: str, *, may_create: bool = True, grouped: bool = False
+) -> int:
     """Create what is missing of the application's topics and check all of them. Returns the source's partitions."""
     Topics(name).refuse_as_source(topic)
     async with clients.admin(connection) as admin:
         partitions = await source_partitions(admin, topic)
-        wanted = Topics(name).wanted(partitions)
+        wanted = Topics(name).wanted(partitions, grouped=grouped)
         if may_create:
             await create(admin, wanted, connection.replication)
         await check(admin, wanted, connection.replication)
@@ -105,6 +107,14 @@ async def group_members(admin: KafkaAdmin, groups: list[str]) -> dict[str, int]:
             _raise_for(code, f"describing the group {group}")
             members[group] = len(joined)
     return members
+
+
+async def members_metadata(admin: KafkaAdmin, group: str) -> list[bytes]:
+    """What each member told the group when it joined."""
+    (response,) = cast(Any, await admin.describe_consumer_groups([group]))
+    ((code, _, _, _, _, members, *_),) = response.groups
+    _raise_for(code, f"describing the group {group}")
+    return [metadata for *_, metadata, _ in members]
 
 
 async def delete_group(admin: KafkaAdmin, group: str) -> None:

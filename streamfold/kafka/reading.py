@@ -40,6 +40,10 @@ class Log:
         starts, ends = await self._consumer.beginning_offsets(keys), await self._consumer.end_offsets(keys)
         return {key.partition: range(starts[key], max(starts[key], ends[key])) for key in keys}
 
+    async def topic_id(self) -> str:
+        """It is new if the topic is made anew; empty if the broker gives none."""
+        return (await self._consumer.topic_ids([self.topic])).get(self.topic, "")
+
     async def offsets_at(self, milliseconds: int) -> dict[int, int]:
         """The first offset with this timestamp or a later one, in each partition that has such a record."""
         found = await self._consumer.offsets_for_times(dict.fromkeys(self._keys.values(), max(milliseconds, 0)))

@@ -15,6 +15,8 @@ SAFE_REPLICAS = 3
 _DAY = 86_400_000
 #: A changelog keeps its tombstones at least this long, so that a copy which is behind still sees them.
 TOMBSTONE_MS = _DAY
+#: Each source partition writes to every grid, so more grids cost more records.
+_FEWEST_GRIDS, _MOST_GRIDS = 4, 12
 _OVERHEAD = 1024
 _FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _COMPACTED = {"cleanup.policy": "compact"}
@@ -112,19 +114,25 @@ class Topics:
         if topic in self.names:
             raise SettingError(f"An application {self.name} needs {topic} as a topic of its own. Choose another name.")
 
-    def wanted(self, partitions: int) -> list[Topic]:
+    def wanted(self, partitions: int, *, grouped: bool = False) -> list[Topic]:
         """The topics for a source of that many partitions."""
+        grids = grids_for(partitions, grouped=grouped)
         return [
-            # Its first record wins, so it can be neither compacted nor expired. It gains a record for each new field.
+            # Its first record wins, so it can be neither compacted nor expired. It gains a record for each change.
             Topic(self.profile, 1, _FOR_EVER, {}, MESSAGE_BYTES),
             # The grid deletes the points behind its checkpoint, and needs all the others.
-            Topic(self.points, 1, _FOR_EVER, _SEGMENTS, MESSAGE_BYTES),
+            Topic(self.points, grids, _FOR_EVER, _SEGMENTS, MESSAGE_BYTES, grows=True),
             Topic(self.clusters, 1, {}, _expiring(days=7, gigabytes=4), MESSAGE_BYTES),
             Topic(self.cells, 1, {}, _expiring(days=7, gigabytes=1), MESSAGE_BYTES),
             Topic(self.rejected, 1, {}, _expiring(days=30, gigabytes=None), REJECTED_BYTES),
             Topic(self.sections_changelog, partitions, _COMPACTED, _CLEANED, MESSAGE_BYTES, grows=True),
-            Topic(self.cells_changelog, 1, _COMPACTED, _CLEANED, MESSAGE_BYTES),
+            Topic(self.cells_changelog, grids, _COMPACTED, _CLEANED, MESSAGE_BYTES, grows=True),
         ]
+
+
+def grids_for(partitions: int, *, grouped: bool) -> int:
+    """The partitions of NAME-points, each with a grid agent, for a source of that many; `grouped` is by `group_by`."""
+    return min(max(partitions, _FEWEST_GRIDS), _MOST_GRIDS) if grouped else 1
 
 
 def _expiring(days: int, gigabytes: int | None) -> dict[str, str]:

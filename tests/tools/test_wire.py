@@ -16,4 +16,7 @@ def test_a_large_message_comes_back_whole_after_a_writer_died_in_it(parts, more,
     records, joiner = wire.split("r", 3, value), wire.Joiner()
     assert all(len(record.key) + len(record.value) + 100 < topics.MESSAGE_BYTES for record in records)
     log = records[:-1][:sent_before_dying] + wire.split("r", 2, b"stale") + records
-    assert [message for record in log if (message := joiner.add(*record))] == [("r", 2, b"stale"), ("r", 3, value)]
+    assert [message for record in log if (message := joiner.add(*record))] == [
+        ("r", 2, b"stale", ""),
+        ("r", 3, value, ""),
+    ]

@@ -92,9 +92,9 @@ def _without_fencing():
 def _without_marks():
     add = follower.Follower._add
 
-    def forgetful(self, block, profiles):
+    def forgetful(self, block, versions):
         self.marks[block.partition] = block.start
-        return add(self, block, profiles)
+        return add(self, block, versions)
 
     follower.Follower._add = forgetful
 

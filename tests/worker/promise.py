@@ -67,7 +67,7 @@ class Stream:
 
     def _check_updates(self):
         application, first = self.application, {}
-        for run, seq, value in application.messages(application.topics.clusters):
+        for run, seq, value, _ in application.messages(application.topics.clusters):
             assert seq <= len(first), f"update {seq} came before update {len(first)}"
             assert first.setdefault(seq, (run, value)) == (run, value), f"update {seq} was repeated with other content"
         assert len({run for run, _ in first.values()}) == 1

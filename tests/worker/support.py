@@ -18,6 +18,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from prometheus_client.parser import text_string_to_metric_families
 
+import streamfold as sf
 from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError
@@ -25,6 +26,7 @@ from streamfold.kafka import administration, clients, topics, wire
 from streamfold.kafka.connection import Connection
 from streamfold.tables.changelog import opened
 from streamfold.tables.fencing import changes
+from tests.support import cli
 from tests.worker import launcher
 
 _forks = multiprocessing.get_context("forkserver")
@@ -118,14 +120,22 @@ class Worker:
 
     @property
     def assigned(self):
-        """Its partitions, with "grid" if it has that; None before its first assignment."""
+        """Its partitions, and then its grids; None before its first assignment."""
         for last in self.events("Assigned")[-1:]:
-            return last["partitions"] + ["grid"] * last["grid"]
+            return last["partitions"] + [f"grid {number}" for number in last["grids"]]
 
     def wipe(self):
         """Delete the tables of a worker that has ended, and its identity too."""
         for event in self.events("Started"):
             shutil.rmtree(event["state"], ignore_errors=True)
+
+
+def last_words(worker):
+    """The one message of a worker that has given up."""
+    worker.process.join(90)
+    text = worker.log.read_text()
+    assert worker.process.exitcode == 1 and "Traceback" not in text, text
+    return text[text.index("Error: ") :]
 
 
 class Application:
@@ -136,7 +146,7 @@ class Application:
         self.name, self.source, self.topics = name, f"{name}-source", topics.Topics(name)
         self.folder, self.partitions, self.settings = folder, partitions, settings
         self.workers = []
-        self.admin(lambda admin: administration.create(admin, [topics.Topic(self.source, partitions)]))
+        self.make_topic(self.source, partitions)
 
     def __enter__(self):
         return self
@@ -155,12 +165,12 @@ class Application:
         self.workers.append(Worker(self.arguments(**settings), log, patches))
         return self.workers[-1]
 
-    def shared_out(self, workers):
+    def shared_out(self, workers, grids=1):
         """Wait until these workers, and no others, have all partitions and the grid between them."""
 
         def settled():
             shares = [worker.assigned for worker in workers]
-            return None not in shares and sum(map(len, shares)) == self.partitions + 1
+            return None not in shares and sum(map(len, shares)) == self.partitions + grids
 
         until(settled, "the partitions to be shared out")
         for worker in workers:
@@ -172,6 +182,9 @@ class Application:
                 return await request(admin)
 
         return asyncio.run(ask())
+
+    def make_topic(self, topic, partitions=1, configs=None):
+        self.admin(lambda admin: administration.create(admin, [topics.Topic(topic, partitions, configs or {})]))
 
     def configure(self, topic, **changed):
         """Set a topic's configs to its usual ones, but for `changed`."""
@@ -237,6 +250,12 @@ class Application:
                 columns[number].append(part)
         return [np.concatenate(parts) for parts in columns.values()] or [np.zeros(0)] * 4
 
+    def table(self):
+        """The whole archive, by way of `pull`."""
+        copy = self.folder / f"{self.name}-copy"
+        cli("pull", "--broker", self.connection.broker, "--name", self.name, "--out", copy, "--overwrite")
+        return sf.open(copy).table()
+
     def count(self):
         with suppress(ArchiveError):  # the log was compacted while it was being read
             return sum(entry.tuples for number in range(self.partitions) for entry in self.writer(number).entries)
@@ -247,7 +266,9 @@ class Application:
 
     def updates(self):
         """Without repeats."""
-        return list({each.seq: json.loads(each.value) for each in self.messages(self.topics.clusters)}.values())
+        return list(
+            {each._replace(value=0): json.loads(each.value) for each in self.messages(self.topics.clusters)}.values()
+        )
 
     def arrived(self):
         return sum(update["window"]["arrived"] for update in self.updates())

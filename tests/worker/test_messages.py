@@ -3,6 +3,7 @@
 import json
 import time
 from signal import SIGCONT, SIGSTOP
+from types import SimpleNamespace
 
 import numpy as np
 from aiokafka import TopicPartition
@@ -35,6 +36,17 @@ def test_bad_first_message_does_not_fix_the_shape_and_its_neighbours_go_on(appli
     assert b"not a time" in headers.pop("cause")
     assert headers == {"topic": app.source.encode(), "partition": b"0", "offset": b"53", "row": b"1"}
     assert np.array_equal(app.archived()[2], np.concatenate([good, good[[0, 2]]]))
+
+
+def test_reject_keeps_its_key_and_headers(application):
+    app = application()
+    app.send([block(tuples(500))])
+    bad = SimpleNamespace(value=b"\xff", key=b"device-7", timestamp=None, headers=[("cause", b"mine"), ("trace", b"1")])
+    app.put(app.source, [bad])
+    app.start().ready()
+    (rejected,) = until(lambda: app.read(app.topics.rejected), "the reject")
+    assert (rejected.key, rejected.value) == (b"0/1", b"\xff")
+    assert list(rejected.headers)[-3:] == [("key", b"device-7"), ("header.cause", b"mine"), ("header.trace", b"1")]
 
 
 def test_worker_that_rejects_nearly_everything_says_so_and_is_not_ready(application):
@@ -139,7 +151,7 @@ def timed_updates(app, workers):
     app.send(messages)
     for _ in range(workers):
         app.start(["small allowance"])
-    last = np.datetime64(int(times[-1]), "us") - np.timedelta64(62, "s")
+    last = np.datetime64(int(times[-1]), "us")
     until(lambda: (found := app.updates()) and np.datetime64(found[-1]["window"]["end"][:-1]) >= last, "the slides")
     for update in (updates := app.updates()):
         del update["stream"], update["run"], update["window"]["ranges"], update["novel"]
@@ -153,7 +165,7 @@ def test_time_windows_do_not_depend_on_partitions_or_workers(application):
     one = timed_updates(application(1, settings), workers=1)
     # The fourth partition stays empty, so no slide can close until it is found idle.
     many = timed_updates(application(4, settings), workers=2)
-    assert len(one) == 60 and one[-1]["clusters"]
+    assert len(one) == 61 and one[-1]["clusters"]
     assert many == one
 
 
@@ -169,8 +181,8 @@ def test_partitions_that_wake_together_lose_no_tuple_to_the_one_that_is_read_fir
         until(lambda end=hour: idle(end), "all partitions to fall idle")
         times = ((1_700_002_800 + hour * 3600 + np.arange(3600)) * 10**6).tolist()
         app.send((number, block(tuples(3600, 3 * hour + number), times=times)) for number in range(3))
-    until(lambda: len(app.updates()) >= 119, "the slides")
-    assert [(each["window"]["tuples"], each["window"]["late"]) for each in app.updates()] == [(180, 0)] * 119
+    until(lambda: len(app.updates()) >= 120, "the slides")
+    assert [(each["window"]["tuples"], each["window"]["late"]) for each in app.updates()] == [(180, 0)] * 120
 
 
 def test_partition_far_ahead_in_time_waits_for_the_slowest(application):

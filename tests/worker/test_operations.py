@@ -18,15 +18,7 @@ from streamfold.tables.changelog import opened
 from tests.broker import free_ports
 from tests.support import cli
 from tests.worker.promise import Stream
-from tests.worker.support import QUICK, block, tuples, until
-
-
-def last_words(worker):
-    """The one message of a worker that has given up."""
-    worker.process.join(90)
-    text = worker.log.read_text()
-    assert worker.process.exitcode == 1 and "Traceback" not in text, text
-    return text[text.index("Error: ") :]
+from tests.worker.support import QUICK, block, last_words, tuples, until
 
 
 def test_unreachable_broker_is_one_line_and_leaves_no_folder(tmp_path):
@@ -93,7 +85,7 @@ def test_workers_on_one_host_keep_apart_and_a_restart_takes_its_partitions_back(
     assert again.metric("archived_tuples") + second.metric("archived_tuples") == stream.count
 
 
-def test_settings_that_cannot_change_are_refused_but_a_mistake_in_the_first_start_is_not_kept(application):
+def test_settings_that_do_not_fit_the_stream_are_refused_and_not_kept(application):
     app = application()
     app.send(json.dumps({"x": x, "y": y}).encode() for x, y in tuples(300)[:, :2].tolist())
     assert "no column 'nosuch'" in last_words(app.start(keep="nosuch"))
@@ -102,8 +94,10 @@ def test_settings_that_cannot_change_are_refused_but_a_mistake_in_the_first_star
     worker = app.start()
     until(lambda: app.count() == 300, "the tuples")
     assert worker.end(signal.SIGTERM) == 0
-    refusal = last_words(app.start(window=7000))
-    assert "window=5000, not 7000" in refusal and "streamfold reset" in refusal
+    assert "no column 'nosuch'" in last_words(app.start(keep="nosuch"))
+    assert "cell_size" in last_words(app.start(cell_size="1,2,3"))
+    app.make_topic(f"{app.name}-other")
+    assert "streamfold reset" in last_words(app.start(topic=f"{app.name}-other"))
     app.start(max_error=0.5, section_size=100).ready()
 
 

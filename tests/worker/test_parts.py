@@ -19,15 +19,17 @@ from streamfold.agents.points.records import PointBlock, Quiet
 from streamfold.agents.runtime.figures import Figures, PartitionFigures
 from streamfold.agents.runtime.settings import WorkerSettings
 from streamfold.app.worker import health, log_lines, metrics
-from streamfold.app.worker.placement import GRID, place
+from streamfold.app.worker.placement import place
 from streamfold.archive.format.manifest import Position
 from streamfold.errors import SettingError
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.settings import GridSettings
 from streamfold.kafka.topics import MESSAGE_BYTES
 from streamfold.settings import build
-from streamfold.tables.fencing import changes, landing_at
+from streamfold.tables.fencing import changes, landing_at, standing
+from streamfold.tables.terms import Proposal, Shared, Terms
 from streamfold.tuples.profile import Column, Profile
+from streamfold.tuples.settings import InputSettings
 from tests.support import ROOT
 
 holdings = st.dictionaries(
@@ -35,18 +37,19 @@ holdings = st.dictionaries(
 )
 
 
-@given(st.integers(1, 12), holdings)
-def test_placement_is_even_and_complete_and_then_stays(partitions, held):
-    placed = place(partitions, held)
-    assert sorted(number for share in placed.values() for number in share) == [GRID, *range(partitions)]
-    assert np.ptp([len(set(share) - {GRID}) for share in placed.values()]) <= 1
+@given(st.integers(1, 12), st.integers(1, 5), holdings)
+def test_placement_is_even_and_complete_and_then_stays(partitions, grids, held):
+    placed = place(partitions, grids, held)
+    assert sorted(number for share in placed.values() for number in share) == list(range(-grids, partitions))
+    for kind in (range(partitions), range(-grids, 0)):
+        assert np.ptp([len(set(share) & set(kind)) for share in placed.values()]) <= 1
     assert np.ptp([len(share) for share in placed.values()]) <= 1
-    again = place(partitions, {member: dict.fromkeys(share, 10) for member, share in placed.items()})
+    again = place(partitions, grids, {member: dict.fromkeys(share, 10) for member, share in placed.items()})
     assert {member: set(share) for member, share in again.items()} == {m: set(share) for m, share in placed.items()}
 
 
 def test_partition_returns_to_the_worker_that_has_most_of_it():
-    assert place(2, {"a": {0: 5, 1: 9}, "b": {0: 1, 1: 90}}) == {"a": [0, GRID], "b": [1]}
+    assert place(2, 1, {"a": {0: 5, 1: 9}, "b": {0: 1, 1: 90}}) == {"a": [0, -1], "b": [1]}
 
 
 def test_checkpoint_that_landed_elsewhere_is_void():
@@ -62,20 +65,63 @@ def test_checkpoint_that_landed_elsewhere_is_void():
     assert changes(log) == ([(b"00000/c/1/a", b"landed")], [b"00000/b/1/a/0/0"])
 
 
+def test_in_a_copy_the_checkpoint_that_counted_stands_highest():
+    def checkpoint(offset, number, writer, landing):
+        key = b"00000/c/%010x/%s" % (number, writer)
+        return SimpleNamespace(offset=offset, key=key, value=b"", headers=landing_at(landing))
+
+    counted = checkpoint(5, 7, b"a", 40)
+    rivals = [checkpoint(3, 7, b"b", 38), checkpoint(6, 7, b"c", 40), checkpoint(9, 6, b"d", 50)]
+    assert max([*rivals, counted], key=standing) is counted
+
+
+def test_settings_are_replaced_only_by_a_worker_that_knew_the_latest_terms():
+    first = terms(GridSettings(window=100))
+    wider, dropping = (
+        Shared(InputSettings(), GridSettings(window=200)),
+        Shared(InputSettings(drop=("a",)), first.settings.grid),
+    )
+    second = first.after(Proposal("wider", wider.written(), first.profile, replaces=1))
+    assert (second.version, second.run, second.settings) == (1, "wider", wider)
+    assert second.after(Proposal("stale", first.settings.written(), first.profile, replaces=1)) is second
+    assert second.after(Proposal("growth", first.settings.written(), first.profile)) is second
+    same_run = first.after(Proposal("unused", dropping.written(), first.profile, replaces=1))
+    assert (same_run.version, same_run.run, same_run.settings) == (1, "r", dropping)
+
+
+@pytest.mark.parametrize(("revision", "counted"), [(0, 30), (1, 20)])
+def test_new_run_takes_stragglers_of_the_old_one_only_if_their_points_are_of_its_kind(revision, counted):
+    settings = GridSettings(window=100, cell_size=1.0, min_density=2)
+    versions = [terms(settings), terms(msgspec.structs.replace(settings, window=50), 1, "next", revision)]
+    blocks = [msgspec.structs.replace(block_of(10 * at, 10 * at + 10), version=at % 2) for at in range(4)]
+    follower, seen = Follower("s", versions), []
+    for entry in [*blocks, Quiet(1)]:
+        follower = Follower("s", versions, follower.snapshot())
+        seen += [
+            (each.update.run, each.update.seq, each.update.window.arrived) for each in follower.apply(entry, versions)
+        ]
+    assert seen == [("r", 0, 10), ("next", 0, counted)]
+
+
 def points(count, width=2):
     coordinates = np.random.default_rng(0).normal(size=(count, width))
     offsets, rows = np.divmod(np.arange(count), 7)
     return Points(coordinates, np.arange(count, dtype=np.uint64), None, offsets, rows.astype(np.int32))
 
 
+def terms(settings, version=0, run="r", revision=0):
+    profile = Profile(columns=(Column(name="vector", role="vector", width=2),), revision=revision)
+    return Terms(version, run, Shared(InputSettings(), settings), profile, 1)
+
+
 def published(entries, snapshot_at=None):
     settings = GridSettings(window=100, slide=30, cell_size=1.0, min_density=2)
-    profiles = [Profile(columns=(Column(name="vector", role="vector", width=2),))]
-    follower, updates = Follower(settings, "s", "r"), []
+    versions = [terms(settings)]
+    follower, updates = Follower("s", versions), []
     for number, entry in enumerate(entries):
         if number == snapshot_at:
-            follower = Follower(settings, "s", "r", follower.snapshot())
-        slides = follower.apply(records.decode(records.encode(entry)), profiles)
+            follower = Follower("s", versions, follower.snapshot())
+        slides = follower.apply(records.decode(records.encode(entry)), versions)
         updates += [msgspec.json.encode(slide.update) for slide in slides]
     return updates
 
@@ -99,16 +145,16 @@ def test_late_request_to_close_a_slide_does_not_close_the_next():
 
 def test_slides_wait_for_an_idle_partition_that_is_known_to_have_messages():
     settings = GridSettings(window="10s", slide="10s", cell_size=1.0, min_density=2)
-    profiles = [Profile(columns=(Column(name="vector", role="vector", width=2),))]
+    versions = [terms(settings)]
 
     def sent(partition):
         own = replace(points(70), times=np.arange(70) * 10**6, partition=partition)
         return PointBlock(partition, Position(0), Position(10), own.to_bytes(), 0, 3)
 
     idle = [records.Idle(partition, Position(0)) for partition in range(3)]
-    follower = Follower(settings, "s", "r")
+    follower = Follower("s", versions)
     entries = [*idle, records.Awake({0: 10, 1: 10, 2: 0}), sent(0), sent(1)]
-    slides = [slide for entry in entries for slide in follower.apply(entry, profiles)]
+    slides = [slide for entry in entries for slide in follower.apply(entry, versions)]
     assert [(each.update.window.tuples, each.update.window.late) for each in slides] == [(20, 0)] * 6
 
 

@@ -14,6 +14,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 from streamfold.kafka.patches.failover import FailoverClient
+from streamfold.kafka.patches.topic_ids import TopicIdsRequest, ids_in
 
 #: Seconds that a broker may be away, as in a restart, before a job that should end by itself gives up.
 PATIENCE_SECONDS = 45
@@ -61,6 +62,12 @@ class PassiveConsumer(KafkaConsumer):
         if errors.for_code(code) is errors.TopicAuthorizationFailedError:
             raise errors.TopicAuthorizationFailedError(topic)
         return len(partitions)
+
+    async def topic_ids(self, topics: Collection[str]) -> dict[str, str]:
+        """Of those that exist; none from a broker that has no ids."""
+        with suppress(NotImplementedError):
+            return ids_in(await _retried(self._client, TopicIdsRequest(topics), self._client.get_random_node))
+        return {}
 
 
 class KafkaProducer(AIOKafkaProducer):

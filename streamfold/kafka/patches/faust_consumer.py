@@ -29,6 +29,8 @@ from streamfold.timers import seconds
 
 #: The broker holds a fetch for so long unless it fills, so that a moderate stream still arrives in batches.
 _LINGER_MS = 30
+#: New partitions, and a topic that is made anew, are noticed within this time.
+_METADATA_MS = 3000
 _ENOUGH_BYTES = 512 << 10
 #: Seconds after which a partition that is not being fetched is asked where it ends.
 _ENDS_EVERY = 1.0
@@ -64,7 +66,7 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
             heartbeat_interval_ms=min(1000, session // 5),
             rebalance_timeout_ms=2 * session,
             request_timeout_ms=2 * session + 10_000,
-            metadata_max_age_ms=2 * session,
+            metadata_max_age_ms=_METADATA_MS,
         )
 
     @mode.Service.task
@@ -107,7 +109,7 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
     def _fetches(self, client: Any) -> list[Fetch]:
         if client._subscription.reassignment_in_progress or not client.assignment():
             return []
-        if len(client.partitions_for_topic(self.app.config.topic) or ()) > self.app.placement.partitions:
+        if self.app.placement.lacks_partitions(client.partitions_for_topic):
             # aiokafka leaves this to the group's leader, which a static member forgets it is when it restarts.
             client._coordinator.request_rejoin()
         states = client._subscription.subscription.assignment
@@ -186,8 +188,9 @@ class Consumer(driver.Consumer):
         """Commit the reported offsets, each with its pulse."""
         if pulses:
             beating = asyncio.run_coroutine_threadsafe(self._thread.beat(pulses), self._thread.thread_loop)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.wrap_future(beating), _BEAT_SECONDS)
+            # `wait_for` would pass on the cancellation of a thread that is stopping.
+            await asyncio.wait([asyncio.wrap_future(beating)], timeout=_BEAT_SECONDS)
+            beating.cancel()
 
     def _wake(self) -> None:
         self._thread.thread_loop.call_soon_threadsafe(self._thread.wake)
