@@ -29,7 +29,7 @@ def parse(texts: Iterable[str], schema: pa.Schema) -> Expression:
     """All of `texts`, such as `delay>60` and `origin=JFK`. Several `=` on one column mean any of those values."""
     tests, listed = [], defaultdict(list)
     for text in texts:
-        name, sign, value = _split(text, schema)
+        name, sign, value = split(text, schema)
         bare = quoted[2] if (quoted := _QUOTED.fullmatch(value)) else value
         if sign in _ORDERS:
             tests.append(_compared(column(schema, name), _ORDERS[sign], bare))
@@ -95,7 +95,7 @@ def value_type(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
-def _split(text: str, schema: pa.Schema) -> tuple[str, str, str]:
+def split(text: str, schema: pa.Schema) -> tuple[str, str, str]:
     """At the first operator that follows a column's name, since names and values may hold such signs too."""
     signs = list(_OPERATOR.finditer(text))
     if not signs:
@@ -103,6 +103,15 @@ def _split(text: str, schema: pa.Schema) -> tuple[str, str, str]:
     sign = next((sign for sign in signs if schema.get_field_index(text[: sign.start()]) >= 0), signs[0])
     value = text[sign.end() :]
     return text[: sign.start()], sign[2], value.strip() if sign[1] or sign[2] != "=" else value
+
+
+def spellings(column: pa.Field, value: str) -> set[str]:
+    """The texts, as `to_text` gives them, of the values that `NAME=value` means."""
+    kind, bare = value_type(column.type), quoted[2] if (quoted := _QUOTED.fullmatch(value)) else value
+    (typed,) = _typed(column, [bare])
+    if isinstance(typed, Decimal) and not (pa.types.is_decimal(kind) and _fits(typed, kind)):
+        return {value, bare, f"{typed.to_integral() if typed == typed.to_integral() else typed:f}"}
+    return {value, bare, to_text(pa.array([typed], kind))[0].as_py()}
 
 
 def _among(column: pa.Field, values: list[Any]) -> Expression:

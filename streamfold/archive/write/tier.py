@@ -140,7 +140,7 @@ class Tier:
         writer.settings = settings
         if is_new:
             writer.position, writer.notes["application"] = recent.start, self._application
-            writer.gaps = [(0, recent.start.offset)] if recent.start.offset else []
+            writer.gaps = [(Position(0), recent.start)] if recent.start.offset else []
             store.apply(writer.commit())
         return writer
 

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from streamfold.archive.format.journal import Blob, Journal
 from streamfold.archive.format.manifest import Entry, Manifest, Page, Position
@@ -18,6 +19,9 @@ from streamfold.errors import DamageError
 from streamfold.factors.compaction.compact import plan
 from streamfold.factors.settings import FactorSettings
 
+#: From a position up to but not including another.
+Gap = tuple[Position, Position]
+
 
 class _State(msgspec.Struct, omit_defaults=True):
     root: Page
@@ -25,7 +29,7 @@ class _State(msgspec.Struct, omit_defaults=True):
     settings: dict[str, Any]
     notes: dict[str, Any]
     attached: Blob | None = None
-    gaps: list[tuple[int, int]] = []
+    gaps: list[Gap] = []
 
 
 class Writer:
@@ -48,7 +52,7 @@ class Writer:
         self.notes = state.notes
         #: What the host wants back, and is too large to be stored with each commit.
         self.attached = state.attached
-        #: Ranges of offsets before `position` that were never read, and that a backfill may fill. No section spans one.
+        #: Ranges before `position` that were never read, and that a backfill may fill. No section spans one.
         self.gaps = state.gaps
         self._refused: set[tuple[bytes, ...]] = set()
 
@@ -111,6 +115,19 @@ class Writer:
             return None
         return self.rewrite([*entries[:start], self._put(merged), *entries[start + len(keys) :]])
 
+    def swap(self, old: Entry, new: Sealed | None) -> Commit:
+        """Put `new`, or nothing, in the place of `old`. It keeps the range of positions, which still counts as read."""
+        at, entries = [entry.key for entry in self.entries].index(old.key), list(self.entries)
+        put = [self._put(new)] if new else []
+        span = {"first": old.extent.first, "last": old.extent.last}
+        entries[at : at + 1] = [replace(entry, extent=replace(entry.extent, **span)) for entry in put]
+        return self.rewrite(entries)
+
+    def insert(self, sealed: Sealed | None) -> Commit:
+        """Add a section in a gap."""
+        entries = [*self.entries, *([self._put(sealed)] if sealed else [])]
+        return self.rewrite(sorted(entries, key=lambda entry: entry.extent.first))
+
     def expire(self, kept_for: ArchiveSettings, now: int | None = None) -> Commit | None:
         """Drop the sections that retention no longer keeps, if there are any. `now` is in microseconds."""
         gone = set(_keys(retention.expired(self.entries, kept_for, now)))
@@ -135,7 +152,7 @@ class Writer:
 
     def _kind(self, entry: Entry) -> tuple[int, int]:
         """Only sections of one kind can be merged."""
-        return entry.extent.profile, bisect_right(self.gaps, (entry.extent.first.offset,))
+        return entry.extent.profile, bisect_right(self.gaps, (entry.extent.first,))
 
     def _put(self, sealed: Sealed) -> Entry:
         return Entry(sealed.extent, *map(self.journal.put, (sealed.summary, sealed.factors, sealed.kept)))
