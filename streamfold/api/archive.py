@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
     from streamfold.grid.publish.updates import Update
     from streamfold.mining.linear import Components
+    from streamfold.mining.live import Group
 
 Names = str | Sequence[str] | None
 
@@ -190,17 +191,17 @@ class Archive:
         """The row of the tuple at a source position."""
         return selection.row_at(self.parts, partition, Position(offset, row))
 
-    def members(self, cluster: int, seq: int | None = None, run: str | None = None) -> Archive:
+    def members(self, cluster: int, seq: int | None = None, run: str | None = None, group: Group = None) -> Archive:
         """The tuples of a live cluster at the update `seq`; by default, at the last update that had the cluster."""
         from streamfold.mining import live
 
-        return self.selected(live.members(self.parts, *live.find(self.folder, cluster, seq, run), cluster))
+        return self.selected(live.members(self.parts, *live.find(self.folder, cluster, seq, run, group), cluster))
 
-    def regrid(self, **settings: Any) -> Iterator[Update]:
+    def regrid(self, group: Group = None, **settings: Any) -> Iterator[Update]:
         """The updates of the grid, run over these tuples with `settings` such as `window` and `cell_size`."""
         from streamfold.mining import live
 
-        return live.regrid(self.parts, settings)
+        return live.regrid(self.parts, settings, group)
 
     def cluster(
         self,
@@ -234,6 +235,10 @@ class Archive:
     def outliers(self, n: int = 10) -> tuple[np.ndarray, np.ndarray]:
         """The rows and scores of the `n` tuples that lie farthest from their neighbours, farthest first."""
         return outliers.outliers(self.parts, n)
+
+    def outlier_scores(self, data: Any = None) -> np.ndarray:
+        """The score of every tuple, or of new vectors or records. Ordinary ones have about 1 or less."""
+        return outliers.outlier_scores(self.parts, data)
 
     def components(self, k: int = 2) -> Components:
         """The `k` leading principal components."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from streamfold.archive.read.parts import Parts
@@ -14,10 +16,13 @@ from streamfold.factors.matrices import blocks
 from streamfold.mining.pieces import loops, probe
 from streamfold.mining.pieces.dataset import Dataset
 from streamfold.mining.pieces.space import Space
+from streamfold.mining.queries import answers
 from streamfold.tuples.batch import Matrix
 
 #: Up to this width, the covariance matrix itself is cheaper than Lanczos steps.
 _NARROW = 1500
+#: For its many products, a solver holds up to so many exact numbers. More are read anew for each product.
+_HELD_NUMBERS = 1 << 23
 
 
 class Operator(LinearOperator):
@@ -25,8 +30,9 @@ class Operator(LinearOperator):
 
     def __init__(self, parts: Parts, scaled: bool) -> None:
         super().__init__(np.float64, (parts.tuples, parts.layout.width))
-        self._data = Dataset(Space(parts))
-        self._scales = np.ones((1, 1)) if scaled else parts.layout.scales[self._data.columns, None]
+        space = Space(parts)
+        self._data = _for_solver(space)
+        self._scales = np.full((1, 1), space.unit) if scaled else space.scales[self._data.columns, None]
 
     def _matmat(self, X: np.ndarray) -> np.ndarray:
         return self._data.for_tuples(_times(self._data, (self._scales * _real(X)[self._data.columns]).T))
@@ -58,13 +64,20 @@ class Components:
 
     def scores(self) -> np.ndarray:
         """Every tuple's coordinates along the directions."""
-        return self._data.for_tuples(_times(self._data, self._directions) - self._shifts)
+        return self._data.for_tuples(_times(self._data, self._directions) - self._shifts) * self._data.space.unit
+
+    def transform(self, data: Any) -> np.ndarray:
+        """The coordinates of each vector or record of `data`."""
+        space = self._data.space
+        directions = sp.csr_array(self.directions) if space.layout.sparse else self._directions
+        along = answers(data, space, lambda piece: piece.for_tuples(probe.products(piece, directions).all()))
+        return (along - self._shifts) * space.unit
 
 
 def components(parts: Parts, k: int) -> Components:
     space = Space(parts)
     space.require(k, "k")
-    data = Dataset(space)
+    data = Dataset(space).exact()
     if k > data.width:
         raise SettingError(f"k cannot be {k:,}: the tuples use only {data.width:,} features.")
     if data.width <= _NARROW or 2 * k >= data.width:
@@ -74,6 +87,7 @@ def components(parts: Parts, k: int) -> Components:
     elif not data.scatter:
         mean, scatter, values, vectors = data.mean, 0.0, np.zeros(k), np.eye(data.width, k)
     else:
+        data = _for_solver(space)
         mean, scatter = data.mean, data.scatter
 
         def scatter_times(vector: np.ndarray) -> np.ndarray:
@@ -84,12 +98,17 @@ def components(parts: Parts, k: int) -> Components:
         values, vectors = eigsh(operator, k, tol=1e-5, v0=np.random.default_rng(0).random(data.width))  # type: ignore
     values, directions = values[::-1].clip(0), vectors.T[::-1]
     directions = directions * np.sign(directions[np.arange(k), np.abs(directions).argmax(axis=1)])[:, None]
-    centre, scales = np.zeros(parts.layout.width), parts.layout.scales[data.columns]
+    centre, scales = np.zeros(parts.layout.width), space.scales[data.columns]
     centre[data.columns] = mean * scales
     variances, shares = values / max(parts.tuples - 1, 1), values / (scatter if scatter > 0 else 1.0)
-    return Components(
-        data.features(directions / scales), variances, shares, centre, data, directions, directions @ mean
-    )
+    with np.errstate(over="ignore"):
+        variances = variances * space.unit * space.unit
+    wide = space.widened(directions, data.columns)
+    return Components(wide, variances, shares, centre, data, directions, directions @ mean)
+
+
+def _for_solver(space: Space) -> Dataset:
+    return Dataset(space).exact(hold=space.parts.tuples * space.layout.profile.width <= _HELD_NUMBERS)
 
 
 def _times(data: Dataset, vectors: np.ndarray) -> np.ndarray:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,15 @@ from streamfold.archive.read.parts import Parts
 from streamfold.errors import ArchiveError, SettingError
 from streamfold.grid.cells import Cells
 from streamfold.grid.coordinates.axes import axes_of
-from streamfold.grid.coordinates.ordering import Spool, in_turns
-from streamfold.grid.coordinates.points import Points, points_of
-from streamfold.grid.engine import Grid
-from streamfold.grid.publish.updates import Update
+from streamfold.grid.coordinates.placing import points_of
+from streamfold.grid.coordinates.points import Points
+from streamfold.grid.host import GridHost, check_fit
+from streamfold.grid.publish.updates import Update, Value, in_group
 from streamfold.grid.settings import GridSettings
 from streamfold.settings import build, refuse_unknown
+
+#: As `{"tenant": "t7"}`, `"tenant=t7"` or `"t7"`.
+Group = Mapping[str, Value] | Value
 
 #: A cell's side must be this many times the error that its column may have.
 _CELL_TO_ERROR = 4
@@ -30,25 +32,32 @@ _CELL_TO_ERROR = 4
 _TURN = 1024
 
 
-def find(folder: Folder | None, cluster: int, seq: int | None, run: str | None) -> tuple[Update, Cells]:
-    """The last update that has this `cluster`, `seq` and `run`, with its cells."""
+def find(
+    folder: Folder | None, cluster: int, seq: int | None, run: str | None, group: Group = None
+) -> tuple[Update, Cells]:
+    """The last update of the `group` that has this `cluster`, `seq` and `run`, with its cells."""
     found = last = None
+    keys: set[str] = set()
     for update in read_updates(folder) if folder else ():
-        if seq in (None, update.seq) and run in (None, update.run):
+        if seq in (None, update.seq) and run in (None, update.run) and in_group(update.group, group):
+            if last and last.run != update.run:
+                keys.clear()
+            keys.add(update.key)
             last = update
             found = update if any(each.id == cluster for each in update.clusters) else found
     if folder is None or last is None:
-        which = "".join(
-            f" with the {name} {value}" for name, value in (("seq", seq), ("run", run)) if value is not None
-        )
+        named = ("group", group), ("seq", seq), ("run", run)
+        which = " and".join(f" with the {name} {value}" for name, value in named if value is not None)
         raise SettingError(f"This archive has no cluster update{which}. `streamfold run` and `pull` store them.")
+    if len(keys) > 1:
+        raise SettingError(f"Each group numbers its own clusters. Name a group: {', '.join(sorted(keys)[:8])}.")
     if found is None:
         ids = ", ".join(str(each.id) for each in last.clusters[:30]) or "none"
         fault = f"No update has a cluster {cluster}" if seq is None else f"There is no cluster {cluster}"
         raise SettingError(f"{fault}. Those of update {last.seq} are: {ids}.")
-    for own_run, own_seq, cells in read_cells(folder):
-        if (own_run, own_seq) == (found.run, found.seq):
-            return found, Cells.from_bytes(cells)
+    for own_run, own_seq, stored in read_cells(folder):
+        if (own_run, own_seq) == (found.run, found.seq) and (cells := Cells.from_bytes(stored)).key == found.key:
+            return found, cells
     raise ArchiveError(f"{folder.path} lacks the cells of update {found.seq}. If a run is under way, try again.")
 
 
@@ -61,43 +70,38 @@ def members(parts: Parts, update: Update, cells: Cells, cluster: int) -> Parts:
     return selection.chosen(selection.positioned(parts, ranges), lambda part: cells.label(part.batch()) == cluster)
 
 
-def regrid(parts: Parts, given: Mapping[str, Any]) -> Iterator[Update]:
+def regrid(parts: Parts, given: Mapping[str, Any], group: Group = None) -> Iterator[Update]:
     """Settings are checked at once; the updates come as they are asked for."""
     refuse_unknown(given, GridSettings)
     settings = build(GridSettings, given)
+    if group is not None and not settings.group_by:
+        raise SettingError("A group needs group_by, the columns that make the groups.")
     if not parts:
         return iter(())
     if settings.timed and not parts.source.timed:
         raise SettingError("These tuples have no time, so the window must be a count.")
-    partitions = 1 + max(part.stored.partition for part in parts)
-    grid = Grid(settings, parts.layout.profile, stream="regrid", run=secrets.token_hex(4), partitions=partitions)
+    check_fit(settings, parts.layout.profile)
     if settings.cell_size is not None:
         _refuse_small_cells(parts, settings)
-    return _updates(parts, grid, settings, partitions)
+    return (update for update in _updates(parts, settings) if in_group(update.group, group))
 
 
-def _updates(parts: Parts, grid: Grid, settings: GridSettings, partitions: int) -> Iterator[Update]:
+def _updates(parts: Parts, settings: GridSettings) -> Iterator[Update]:
     done, profile = 0, parts.layout.profile
+    partitions = 1 + max(part.stored.partition for part in parts)
 
-    def turns(stream: Iterable[Points]) -> Iterator[Points]:
+    def turns(partition: int) -> Iterator[Points]:
         nonlocal done
-        for points in stream:
-            yield from (points[start : start + _TURN] for start in range(0, len(points), _TURN))
-            parts.report(done := done + len(points))
+        for part in parts:
+            if part.stored.partition == partition:
+                points = points_of(part.batch().conformed(profile), settings)
+                size = _TURN if partitions > 1 else len(points)
+                yield from (points[start : start + size] for start in range(0, len(points), size))
+                parts.report(done := done + len(part))
 
-    own = (Parts(parts.source, [part for part in parts if part.stored.partition == p]) for p in range(partitions))
-    streams: list[Iterator[Points]] = [
-        (points_of(part.batch().conformed(profile), settings) for batch in each.batches() for part in batch)
-        for each in own
-    ]
-    with Spool() as spool:
-        if settings.timed:
-            for points in chain(*streams):
-                if points.times is not None:
-                    spool.add(points)
-            streams = list(map(spool.drain, range(partitions)))
-        yield from (slide.update for slide in in_turns(grid, list(map(turns, streams))))
-    yield from (slide.update for slide in grid.flush(final=True))
+    with GridHost(settings, stream="regrid", run=secrets.token_hex(4), partitions=partitions, sort=True) as host:
+        yield from (slide.update for slide in host.add_in_turns(list(map(turns, range(partitions))), profile))
+        yield from (slide.update for slide in host.finish())
 
 
 def _refuse_small_cells(parts: Parts, settings: GridSettings) -> None:
@@ -116,6 +120,5 @@ def _refuse_small_cells(parts: Parts, settings: GridSettings) -> None:
         if size < _CELL_TO_ERROR * error:
             raise SettingError(
                 f"cell_size {size:g} is too near the stored error of {column.name!r}, which is up to {error:.3g}. "
-                f"Give {1.01 * _CELL_TO_ERROR * error:.3g} or more, or archive the stream with a smaller max_error "
-                "or with grid_columns, which are stored exactly."
+                f"Give {1.01 * _CELL_TO_ERROR * error:.3g} or more, or archive the stream with a smaller max_error."
             )

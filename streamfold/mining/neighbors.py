@@ -1,4 +1,7 @@
-"""Nearest neighbours among the reconstructed tuples: an exact scan, at an addition for each loading."""
+"""Nearest neighbours: an exact scan, at an addition for each loading.
+
+Where only a rounded copy of a section is held, that is scanned first, and shows whether the section must be read.
+"""
 
 from __future__ import annotations
 
@@ -76,36 +79,75 @@ class _Search:
         self.space, self.cosine = space, metric == "cosine"
         self.queries = _unit(space.scaled(queries)) if self.cosine else space.scaled(queries)
         self.count = queries.shape[0]
-        #: Scores below this may be mostly rounding, and are measured again.
-        self.doubtful = 0.0
 
     def nearest(self, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         size = min(k + _SPARE, self.space.parts.tuples)
-        best, found = np.full((self.count, size), np.inf), np.zeros((self.count, size), np.int64)
-        worst = np.full(self.count, np.inf)
-        for start, piece in self.space:
-            for group, run, scores in self._scores(piece, rough=True):
+        best, found = np.full((self.count, size), np.inf), np.full((self.count, size), -1)
+        # Scores below `doubtful` may be mostly rounding, and are measured again.
+        worst, doubtful = np.full(self.count, np.inf), 0.0
+        for start, piece, asked in self._pieces(worst):
+            own = (worst, best, found) if len(asked) == self.count else (worst[asked], best[asked], found[asked])
+            for group, run, scores in self._scores(piece, asked, rough=True):
                 firsts = piece.firsts[run.start : run.stop + 1]
-                loops.keep_nearest(scores, firsts, piece.members, start, worst[group], best[group], found[group])
-        if self.doubtful and len((pairs := np.nonzero(best < self.doubtful))[0]):
+                loops.keep_nearest(scores, firsts, piece.members, start, *(each[group] for each in own))
+            if len(asked) < self.count:
+                worst[asked], best[asked], found[asked] = own
+            if piece.plain:
+                pairs = np.nonzero((start <= found) & (found < start + len(piece.members)))
+                best[pairs] = self._measured(pairs[0], found[pairs] - start, piece)
+                order = np.arange(self.count)[:, None], np.argsort(-best)  # a heap again
+                best[:], found[:], worst[:] = best[order], found[order], best.max(axis=1)
+            elif piece.delicate or piece.unfactored:
+                rough = _ROUGH * (1.0 if self.cosine else piece.typical_norm)
+                doubtful = max(doubtful, np.inf if piece.delicate else rough)
+        if doubtful and len((pairs := np.nonzero(best < doubtful))[0]):
             best[pairs] = self._measured(pairs[0], found[pairs])
         order = np.arange(self.count)[:, None], np.lexsort((found, best))
         return zip(self._distances(best[order]), found[order], strict=True)
 
     def within(self, radius: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        hits = [(np.arange(0), np.arange(0))]
-        for start, piece in self.space:
-            limits = self._limits(piece, radius)
-            for group, run, scores in self._scores(piece, rough=False):
+        hits, reach = [(np.arange(0), np.arange(0), np.zeros(0))], radius if self.cosine else radius / self.space.unit
+        for start, piece, asked in self._pieces(np.full(self.count, reach * reach)):
+            limits, near = self._limits(piece, reach), []
+            for group, run, scores in self._scores(piece, asked, rough=False):
                 rows, queries = np.nonzero(scores <= limits[run, None])
                 places, tuples = piece.tuples_of(rows + run.start)
-                hits.append((group.start + queries[places], start + tuples))
-        queries, rows = map(np.concatenate, zip(*hits, strict=True))
-        distances = self._distances(self._measured(queries, rows))
+                near.append((asked[group][queries[places]], tuples))
+            queries, tuples = map(np.concatenate, zip(*near, strict=True))
+            scores = self._measured(queries, tuples, piece) if piece.plain else self._measured(queries, start + tuples)
+            hits.append((queries, start + tuples, scores))
+        queries, rows, scores = map(np.concatenate, zip(*hits, strict=True))
+        distances = self._distances(scores)
         order = np.lexsort((rows, distances, queries))
         order = order[distances[order] <= radius]
         cuts = np.searchsorted(queries[order], np.arange(1, self.count))
         return zip(np.split(distances[order], cuts)[: self.count], np.split(rows[order], cuts), strict=False)
+
+    def _pieces(self, limits: np.ndarray) -> Iterator[tuple[int, Piece, np.ndarray]]:
+        """Exact pieces, each between its first row and the queries that may find a score within their `limits` in it.
+
+        The caller may lower the limits as it goes, so the likeliest pieces come first.
+        """
+        space, everyone, waiting = self.space, np.arange(self.count), []
+        parts = space.parts
+        bounding = space.shared and parts.source.cache.limit and not self.cosine and self.count < len(parts)
+        for part, start in zip(parts, parts.starts.tolist(), strict=False) if self.count else ():
+            piece = space.held(part) if bounding else space.exact(part)
+            if piece.slack:
+                waiting.append((self._least_possible(piece), start, part))
+            else:
+                yield start, piece, everyone
+            parts.report(start + len(part))
+        for least, start, part in sorted(waiting, key=lambda each: each[0].min()):
+            if len(asked := np.flatnonzero(least <= limits)):
+                yield start, space.exact(part), asked
+
+    def _least_possible(self, piece: Piece) -> np.ndarray:
+        """For each query, a score that no tuple of a rounded piece can be under."""
+        least = np.full(self.count, np.inf)
+        for group, run, scores in self._scores(piece, np.arange(self.count), rough=False):
+            loops.least_within(scores, piece.norms[run], piece.block.steps[run], piece.slack, least[group])
+        return least
 
     def _limits(self, piece: Piece, radius: float) -> np.ndarray:
         """For each row, the greatest score that rounding, here or in `reconstruct`, could make of `radius`."""
@@ -114,15 +156,11 @@ class _Search:
             return np.full(len(piece), radius + 2 * rounding)
         return (radius + rounding * np.sqrt(piece.norms + piece.centre @ piece.centre)) ** 2 + 1e-14 * piece.norms
 
-    def _scores(self, piece: Piece, rough: bool) -> Iterator[tuple[slice, slice, np.ndarray]]:
-        """Groups of queries and runs of rows, with their scores."""
-        if piece.delicate:
-            self.doubtful = np.inf
-        elif piece.unfactored:
-            self.doubtful = max(self.doubtful, _ROUGH * (1.0 if self.cosine else piece.typical_norm))
+    def _scores(self, piece: Piece, asked: np.ndarray, rough: bool) -> Iterator[tuple[slice, slice, np.ndarray]]:
+        """Groups of the `asked` queries and runs of rows, with their scores."""
         factors = self._inverse_lengths(piece) if self.cosine else None
-        for group in [slice(0, 1)] if self.count == 1 else blocks(self.count, 1, probe.most_vectors(piece)):
-            queries = self.queries if self.count == 1 else self.queries[group]
+        for group in [slice(0, 1)] if self.count == 1 else blocks(len(asked), 1, probe.most_vectors(piece)):
+            queries = self.queries if self.count == 1 else self.queries[asked[group]]
             if self.cosine:
                 scorer = probe.products(piece, -queries, rough=rough)
             else:
@@ -142,12 +180,16 @@ class _Search:
 
         return self.space.parts.source.cache.get(piece, "inverse lengths", make, hold=True)
 
-    def _measured(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The score of each pair of a query and a row, from the reconstructed tuple itself."""
+    def _measured(self, queries: np.ndarray, rows: np.ndarray, piece: Piece | None = None) -> np.ndarray:
+        """The score of each query and row, from the tuple itself. With a `piece`, rows count from its first."""
         scores, order, layout = np.empty(len(rows)), np.argsort(rows), self.space.layout
         for run in blocks(len(rows), 256 if layout.sparse else layout.width):
             pairs = order[run]
-            tuples, these = self.space.tuples(rows[pairs]), self.queries[queries[pairs]]
+            tuples = self.space.tuples(rows[pairs]) if piece is None else piece.tuples(rows[pairs], layout.width)
+            these = self.queries[queries[pairs]]
+            if piece is not None and not piece.sparse:
+                # A query is centred as the tuples were, so that it is exactly 0 from its copy.
+                tuples, these = (tuples + piece.centre, these) if self.cosine else (tuples, these - piece.centre)
             if self.cosine:
                 tuples = _unit(tuples)
                 blank = squared_norms(tuples) * squared_norms(these) == 0
@@ -158,7 +200,7 @@ class _Search:
 
     def _distances(self, scores: np.ndarray) -> np.ndarray:
         scores = np.maximum(scores, 0.0)
-        return scores if self.cosine else np.sqrt(scores)
+        return scores if self.cosine else np.sqrt(scores) * self.space.unit
 
 
 def _unit(vectors: Matrix) -> Matrix:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,10 @@ import scipy.sparse as sp
 from streamfold.archive.read.arrow import ADDED, free_name
 from streamfold.archive.read.layout import Layout
 from streamfold.errors import SettingError
-from streamfold.factors.matrices import dense, entries
+from streamfold.factors.matrices import blocks, dense, entries
+from streamfold.mining.pieces import tables
+from streamfold.mining.pieces.piece import Piece
+from streamfold.mining.pieces.space import Space
 from streamfold.tuples.batch import Matrix, stack
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Profile
@@ -20,6 +23,22 @@ from streamfold.tuples.profile import Profile
 
 def as_features(given: Any, layout: Layout) -> tuple[Matrix, bool]:
     """A row of features for each vector or record, with NaN for what a record lacks; and whether just one was given."""
+    runs, single = _in_runs(given, layout)
+    if not (runs := list(runs)):
+        raise SettingError("There is no record to look for.")
+    return runs[0] if len(runs) == 1 else stack(runs), single
+
+
+def answers(given: Any, space: Space, answer: Callable[[Piece], np.ndarray]) -> np.ndarray:
+    """An `answer` for each vector or record, or for the one `given`. What a record lacks is taken as typical."""
+    runs, single = _in_runs(given, space.layout)
+    found = [answer(tables.piece_of(space.scaled(run))) for run in runs if run.shape[0]]
+    if not found:
+        raise SettingError("There is no vector or record in the data.")
+    return found[0][0] if single else np.concatenate(found)
+
+
+def _in_runs(given: Any, layout: Layout) -> tuple[Iterable[Matrix], bool]:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(given, pandas.Series) and all(isinstance(name, str) for name in given.index):
         given = given.dropna().to_dict()  # a row of a data frame
@@ -43,27 +62,32 @@ def as_features(given: Any, layout: Layout) -> tuple[Matrix, bool]:
     matrix = sp.csr_array(matrix) if layout.sparse else dense(matrix)
     if np.isinf(entries(matrix)).any():
         raise SettingError("A vector holds an infinite value.")
-    return matrix, vectors.ndim == 1
+    return [matrix] if matrix.shape[0] <= 64 else (
+        matrix[run] for run in _runs(matrix.shape[0], layout)
+    ), vectors.ndim == 1
 
 
-def _of_records(records: Any, layout: Layout) -> Matrix:
+def _runs(count: int, layout: Layout) -> Iterator[slice]:
+    return blocks(count, 64 if layout.sparse else layout.width, 1 << 21)
+
+
+def _of_records(records: Any, layout: Layout) -> Iterator[Matrix]:
     from streamfold.tuples.settings import InputSettings
     from streamfold.tuples.sources import read
 
     # A query needs no time or id, and one that it has is not looked at.
     wanted = tuple(column for column in layout.profile.columns if column.numeric or column.role == "category")
     known = {*layout.profile.by_name, *(free_name(name, layout.profile.by_name) for name in ADDED)}
-    profile, rows = Profile(columns=wanted, missing=layout.profile.missing), []
-    for batch in read(records, InputSettings(), profile):
+    profile = Profile(columns=wanted, missing=layout.profile.missing)
+    for batch in (whole[run] for whole in read(records, InputSettings(), profile) for run in _runs(len(whole), layout)):
         if strange := [name for name in batch.profile.by_name if name not in known]:
             names = ", ".join(column.name for column in wanted[:20])
             raise SettingError(f"The archive has no column {strange[0]!r}. Its features come from: {names}.")
-        blocks = [batch.values[:, batch.profile.spans[c.name]][:, : c.width] for c in profile.numeric]
-        values = sp.hstack(blocks, format="csr") if layout.sparse else np.hstack([batch.values[:, :0], *blocks])
+        if words := batch.not_numbers():
+            raise SettingError(f"The column {next(iter(words))!r} is a number, and a record has none there.")
+        spans = [batch.values[:, batch.profile.spans[c.name]][:, : c.width] for c in profile.numeric]
+        values = sp.hstack(spans, format="csr") if layout.sparse else np.hstack([batch.values[:, :0], *spans])
         named = {column.name: batch.table[column.name] for column in profile.categories}
         features = layout.features(to_features(values, profile), profile, layout.codes(named, len(batch)))
         lacking = layout.spanning({name: column.is_null().to_numpy() for name, column in named.items()}, len(batch))
-        rows.append(features + lacking * np.nan if layout.sparse else features + dense(lacking * np.nan))
-    if not rows:
-        raise SettingError("There is no record to look for.")
-    return stack(rows).astype(np.float64)
+        yield (features + lacking * np.nan if layout.sparse else features + dense(lacking * np.nan)).astype(np.float64)

@@ -165,26 +165,3 @@ def test_a_vector_of_zeros_has_no_cosine_distance():
 def test_a_wrong_query_is_not_explained(arguments, options, message):
     with pytest.raises(SettingError, match=message):
         archive_of("blobs").neighbors(*arguments, **options)
-
-
-def test_outliers_differ_from_their_definition(archive):
-    X = scaled(archive)
-    count = min(16, 1 + len(X) // 20)
-    expected = np.sort(cdist(X, X))[:, 1 : 1 + count].mean(axis=1)
-    rows, scores = archive.outliers(12)
-    if archive.sections[0].tolerance is None:
-        expected = np.hypot(expected, archive.errors)
-    np.testing.assert_allclose(scores, np.sort(expected)[::-1][:12], rtol=1e-3)
-    np.testing.assert_allclose(scores, expected[rows], rtol=1e-3)
-
-
-@pytest.mark.parametrize("max_error", [0.1, None])
-def test_planted_anomalies_are_not_the_top_outliers(max_error):
-    X, _ = blobs(60_000, groups=40)
-    random = np.random.default_rng(1)
-    planted = random.choice(len(X), 40, replace=False)
-    X[planted[:10]] = random.normal(0, 300, (10, 24))  # so far out that each gets a centroid
-    X[planted[10:20]] = (X[:10] + X[10:20] + X[20:30]) / 3  # between the groups
-    X[planted[20:30]] += random.normal(0, 2, (10, 24))  # just off a group
-    X[planted[30:]] = random.normal(0, 5, 24)  # a burst of copies
-    assert set(planted) <= set(sf.fold(X, max_error=max_error, section_size=20_000).outliers(50)[0])

@@ -22,12 +22,13 @@ from ...terminal.browsing import (
     print_table,
     watched,
 )
-from ...terminal.progress import say
+from ...terminal.progress import printable, say
 
 if TYPE_CHECKING:
     from streamfold.api.archive import Archive
 
 _whole_option = click.option("--values", "whole", is_flag=True, help="Show each tuple's numbers and vectors too.")
+_group_option = click.option("--group", metavar="NAME=VALUE", help="With --group-by, which group is meant.")
 
 
 @click.command(cls=Command)
@@ -185,6 +186,7 @@ def outliers(archive: Archive, n: int, whole: bool, as_json: bool) -> None:
 @click.option("--cluster", "number", type=int, required=True, metavar="ID", help="The cluster's id in the updates.")
 @click.option("--seq", type=int, help="The update. By default, the last that has the cluster.")
 @click.option("--run", help="The update's run, if the archive has several. By default, the last.")
+@_group_option
 @click.option("-n", "--limit", type=click.IntRange(0), help="Show only so many.  [default: 20; with --json, all]")
 @click.option("--out", metavar="FILE", help="Export them all, as `streamfold export` does.")
 @overwrite_option
@@ -195,6 +197,7 @@ def members(
     number: int,
     seq: int | None,
     run: str | None,
+    group: str | None,
     limit: int | None,
     out: str | None,
     overwrite: bool,
@@ -210,7 +213,7 @@ def members(
     """
     from streamfold.mining import live
 
-    update, cells = live.find(archive.folder, number, seq, run)
+    update, cells = live.find(archive.folder, number, seq, run, group)
     found = archive.selected(live.members(archive.parts, update, cells, number))
     counted = next(each.tuples for each in update.clusters if each.id == number)
     if out:
@@ -225,9 +228,10 @@ def members(
 
 @click.command(cls=Command)
 @on_archive
+@_group_option
 @json_option
 @with_settings(settings=GridSettings)
-def regrid(archive: Archive, settings: GridSettings, as_json: bool) -> None:
+def regrid(archive: Archive, settings: GridSettings, group: str | None, as_json: bool) -> None:
     """Run the grid again over the archive, with new settings.
 
     It needs no source topic, and changes nothing. With --json it prints each update as a line, as in clusters.jsonl.
@@ -240,10 +244,10 @@ def regrid(archive: Archive, settings: GridSettings, as_json: bool) -> None:
     if not len(archive):
         say("No tuples.")
     with watched(archive, "Clustering"):
-        for update in archive.regrid(**msgspec.structs.asdict(settings)):
+        for update in archive.regrid(group, **msgspec.structs.asdict(settings)):
             window, happened = update.window, sorted({event.type for event in update.events})
             line = f"{len(update.clusters):,} clusters, {window.tuples:,} tuples, {window.noise:,} noise"
-            parts = f"{update.seq:>5}", window.end, line, ", ".join(happened)
+            parts = f"{update.seq:>5}", printable(update.key), window.end, line, ", ".join(happened)
             click.echo(msgspec.json.encode(update) if as_json else "  ".join(filter(None, parts)))
 
 

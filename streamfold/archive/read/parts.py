@@ -117,6 +117,14 @@ class Part:
         values = section.values(self.tuples)
         return Batch(section.profile, values, kept.table, kept.times, kept.offsets, kept.rows, self.stored.partition)
 
+    def numbers(self) -> Matrix:
+        section, layout = self.section(), self.source.layout
+        f = layout.placed(
+            sp.csr_array(section.features(self.tuples)) if layout.sparse else section.features(self.tuples),
+            section.profile,
+        )
+        return f if layout.sparse else f[:, : layout.profile.width]
+
     def features(self) -> Matrix:
         section = self.section()
         return self.source.layout.features(section.features(self.tuples), section.profile, self.codes())
@@ -145,11 +153,11 @@ class Parts(Sequence[Part]):
     def layout(self) -> Layout:
         return self.source.layout
 
-    def take(self, rows: Any) -> tuple[Parts, np.ndarray | None]:
+    def take(self, rows: Any, *, scattered: bool = True) -> tuple[Parts, np.ndarray | None]:
         """The parts that hold `rows`; and where each of `rows` is among their tuples, unless that is in order."""
         if rows is None:
             return self, None
-        rows, scattered = _numbers(rows, self.tuples), not isinstance(rows, slice)
+        rows, scattered = _numbers(rows, self.tuples), scattered and not isinstance(rows, slice)
         order = None if (rows[1:] >= rows[:-1]).all() else np.argsort(rows, kind="stable")
         rising = rows if order is None else rows[order]
         cuts = np.searchsorted(rising, self.starts)

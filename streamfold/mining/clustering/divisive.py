@@ -42,12 +42,16 @@ def divide(data: Dataset, k: int | None, refine: bool) -> Clustering:
     if refine:
         former, labels = labels, _moved(data, labels, sums)
         sums += data.changes(former, labels, count)
+    if (exact := data.exact()) is not data:
+        data, sums = exact, exact.sums(labels, count)
     sizes, energies = np.bincount(labels, data.weights), np.bincount(labels, data.weights * data.norms)
     scatters = (energies - np.vecdot(sums, sums) / sizes).clip(0)
     scatters[np.bincount(labels) == 1] = 0  # far from the origin, that difference is all rounding
     means, sizes = sums / sizes[:, None], np.rint(sizes).astype(np.int64)
     splits = Splits.above(tree.parents[: 2 * count - 1], tree.leaves(count), sizes, scatters, means)
-    return Clustering(data.for_tuples(labels), data.features(data.origin + means), sizes, scatters, tree=splits)
+    with np.errstate(over="ignore"):
+        splits.scatters[:] = splits.scatters * data.space.unit * data.space.unit
+    return Clustering.of(data, labels, data.origin + means, scatters, tree=splits)
 
 
 def _moved(data: Dataset, labels: np.ndarray, sums: np.ndarray) -> np.ndarray:

@@ -34,9 +34,10 @@ def kmeans(data: Dataset, k: int, init: Matrix | None, iterations: int, seed: in
         if np.array_equal(labels, former) or np.square(centroids - before).sum() <= enough:
             break
         sums += data.changes(former, labels, k)
-    sizes = np.rint(np.bincount(labels, data.weights, k)).astype(np.int64)
-    scatters = np.bincount(labels, data.weights * distances, k)
-    return Clustering(data.for_tuples(labels), data.features(centroids), sizes, scatters, iterations=rounds)
+    if (exact := data.exact()) is not data:
+        centroids = _means(exact, labels, distances, exact.sums(labels, k), centroids)
+        labels, distances = exact.nearest(centroids)
+    return Clustering.of(data, labels, centroids, np.bincount(labels, data.weights * distances, k), iterations=rounds)
 
 
 def _means(

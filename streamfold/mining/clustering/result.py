@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse as sp
 
 from streamfold.errors import SettingError
+from streamfold.mining.pieces import probe
+from streamfold.mining.pieces.dataset import Dataset
+from streamfold.mining.pieces.space import Space
+from streamfold.mining.queries import answers
 from streamfold.tuples.batch import Matrix
 
 
@@ -21,10 +26,24 @@ class Clustering:
     sizes: np.ndarray
     #: For each cluster, the sum of its tuples' squared distances from its centroid, in scaled units.
     scatters: np.ndarray = field(repr=False)
+    _space: Space = field(repr=False)
     #: PDDP's splits.
     tree: Splits | None = field(default=None, repr=False)
     #: How many rounds k-means took.
     iterations: int | None = None
+
+    @classmethod
+    def of(cls, data: Dataset, labels: np.ndarray, centroids: np.ndarray, scatters: np.ndarray, **more: Any) -> Self:
+        """From a label for each row, and the clusters' figures in the space of `data`."""
+        sizes = np.rint(np.bincount(labels, data.weights, len(centroids))).astype(np.int64)
+        with np.errstate(over="ignore"):
+            scatters = scatters * data.space.unit * data.space.unit
+        return cls(data.for_tuples(labels), data.features(centroids), sizes, scatters, data.space, **more)
+
+    def predict(self, data: Any) -> np.ndarray:
+        """The cluster with the nearest centroid, for each vector or record of `data`."""
+        centroids = self._space.scaled(sp.csr_array(self.centroids) if self._space.layout.sparse else self.centroids)
+        return answers(data, self._space, lambda piece: piece.for_tuples(probe.nearest(piece, centroids)[0]))
 
     @property
     def scatter(self) -> float:

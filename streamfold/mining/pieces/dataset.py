@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from streamfold.mining.pieces import loops, probe
+from streamfold.mining.pieces import probe
 from streamfold.mining.pieces.piece import Piece
 from streamfold.mining.pieces.space import Space
 from streamfold.tuples.batch import Matrix
@@ -18,7 +19,11 @@ class Dataset:
 
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.pieces = [piece for _, piece in space]
+        self.pieces: list[Piece] = []
+        for part, end in zip(space.parts, space.parts.starts[1:].tolist(), strict=True):
+            self.pieces.append(space.held(part))
+            space.parts.report(end)
+        self._exact = False
         if space.layout.sparse:
             self.columns = np.unique(np.concatenate([np.arange(1), *(piece.columns for piece in self.pieces)]))
             self.pieces = [replace(p, columns=np.searchsorted(self.columns, p.columns)) for p in self.pieces]
@@ -32,20 +37,33 @@ class Dataset:
         if self.pieces and not space.layout.sparse:
             self.origin = np.median([piece.centre for piece in self.pieces], axis=0)
 
-    def spans(self) -> list[tuple[Piece, slice]]:
-        return [(piece, slice(*self.firsts[place : place + 2])) for place, piece in enumerate(self.pieces)]
+    def exact(self, hold: bool = False) -> Dataset:
+        """The same rows with no rounding. Unless told to `hold` them, each pass reads the rounded pieces anew."""
+        if not any(piece.slack for piece in self.pieces):
+            return self
+        other = object.__new__(Dataset)
+        vars(other).update({name: value for name, value in vars(self).items() if name not in vars(Dataset)})
+        other._exact = True
+        if hold:
+            other.pieces = [piece for piece, _ in other.spans()]
+        return other
+
+    def spans(self) -> Iterator[tuple[Piece, slice]]:
+        return ((self._piece(place), slice(*self.firsts[place : place + 2])) for place in range(len(self.pieces)))
+
+    def _piece(self, place: int) -> Piece:
+        piece = self.pieces[place]
+        return self.space.exact(self.space.parts[place]) if self._exact and piece.slack else piece
 
     def distances(self, vectors: np.ndarray, rough: bool = True) -> np.ndarray:
         """Each row's squared distance from each of a few `vectors`."""
-        return np.concatenate([probe.distances(piece, vectors, rough=rough).all() for piece in self.pieces]).clip(0)
+        return np.concatenate([probe.distances(piece, vectors, rough=rough).all() for piece, _ in self.spans()]).clip(0)
 
     def nearest(self, centroids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's nearest centroid, and its squared distance from it."""
         labels, distances = np.empty(len(self.weights), np.int32), np.empty(len(self.weights))
         for piece, span in self.spans():
-            for run, scores in probe.distances(piece, centroids, rough=True).scores():
-                loops.least(scores, labels[span][run], distances[span][run])
-        distances[distances < 1e-14 * self.norms] = 0  # all rounding
+            labels[span], distances[span] = probe.nearest(piece, centroids)
         return labels, distances
 
     @cached_property
@@ -75,7 +93,7 @@ class Dataset:
         factors = self.weights[rows] if factors is None else factors
         sums, cuts = np.zeros((count, self.width)), np.searchsorted(rows, self.firsts)
         for place in np.flatnonzero(np.diff(cuts)):
-            piece, run = self.pieces[place], slice(*cuts[place : place + 2])
+            piece, run = self._piece(place), slice(*cuts[place : place + 2])
             own = piece.sums(rows[run] - self.firsts[place], labels[run], factors[run], count)
             if piece.sparse:
                 sums[:, piece.columns] += own
@@ -98,7 +116,9 @@ class Dataset:
         """From a value for each row, one for each tuple."""
         if all(piece.in_order for piece in self.pieces):
             return values
-        return np.concatenate([piece.for_tuples(values[span]) for piece, span in self.spans()])
+        return np.concatenate(
+            [piece.for_tuples(own) for piece, own in zip(self.pieces, np.split(values, self.firsts[1:-1]), strict=True)]
+        )
 
     def for_rows(self, values: np.ndarray) -> np.ndarray:
         """From a value for each tuple, their sum for each row."""

@@ -24,6 +24,10 @@ class DenseBlock(NamedTuple):
     steps: np.ndarray
     scales: np.ndarray
 
+    @classmethod
+    def empty(cls) -> "DenseBlock":
+        return cls(np.zeros((0, 0), np.int8), np.zeros(0), np.zeros(0))
+
 
 @summing_kernel
 def combine(
@@ -217,16 +221,31 @@ def keep_nearest(
 @kernel
 def keep_least(scores: np.ndarray, places: np.ndarray, least: np.ndarray) -> None:
     """Merge each row of `scores` into its rising row of `least`, which keeps its length."""
-    last = least.shape[1] - 1
-    for row in range(len(scores)):
-        kept = least[places[row]]
-        for score in scores[row]:
-            if score < kept[last]:
-                place = last
-                while place > 0 and kept[place - 1] > score:
-                    kept[place] = kept[place - 1]
-                    place -= 1
-                kept[place] = score
+    size, width, lesser = least.shape[1], np.uint64(scores.shape[1]), np.empty(scores.shape[1] + 1)
+    for row in range(np.uint64(len(scores))):
+        own, count = np.uint64(places[row]), np.uint64(0)
+        worst = least[own, size - 1]
+        # Neither loop branches on a score, which the processor could not foresee.
+        for column in range(width):
+            lesser[count] = scores[row, column]
+            count += np.uint64(scores[row, column] < worst)
+        for place in range(count):
+            score = lesser[place]
+            for rank in range(np.uint64(size)):
+                kept = least[own, rank]
+                least[own, rank], score = min(kept, score), max(kept, score)
+
+
+@summing_kernel
+def least_within(scores: np.ndarray, norms: np.ndarray, steps: np.ndarray, slack: float, least: np.ndarray) -> None:
+    """Lower each query's `least` to what its squared distance could be, were a row to move by `slack` of its steps."""
+    for query in range(np.uint64(len(least))):
+        lowest = least[query]
+        for row in range(np.uint64(len(scores))):
+            score, move = scores[row, query] - 1e-6 * norms[row], slack * steps[row]  # the norms are float32
+            if score < 2 * (lowest + move * move):
+                lowest = min(lowest, max(max(score, 0.0) ** 0.5 - move, 0.0) ** 2)
+        least[query] = lowest
 
 
 @kernel

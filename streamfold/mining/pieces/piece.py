@@ -11,10 +11,15 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
+from streamfold.factors.matrices import entries, place_columns, scaled_columns
 from streamfold.mining.pieces import loops
 from streamfold.mining.pieces.loops import DenseBlock, Entries
 from streamfold.tuples.batch import Matrix
+
+#: Beyond this, squares overflow. A value so far out is mined as if it lay here.
+FARTHEST = 1e140
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,10 @@ class Piece:
     norms: np.ndarray = field(default_factory=lambda: np.zeros(0))
     #: Whether rounding, in a score or in `reconstruct`, may exceed the distance between neighbours.
     delicate: bool = False
+    #: Whether it was made from the features themselves, and has no centroids.
+    plain: bool = False
+    #: If it is a rounded copy: how far a row can be from its tuples, in steps of that row of the block.
+    slack: float = 0.0
 
     def __len__(self) -> int:
         return len(self.firsts) - 1
@@ -43,7 +52,7 @@ class Piece:
         C = self.centroids
         centroids = (C.data, C.indices, C.indptr) if self.sparse else (C,)
         small = self.columns, self.centre, self.norms, self.firsts, self.members
-        return sum(array.nbytes for array in (*centroids, *self.entries, *self.block, *small))
+        return sum(map(_own_bytes, (*centroids, *self.entries, *self.block, *small)))
 
     @cached_property
     def sparse(self) -> bool:
@@ -65,7 +74,7 @@ class Piece:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        return _counting(1 << len(self).bit_length())[: len(self)]
+        return counting(len(self))
 
     @property
     def weights(self) -> np.ndarray:
@@ -90,6 +99,11 @@ class Piece:
         copies = ends - self.firsts[rows]
         places = np.repeat(np.arange(len(rows)), copies)
         return places, self.members[np.arange(len(places)) + (ends - np.cumsum(copies))[places]].astype(np.int64)
+
+    def tuples(self, tuples: np.ndarray, width: int) -> Matrix:
+        """Some tuples of a `plain` piece, less the centre, with all `width` features."""
+        rows = tuples if self.in_order else self.for_tuples(self.rows)[tuples]
+        return place_columns(self.matrix()[rows], self.columns, width) if self.sparse else self.formed(rows)
 
     def matrix(self) -> Matrix:
         """The entries, for scipy."""
@@ -121,7 +135,36 @@ class Piece:
         return sums
 
 
-@lru_cache(maxsize=4)
-def _counting(length: int) -> np.ndarray:
-    """0, 1, 2 and so on. All pieces share these, which would otherwise be a third of their memory."""
-    return np.arange(length)
+def scaled(matrix: Matrix, factors: np.ndarray) -> Matrix:
+    with np.errstate(over="ignore"):
+        matrix = scaled_columns(matrix, factors)
+    np.clip(entries(matrix), -FARTHEST, FARTHEST, out=entries(matrix))
+    return matrix
+
+
+def narrow_entries(matrix: Matrix, dtype: DTypeLike) -> Entries:
+    picks = matrix.indices.astype(np.uint16 if matrix.shape[1] < 1 << 16 else np.uint32)
+    return Entries(matrix.indptr.astype(np.uint32), picks, matrix.data.astype(dtype))
+
+
+def counting(length: int, dtype: type = np.int64) -> np.ndarray:
+    """0, 1, 2 and so on."""
+    return _shared(1 << length.bit_length(), None, dtype)[:length]
+
+
+def filled(length: int, value: int, dtype: type) -> np.ndarray:
+    return _shared(1 << length.bit_length(), value, dtype)[:length]
+
+
+class _Shared(bytearray):
+    """Memory that all pieces use, and none counts as its own. It would otherwise be a third of theirs."""
+
+
+@lru_cache(maxsize=16)
+def _shared(length: int, value: int | None, dtype: type) -> np.ndarray:
+    array = np.arange(length, dtype=dtype) if value is None else np.full(length, value, dtype)
+    return np.ndarray(length, dtype, _Shared(array.data))
+
+
+def _own_bytes(array: np.ndarray) -> int:
+    return 0 if isinstance(getattr(array.base, "base", None), _Shared) else array.nbytes

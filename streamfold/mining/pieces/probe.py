@@ -35,6 +35,15 @@ def distances(piece: Piece, vectors: Matrix, *, rough: bool = False) -> Probe:
     return Probe(piece, -2 * offsets, piece.norms, np.vecdot(offsets, offsets), rough)
 
 
+def nearest(piece: Piece, centroids: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's nearest centroid, and its squared distance from it."""
+    labels, squares = np.empty(len(piece), np.int32), np.empty(len(piece))
+    for run, scores in distances(piece, centroids, rough=True).scores():
+        loops.least(scores, labels[run], squares[run])
+    squares[squares < 1e-14 * piece.norms] = 0  # all rounding
+    return labels, squares
+
+
 def products(piece: Piece, vectors: Matrix, *, rough: bool = False) -> Probe:
     vectors = take_columns(vectors, piece.columns)
     return Probe(piece, vectors, np.zeros(len(piece)), vectors @ piece.centre, rough)

@@ -12,33 +12,27 @@ from streamfold.archive.read.parts import Part
 from streamfold.factors.matrices import (
     blocks,
     csr,
-    entries,
     find,
     place_rows,
     repeated_row,
-    scaled_columns,
     take_columns,
 )
 from streamfold.factors.section.approximation import Approximation
 from streamfold.factors.section.contents import Section
 from streamfold.mining.pieces import loops
-from streamfold.mining.pieces.loops import DenseBlock, Entries
-from streamfold.mining.pieces.piece import Piece
+from streamfold.mining.pieces.loops import DenseBlock
+from streamfold.mining.pieces.piece import Piece, narrow_entries, scaled
 from streamfold.tuples.batch import Matrix
 
 #: Exact values in up to so many columns are cheaper as entries than as a block.
 _NARROW = 2
-#: Beyond this, squares overflow. A value so far out is mined as if it lay here.
-_FARTHEST = 1e140
 #: Up to so many sparse centroids, norms come from their Gram matrix.
 _FEW_CENTROIDS = 1024
 
 
-def scaled(matrix: Matrix, factors: np.ndarray) -> Matrix:
-    with np.errstate(over="ignore"):
-        matrix = scaled_columns(matrix, factors)
-    np.clip(entries(matrix), -_FARTHEST, _FARTHEST, out=entries(matrix))
-    return matrix
+def is_factored(part: Part) -> bool:
+    """Whether the section's factors and residuals are all that there is to its features."""
+    return part.section().contents.approximation is not None
 
 
 def unpack(part: Part, factors: np.ndarray) -> Piece:
@@ -63,7 +57,7 @@ def unpack(part: Part, factors: np.ndarray) -> Piece:
     rest: Matrix = placed(factored.residuals)
     if codes.size:
         rest = rest + scaled(layout.one_hot(codes), present)
-    block = DenseBlock(np.zeros((0, 0), np.int8), np.zeros(0), np.zeros(0))
+    block = DenseBlock.empty()
     if quantised:
         block = _quantised(quantised, distinct, layout.places(section.profile), present, layout)
     if len(factored.block) and (layout.sparse or quantised or factored.block.any(axis=0).sum() <= _NARROW):
@@ -81,7 +75,7 @@ def unpack(part: Part, factors: np.ndarray) -> Piece:
     else:
         columns, centre = np.arange(layout.width), centre[0]
         centroids = np.ascontiguousarray(centroids[:, : layout.profile.width])
-    joined = _entries(sp.hstack([loadings, rest], format="csr"), layout.dtype)
+    joined = narrow_entries(sp.hstack([loadings, rest], format="csr"), layout.dtype)
     piece = Piece(columns, centre, centroids.astype(layout.dtype), joined, block, firsts, members)
     piece = replace(piece, norms=_norms(piece))
     rounded = layout.dtype == np.float32 and centre @ centre > 400 * piece.typical_norm
@@ -130,17 +124,12 @@ def _quantised(
     return DenseBlock(values, residuals.steps.take(distinct[found]), scales)
 
 
-def _entries(matrix: Matrix, dtype: np.dtype) -> Entries:
-    picks = matrix.indices.astype(np.uint16 if matrix.shape[1] < 1 << 16 else np.uint32)
-    return Entries(matrix.indptr.astype(np.uint32), picks, matrix.data.astype(dtype))
-
-
 def _norms(piece: Piece) -> np.ndarray:
     norms, rows, atoms = np.empty(len(piece)), piece.rows, piece.centroids.shape[0]
     if piece.sparse:
         pure = atoms <= _FEW_CENTROIDS and piece.entries.picks.max(initial=0) < atoms
         gram = piece.gram() if pure else np.zeros((0, 0))
-        centroids = _entries(piece.centroids, piece.centroids.dtype)
+        centroids = narrow_entries(piece.centroids, piece.centroids.dtype)
         loops.sparse_norms(piece.entries, centroids, gram, np.zeros(len(piece.columns)), norms)
         return norms
     for run in blocks(len(piece), len(piece.columns), 1 << 15):
