@@ -13,12 +13,14 @@ import scipy.sparse as sp
 
 from streamfold.tuples.profile import Column, Profile, other_name
 from streamfold.tuples.values.numbers import to_floats
-from streamfold.tuples.values.raw import RawColumn, to_scalars
+from streamfold.tuples.values.raw import RawColumn, is_number, to_scalars
 from streamfold.tuples.values.times import UNREADABLE, to_ticks
 from streamfold.tuples.values.types import widened_to
 
 #: A two-dimensional `np.ndarray` or a `scipy.sparse.csr_array`.
 Matrix: TypeAlias = Any
+
+_TILE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -99,8 +101,16 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
 
 def numbers_of(cells: RawColumn | pa.ChunkedArray, column: Column, markers: Sequence[str] = ()) -> np.ndarray:
     """A column of any type as a feature: float64, with NaN where a value is missing, infinite or no number."""
-    array = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else to_scalars(cells)
-    values = to_floats(array, None, column.unit, markers)
+    return _numbers(cells, column, markers).astype(np.float64, copy=False)
+
+
+def _numbers(cells: RawColumn | pa.ChunkedArray, column: Column, markers: Sequence[str]) -> np.ndarray:
+    """As `numbers_of`, but in the column's own type where that saves a copy."""
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    array = to_scalars(cells)
+    own = is_number(array.type) and not markers
+    values = array.to_numpy(zero_copy_only=False) if own else to_floats(array, None, column.unit, markers)
     if pa.types.is_integer(array.type) or not (infinite := np.isinf(values)).any():
         return values
     return np.where(infinite, np.nan, values)
@@ -108,10 +118,15 @@ def numbers_of(cells: RawColumn | pa.ChunkedArray, column: Column, markers: Sequ
 
 def values_of(table: pa.Table, profile: Profile, length: int, known: Mapping[str, Matrix] | None = None) -> Matrix:
     """`Batch.values` under any profile. `known` has a matrix for each vector, and for numbers not to derive again."""
-    parts = {name: part for name, part in (known or {}).items() if name in profile.spans}
-    for name, cells in columns_of(table).items():
-        if name not in parts and name in profile.spans and profile.by_name[name].role == "number":
-            parts[name] = numbers_of(cells, profile.by_name[name], profile.missing)[:, None]
+    return derived(columns_of(table), profile, length, known or {})
+
+
+def derived(cells: Mapping[str, RawColumn], profile: Profile, length: int, known: Mapping[str, Matrix]) -> Matrix:
+    """As `values_of`, from columns that are not a table yet."""
+    parts = {name: part for name, part in known.items() if name in profile.spans}
+    for column in profile.numeric:
+        if column.role == "number" and column.name in cells and column.name not in parts:
+            parts[column.name] = _numbers(cells[column.name], column, profile.missing)[:, None]
     return side_by_side(parts, profile, length)
 
 
@@ -128,10 +143,17 @@ def side_by_side(parts: Mapping[str, Matrix], profile: Profile, length: int) -> 
     if len(parts) == len(profile.numeric) == 1:
         # Kernels are compiled for arrays that are aligned and writable.
         return np.require(parts[profile.numeric[0].name], profile.dtype, ("C", "A", "W"))
-    values = np.empty((length, profile.width), profile.dtype, order="F")
-    for name, span in profile.spans.items():
-        values[:, span] = parts.get(name, np.nan)
-    return np.ascontiguousarray(values)
+    values = np.empty((length, profile.width), profile.dtype)
+    # Columns are turned into rows a few thousand at a time, so that both stay in the processor's cache.
+    step = max(_TILE // max(profile.width, 1), 2048)
+    tile = np.empty((min(step, length), profile.width), profile.dtype, order="F")
+    places = [(span, parts.get(name)) for name, span in profile.spans.items()]
+    for start in range(0, length, step):
+        rows = tile[: length - start]
+        for span, part in places:
+            rows[:, span] = np.nan if part is None else part[start : start + step]
+        values[start : start + step] = rows
+    return values
 
 
 def table_of(parts: Mapping[str, Any], profile: Profile, length: int) -> pa.Table:
@@ -146,5 +168,5 @@ def table_of(parts: Mapping[str, Any], profile: Profile, length: int) -> pa.Tabl
 def _sparse_block(part: Matrix | None, column: Column, length: int) -> Matrix:
     if part is None:
         part = (length, 0) if column.sparse else np.full((length, column.width), np.nan)
-    part = sp.csr_array(part)
+    part = sp.csr_array(part.astype(np.float32) if getattr(part, "dtype", None) == np.float16 else part)
     return sp.csr_array((part.data, part.indices, part.indptr), shape=(length, column.width))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from streamfold.errors import InputError
-from streamfold.tuples.batch import Batch, Matrix, table_of, values_of
+from streamfold.tuples.batch import Batch, Matrix, derived, table_of
 from streamfold.tuples.fitting import fitted
 from streamfold.tuples.inference.columns import infer_column
 from streamfold.tuples.inference.time_column import as_time, read_times
@@ -19,7 +19,7 @@ from streamfold.tuples.profile import VECTOR, Column, Profile, other_name
 from streamfold.tuples.records import Records
 from streamfold.tuples.reshaping import arranged, without_dropped
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.values.raw import RawColumn, present, take, to_json, to_objects
+from streamfold.tuples.values.raw import RawColumn, present, take, to_text
 from streamfold.tuples.values.times import ABSENT, UNREADABLE
 from streamfold.tuples.values.vectors import Faults, as_arrays, finite, inexact_rows, stored_values, to_matrix
 
@@ -78,7 +78,7 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
     if tuple(columns.values()) != profile.columns:
         profile = replace(profile, columns=tuple(columns.values()))
     table, nothing = table_of(arrays, profile, records.length), np.zeros(records.length, np.int32)
-    values = values_of(table, profile, records.length, vectors)
+    values = derived(arrays, profile, records.length, vectors)
     return Batch(profile, values, table, _times(records, arrays, profile, settings), nothing, nothing), faults
 
 
@@ -112,7 +112,7 @@ def _new_column(name: str, records: Records, profile: Profile, settings: InputSe
 
 def _vectors(
     cells: RawColumn, column: Column, settings: InputSettings
-) -> tuple[Matrix, Column, list[str | None] | None, Faults]:
+) -> tuple[Matrix, Column, pa.Array | None, Faults]:
     """The matrix; the column once it holds that; as JSON, the values that it cannot hold; and the bad records."""
     cells = as_arrays(cells)
     matrix, misshapen = to_matrix(cells, column, settings.missing)
@@ -126,10 +126,10 @@ def _vectors(
     rows = sorted({*misshapen, *infinite, *inexact_rows(cells, matrix, column.name != VECTOR)} - faults.keys())
     if not rows:
         return matrix, column, None, faults
-    others: list[str | None] = [None] * matrix.shape[0]
-    for row, value in zip(rows, to_objects(take(cells, np.array(rows))), strict=True):
-        others[row] = value if type(value) is str else to_json(value)
-    return matrix, column, others, faults
+    places = np.full(matrix.shape[0], -1)
+    places[rows] = range(len(rows))
+    others = to_text(take(cells, np.array(rows)))
+    return matrix, column, others.take(pa.array(places, mask=places < 0)), faults
 
 
 def _holding(column: Column, matrix: Matrix) -> Column:

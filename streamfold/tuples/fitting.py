@@ -17,6 +17,8 @@ def fitted(cells: RawColumn, column: Column, settings: InputSettings, untyped: b
     written = to_scalars(cells)
     if column.role in ("number", "time"):
         written = without_markers(written, settings.missing)
+    if written.type == column.arrow_type != pa.string() and not column.levels:
+        return written, replace(column, large=True) if not column.large and is_large(written) else column
     kind, untyped = column.arrow_type, untyped and written.type == pa.string()
     array = written if column.type == "string" else _parsed(written, column, settings, untyped)
     if array.null_count == len(array):

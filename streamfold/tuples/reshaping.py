@@ -69,7 +69,7 @@ def arranged(records: Records, profile: Profile) -> Records:
             return replace(records, columns={VECTOR: numbers} | others)
         # Words and large whole numbers must stay as they were written.
         rows = zip(*(to_objects(records.columns[name]) for name in own), strict=True)
-        odd = (np.abs(numbers) >= WHOLE_LIMIT).any(axis=1)
+        odd = np.any(np.abs(numbers) >= WHOLE_LIMIT, axis=1).tolist()
         arrays = [list(row if wrong else each) for row, each, wrong in zip(rows, numbers.tolist(), odd, strict=True)]
         return replace(records, columns={VECTOR: arrays} | others)
     return records

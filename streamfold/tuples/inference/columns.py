@@ -56,7 +56,9 @@ def infer_column(
         column = replace(column, type="string")
     elif is_number(array.type):
         column = replace(column, by_value=are_quantities(written, settings.decimal))
-    array, column = fitted(written, column, settings, untyped)
+    # Text that was read by value need not be read again.
+    read = untyped and array is not written and column.reads_by_value and column.blank and not column.unit
+    array, column = fitted(array if read and not settings.missing else written, column, settings, untyped)
     if column.role == "category" and (count := len(array.unique())) > MAX_CATEGORIES:
         raise InputError(
             f"The column {name!r} has {count:,} distinct values, and a category may have {MAX_CATEGORIES:,}. "

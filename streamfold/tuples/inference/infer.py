@@ -87,12 +87,22 @@ def judged_columns(
     features = sum(column.width for column in columns.values() if column.numeric)
     for name, column in columns.items():
         if column.role == "number" and name not in asked.features and not roles.is_named_as_place(name):
-            values = to_floats(sample.columns[name], settings.decimal, column.unit, settings.missing)
-            finite = values[np.isfinite(values)]
-            if roles.is_source_position(name, columns) or roles.is_counter(name, finite, features - 1):
+            cells = sample.columns[name]
+            if roles.is_source_position(name, columns) or _is_counter(column, cells, settings, features - 1):
                 columns[name] = infer_column(name, sample, settings, asked, "kept")
                 features -= 1
     return columns
+
+
+def _is_counter(column: Column, cells: RawColumn, settings: InputSettings, others: int) -> bool:
+    def finite(some: RawColumn) -> np.ndarray:
+        values = to_floats(some, settings.decimal, column.unit, settings.missing)
+        return values[np.isfinite(values)]
+
+    # Most columns show in their first values that they do not only rise.
+    steps = np.diff(finite(cells[:256]))
+    flat = len(steps) > 200 and not steps.any()
+    return not (flat or (steps < 0).any()) and roles.is_counter(column.name, finite(cells), others)
 
 
 def with_positions(profile: Profile, cells: Mapping[str, RawColumn]) -> Profile:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -24,7 +25,15 @@ from streamfold.tuples.records import Records, Reject
 from streamfold.tuples.reshaping import pruned
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.nesting import Fields
-from streamfold.tuples.values.objects import STEP, Unreadable, decode_json, decode_msgpack, from_objects, uniform
+from streamfold.tuples.values.objects import (
+    STEP,
+    Unreadable,
+    decode_json,
+    decode_msgpack,
+    from_objects,
+    known_objects,
+    uniform,
+)
 from streamfold.tuples.values.times import ABSENT
 
 __all__ = ["Message", "Reject", "Schemas", "decode", "first_problem", "infer_profile", "original"]
@@ -32,6 +41,7 @@ __all__ = ["Message", "Reject", "Schemas", "decode", "first_problem", "infer_pro
 #: What a message is, by its first byte. No JSON text starts like a msgpack array or map.
 _KINDS = {0: "framed"} | dict.fromkeys([*range(0x80, 0x90), 0xDE, 0xDF], "map")
 _KINDS |= dict.fromkeys([*range(0x90, 0xA0), 0xDC, 0xDD], "array")
+_FIRST_BYTE = itemgetter(slice(1))
 
 
 class Schemas(Protocol):
@@ -112,16 +122,17 @@ def _parts(
     messages: Sequence[Message], schemas: Schemas | None, step: int = STEP, profile: Profile | None = None
 ) -> Iterator[_Part]:
     """Each block, and the single messages between blocks, `step` at a time."""
-    values = [message.value or b"" for message in messages]
-    kinds = list(map(_kind, values))
-    blocks = [kind == "map" and is_block(value) for kind, value in zip(kinds, values, strict=True)]
-    forms = ["block" if block else "single" for block in blocks]
+    values, fields = [message.value or b"" for message in messages], Fields(profile)
+    kinds = list(map(_kind, values)) if set(map(_FIRST_BYTE, values)) != {b"{"} else ["json"] * len(values)
+    forms = ["single"] * len(values)
+    if "map" in kinds:
+        forms = ["block" if kind == "map" and is_block(v) else "single" for kind, v in zip(kinds, values, strict=True)]
     if schemas:
         pairs = zip(forms, messages, strict=True)
         forms = [
             "schema" if form == "single" and each.value and schemas.explains(each) else form for form, each in pairs
         ]
-    done, fields = 0, Fields(profile)
+    done = 0
     for form, run in groupby(forms):
         end, block = done + len(list(run)), form == "block"
         for start in range(done, end, 1 if block else step):
@@ -151,7 +162,7 @@ def _singles(values: list[bytes], kinds: list[str], profile: Profile | None, fie
     codec = {"json": msgspec.json, "map": msgspec.msgpack, "array": msgspec.msgpack}.get(kinds[0])
     if codec and len(set(kinds)) == 1:
         records = as_expected(values, codec, profile) if profile else None
-        if records := records or uniform(values, codec, fields):
+        if records := records or known_objects(values, fields) or uniform(values, codec, fields):
             return iter([records])
     return from_objects([_object(value, kind) for value, kind in zip(values, kinds, strict=True)], fields)
 

@@ -81,10 +81,18 @@ def from_frame(frame: Any) -> Iterator[Records]:
         return from_arrow([frame])
     try:
         return from_arrow(
-            frame.to_batches() if isinstance(frame, pa.Table) else pa.RecordBatchReader.from_stream(frame)
+            _large_batches(frame) if isinstance(frame, pa.Table) else pa.RecordBatchReader.from_stream(frame)
         )
     except pa.ArrowInvalid:
         return from_frame(pa.table({getattr(frame, "name", None) or VECTOR: pa.chunked_array(frame)}))
+
+
+def _large_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    """Small chunks are joined, since each has a cost of its own."""
+    small = table.num_columns and len(table) < 4096 * (table[0].num_chunks - 1)
+    step = max(CHUNK_CELLS * 8 * len(table) // max(table.nbytes, 1), 1) if small else max(len(table), 1)
+    for start in range(0, len(table), step):
+        yield from (table.slice(start, step).combine_chunks() if small else table).to_batches()
 
 
 def from_arrow(batches: Any) -> Iterator[Records]:
@@ -159,8 +167,7 @@ def _table(length: int, names: Sequence[str], arrays: Sequence[Any]) -> Records:
 
 def _levels(array: pa.DictionaryArray) -> Levels:
     values = tuple(to_text(_cells(array.dictionary[: MAX_CATEGORIES + 1])).drop_null().to_pylist())
-    declared = Levels(ordered=array.type.ordered, index=str(array.type.index_type))
-    return declared.holding(values)
+    return msgspec.convert({"ordered": array.type.ordered, "index": str(array.type.index_type)}, Levels).holding(values)
 
 
 def _leaves(names: Sequence[str], arrays: Sequence[Any]) -> Iterator[tuple[str, Any]]:

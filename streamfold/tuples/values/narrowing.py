@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from streamfold.tuples.settings import Decimal
 from streamfold.tuples.values.numbers import cast, plainly, without_missing
-from streamfold.tuples.values.raw import ANY_64_BITS, WHOLE_LIMIT, pc, text_bytes, to_text
+from streamfold.tuples.values.raw import ANY_64_BITS, WHOLE_LIMIT, pc, text_bytes, to_mask, to_text
 
 #: Numbers that are names: a zero in front (postcodes), hexadecimal, or a telephone's.
 NAME = r"^\s*(-?0[\dxX]|\+\d{7,}$)"
@@ -66,10 +66,8 @@ def _finite(array: pa.Array) -> np.ndarray:
 def _numbers(text: pa.Array, decimal: Decimal | None, unit: str, by_value: bool) -> pa.Array | None:
     if _has_names(text):
         return None
-    plain, numbers = text, _plain_numbers(text, fractions=decimal != ",")
-    if numbers is None:
-        plain = without_missing(text, trim=False)
-        numbers = _plain_numbers(plain, fractions=decimal != ",") if plain.null_count > text.null_count else None
+    plain = _without_words_for_missing(text)
+    numbers = _plain_numbers(plain, fractions=decimal != ",")
     if numbers is None:
         if len(text) > 64 and _numbers(text[:64], decimal, unit, by_value) is None:
             return None
@@ -85,6 +83,18 @@ def _numbers(text: pa.Array, decimal: Decimal | None, unit: str, by_value: bool)
     if floating and not by_value and any_match(plain, _PADDED):
         return None
     return _unrounded(numbers, plain) if floating else numbers
+
+
+def _without_words_for_missing(text: pa.Array) -> pa.Array:
+    """Only the few cells that do not end in a digit can be NA and its like. Arrow is slow to fail on those."""
+    data, _, ends = text_bytes(text)
+    rows = np.flatnonzero(data.take(ends - 1, mode="clip") - ord("0") > 9) if len(data) else ends[:0]
+    if not len(rows) or (len(rows) > 64 and not without_missing(text.take(rows[:64])).null_count):
+        return text
+    valid = to_mask(text.is_valid())
+    valid[rows] = to_mask(without_missing(text.take(rows)).is_valid())
+    bits = pa.py_buffer(np.packbits(np.append(np.zeros(text.offset, bool), valid), bitorder="little"))
+    return pa.Array.from_buffers(text.type, len(text), [bits, *text.buffers()[1:]], offset=text.offset)
 
 
 def _has_names(text: pa.Array) -> bool:

@@ -27,12 +27,21 @@ class Fields:
 
     def __init__(self, profile: Profile | None = None) -> None:
         columns = profile.columns if profile else ()
-        self._known: set[str] = set()
+        self._known: dict[str, None] = {}
         #: The number of known fields directly inside each object. The outermost one is "".
         self._inside: Counter[str] = Counter()
         self._maps = {column.name for column in columns if column.map}
         for column in columns:
             self._add(column.name)
+
+    @property
+    def known(self) -> tuple[str, ...]:
+        """Their dotted names, and those of the objects that they are in."""
+        return tuple(self._known)
+
+    @property
+    def maps(self) -> frozenset[str]:
+        return frozenset(self._maps)
 
     def records(self, objects: Sequence[Object], faults: Faults) -> Records:
         flat: dict[str, Sequence[Any]] = {}
@@ -44,18 +53,18 @@ class Fields:
         flat: dict[str, Sequence[Any]] = {}
         faults: Faults = {}
         for name, cells in columns.items():
-            self._column(str(name).strip(), cells, 1, flat, faults)
+            self._column(str(name).strip(), cells, 1 + str(name).count("."), flat, faults)
         return self._records(flat, length, faults)
 
     def are_known(self, keys: Iterable[str]) -> bool:
-        return self._known.issuperset(keys)
+        return all(key in self._known for key in keys)
 
     def _records(self, flat: dict[str, Sequence[Any]], length: int, faults: Faults) -> Records:
         return Records(length, dict(flat), faults, Hints(maps=tuple(name for name in flat if name in self._maps)))
 
     def _add(self, name: str) -> None:
         while name and name not in self._known:
-            self._known.add(name)
+            self._known[name] = None
             name = name.rpartition(".")[0]
             self._inside[name] += 1
 
@@ -98,6 +107,10 @@ class Fields:
         self, name: str, cells: Sequence[Any], depth: int, flat: dict[str, Sequence[Any]], faults: Faults
     ) -> None:
         kinds = {float} if _are_numbers(cells) else set(map(type, cells))
+        if kinds == {dict} and depth < MAX_NESTING and name not in self._maps and self._are_alike(name, cells):
+            for key in cells[0]:
+                self._column(f"{name}.{key}", list(map(itemgetter(key), cells)), depth + 1, flat, faults)
+            return
         if dict in kinds and depth < MAX_NESTING:
             nested = [type(value) is dict and not is_sparse_form(value) for value in cells]
             objects = [value if inner else {} for value, inner in zip(cells, nested, strict=True)]
@@ -110,6 +123,12 @@ class Fields:
             ]
             kinds = set(map(type, cells))
         self._keep(name, cells, kinds, depth, flat, faults)
+
+    def _are_alike(self, name: str, objects: Sequence[Object]) -> bool:
+        """Whether all have the same keys, each a known field. It is the usual case, and needs no counting."""
+        keys = objects[0].keys()
+        known = "indices" not in keys and self.are_known(f"{name}.{key}" for key in keys)
+        return known and all(map(keys.__eq__, map(dict.keys, objects)))
 
     def _keep(
         self, name: str, cells: Sequence[Any], kinds: set[type], depth: int, flat: dict[str, Any], faults: Faults

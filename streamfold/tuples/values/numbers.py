@@ -31,9 +31,9 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return None
 
 
-def without_missing(text: pa.Array, markers: Sequence[str] = (), *, trim: bool = True) -> pa.Array:
+def without_missing(text: pa.Array, markers: Sequence[str] = ()) -> pa.Array:
     """Trimmed text, with null for the ways of writing that there is no value."""
-    text = pc.utf8_trim_whitespace(text) if trim else text
+    text = pc.utf8_trim_whitespace(text)
     words = pa.array([*MISSING, *(marker.lower() for marker in markers)])
     return _nulled(text, pc.is_in(pc.utf8_lower(text) if markers else pc.ascii_lower(text), words))
 

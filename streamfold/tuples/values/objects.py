@@ -19,6 +19,7 @@ STEP = 4096
 
 #: So many objects with the same keys show that those are fields.
 _TELLING = 3
+_COMPILED = 100
 _SPARSE_KEYS = ("indices", "values", "dim")
 #: Objects with more keys than this between them are laid out this many at a time.
 _WIDE = CHUNK_CELLS // STEP
@@ -37,9 +38,18 @@ TOO_DEEP = Unreadable(nesting.TOO_DEEP)
 
 def from_json(texts: Sequence[bytes], fields: Fields) -> Iterator[Records]:
     """Records from one JSON value each."""
-    if (records := uniform(texts, msgspec.json, fields)) is not None:
+    if records := known_objects(texts, fields) or uniform(texts, msgspec.json, fields):
         return iter([records])
     return from_objects(list(map(decode_json, texts)), fields)
+
+
+def known_objects(texts: Sequence[bytes], fields: Fields) -> Records | None:
+    """JSON objects with only known fields, several times faster, if they are enough to be worth a compiled loop."""
+    if len(texts) < _COMPILED or not texts[0].startswith(b"{"):
+        return None
+    from streamfold.tuples.values.known_json import from_known
+
+    return from_known(texts, fields)
 
 
 def decode_json(text: bytes) -> Any:

@@ -46,6 +46,10 @@ def is_large(array: pa.Array) -> bool:
         array, limit = array.view(pa.int64()), 2**63 // _UNITS[array.type.unit]
     else:
         return False
+    # What lies under a null is nearly always small too, and numpy is quicker to find that out.
+    slots = np.frombuffer(array.buffers()[1] or b"", np.int64, len(array), 8 * array.offset * bool(len(array)))
+    if slots.max(initial=0) <= limit and slots.min(initial=0) >= (0 if kind == pa.uint64() else -limit):
+        return False
     return any(abs(end or 0) > limit for end in pc.min_max(array).as_py().values())
 
 
