@@ -145,7 +145,7 @@ def side_by_side(parts: Mapping[str, Matrix], profile: Profile, length: int) -> 
         return np.require(parts[profile.numeric[0].name], profile.dtype, ("C", "A", "W"))
     values = np.empty((length, profile.width), profile.dtype)
     # Columns are turned into rows a few thousand at a time, so that both stay in the processor's cache.
-    step = max(_TILE // max(profile.width, 1), 2048)
+    step = max(_TILE // max(profile.width, 1), 2000) | 1
     tile = np.empty((min(step, length), profile.width), profile.dtype, order="F")
     places = [(span, parts.get(name)) for name, span in profile.spans.items()]
     for start in range(0, length, step):

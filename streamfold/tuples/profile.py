@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -130,9 +130,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
 
     @property
     def arrow_type(self) -> pa.DataType:
-        from streamfold.tuples.values.types import named_type
-
-        return named_type("string" if self.blank else self.type)
+        return _arrow_type(self.type)
 
     def declared_as(self, levels: Levels | None, is_map: bool) -> Column:
         """With what a source says about it. A column that did not begin as categorical does not become so."""
@@ -258,6 +256,13 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, omit_default
         drop = self.drop if later.revision < self.revision else later.drop
         same = (columns, judged, drop) == (self.columns, self.judged, self.drop)
         return self if same else replace(self, columns=columns, judged=judged, drop=drop)
+
+
+@lru_cache(256)
+def _arrow_type(name: str) -> pa.DataType:
+    from streamfold.tuples.values.types import named_type
+
+    return named_type("string" if name == "null" else name)
 
 
 def other_name(vector: str) -> str:

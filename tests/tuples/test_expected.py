@@ -4,6 +4,7 @@ import json
 from unittest.mock import patch
 
 import msgspec
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import settings as effort
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from streamfold.tuples.messages import decoding
 from streamfold.tuples.messages.expected import as_expected
-from streamfold.tuples.values import objects
+from streamfold.tuples.values import narrowing, objects
 from streamfold.tuples.values.known_json import from_known
 from streamfold.tuples.values.nesting import Fields
 from tests.tuples.helpers import columns, decoded
@@ -78,3 +79,16 @@ def test_usual_messages_take_them():
     assert as_expected(list(map(msgspec.json.encode, ARRAYS)), msgspec.json, PROFILES["arrays"]).length == 30
     texts = list(map(msgspec.json.encode, [*RECORDS, {"m": None, "kind": "\n"}]))
     assert from_known(texts, Fields(PROFILES["objects"])).length == 31
+
+
+CELLS = st.none() | st.text("-+.,019eE NA", max_size=4) | st.decimals(-(10**9), 10**9, places=5).map(str)
+
+
+@effort(max_examples=200)
+@given(st.lists(CELLS, min_size=1, max_size=3), st.sampled_from([None, ".", ","]), st.booleans())
+def test_cells_of_a_table(cells, decimal, by_value):
+    text = pa.array(["x", "7", *cells], pa.string())[1:]
+    expected = narrowing.narrowest(text, decimal, by_value=by_value)
+    with patch.object(narrowing, "_COMPILED", 1):
+        found = narrowing.narrowest(text, decimal, by_value=by_value)
+    assert (found.type, repr(found.to_pylist())) == (expected.type, repr(expected.to_pylist()))

@@ -70,7 +70,11 @@ def _by_arrow(data: bytes, layout: Dialect) -> Parsed | None:
     if faults:
         bad = np.isin(np.arange(length), list(faults))
         table = table.take(pa.array(np.cumsum(~bad) - 1, mask=bad))
-    return Parsed([column.combine_chunks() for column in table.columns], faults, np.arange(length + 1))
+    return Parsed(
+        [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns],
+        faults,
+        np.arange(length + 1),
+    )
 
 
 def _by_rows(data: bytes, layout: Dialect, final: bool) -> Parsed:

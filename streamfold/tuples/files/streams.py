@@ -10,6 +10,7 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import compress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -67,7 +68,7 @@ def numbered_lines(text: Iterable[Chunk]) -> Iterator[tuple[list[tuple[int, byte
     first = 1
     for piece in whole_lines(text):
         lines = piece.data.split(b"\n")
-        yield [(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()], piece.paused
+        yield list(compress(enumerate(lines, first), map(bytes.strip, lines))), piece.paused
         first += len(lines) - 1
 
 

@@ -72,6 +72,8 @@ def _numbers(array: pa.Array, settings: InputSettings) -> tuple[np.ndarray | Non
     unit = ""
     if array.type == pa.string():
         head = array.drop_null()[:2000]
+        if not any_match(head, r"^[^A-Za-z]*\d"):
+            return None, ""
         if pc.mean(pc.match_substring_regex(head, rf"{NAME}|^\d{{17,}}$|(?i:^(true|false)$)")).as_py() > 0.002:
             return None, ""
         unit = common_unit(head)

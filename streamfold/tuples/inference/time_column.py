@@ -12,7 +12,7 @@ from streamfold.tuples.inference.roles import are_recent_times, is_named_as_time
 from streamfold.tuples.profile import VECTOR, Column
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.values.narrowing import narrowest
+from streamfold.tuples.values.narrowing import any_match, narrowest
 from streamfold.tuples.values.numbers import to_floats, without_markers, without_missing
 from streamfold.tuples.values.raw import RawColumn, is_matrix, is_number, is_whole, pc, present, to_scalars, to_text
 from streamfold.tuples.values.times import FINE, NANOSECONDS, SERIAL, UNREADABLE, date_orders, times_of_day, to_ticks
@@ -41,7 +41,7 @@ def find_time(sample: Records, settings: InputSettings) -> Column | None:
 
     def rank(name: str) -> tuple[bool, bool, int]:
         """A tuple's own time is one that nearly every tuple has, says so in its name, and is not nested."""
-        return present(sample.columns[name]).mean() < 0.9, not is_named_as_time(name), name.count(".")
+        return present(sample.columns[name][:2000]).mean() < 0.9, not is_named_as_time(name), name.count(".")
 
     for name in sorted(names, key=rank):
         if _may_be_time(name, sample.columns[name], settings) and (found := as_time(name, sample, settings)):
@@ -72,7 +72,7 @@ def as_time(name: str, sample: Records, settings: InputSettings) -> Column | Non
 
 def as_timestamps(column: Column, text: pa.Array, settings: InputSettings, untyped: bool) -> Column | None:
     """A column that is not the tuples' time, with a type for times, if all of `text` clearly spells them."""
-    head = without_missing(text[:2000]).drop_null()
+    head = without_missing(text.drop_null()[:200]).drop_null()
     iso = pc.all(pc.match_substring_regex(head, r"^\d{4}-\d\d-\d\d")).as_py()
     if not len(head) or not (iso or is_named_as_time(column.name)):
         return None
@@ -104,7 +104,7 @@ def _may_be_time(name: str, cells: RawColumn, settings: InputSettings) -> bool:
     values = to_floats(head, markers=settings.missing)
     words_among, values = np.isinf(values).sum(), values[np.isfinite(values)]
     if words_among > len(values):
-        return True
+        return any_match(head, r"\d.*\d.*\d")
     if not len(values) or (is_named_as_time(name) and (settings.time_format or _date_format(name, values))):
         return len(values) > 0
     times = to_ticks(pa.array(values))

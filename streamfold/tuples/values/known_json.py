@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_BLOCK_BYTES, MAX_RECORD_BYTES
 from streamfold.tuples.records import Records
-from streamfold.tuples.values.json_kernels import FRACTION, LARGE, LONG, NULL, TEXT, TRUTH, WHOLE, gathered, scan
 from streamfold.tuples.values.nesting import Fields
 from streamfold.tuples.values.raw import RawColumn
+from streamfold.tuples.values.text_kernels import FRACTION, LARGE, LONG, NULL, TEXT, TRUTH, WHOLE, gathered, scan
 
 
 def from_known(texts: Sequence[bytes], fields: Fields) -> Records | None:

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from streamfold.tuples.settings import Decimal
 from streamfold.tuples.values.numbers import cast, plainly, without_missing
-from streamfold.tuples.values.raw import ANY_64_BITS, WHOLE_LIMIT, pc, text_bytes, to_mask, to_text
+from streamfold.tuples.values.raw import ANY_64_BITS, WHOLE_LIMIT, pc, text_bytes, to_text
 
 #: Numbers that are names: a zero in front (postcodes), hexadecimal, or a telephone's.
 NAME = r"^\s*(-?0[\dxX]|\+\d{7,}$)"
@@ -18,6 +18,8 @@ _LONG = r"^-?\d{16,}(\.\d*)?$"
 _INFINITE = r"(?i)^[-+]?inf(inity)?$"
 #: So many different fractions are measurements, however they are spelled.
 _MANY = 256
+#: So many cells are worth a compiled loop.
+_COMPILED = 4096
 
 
 def narrowest(text: pa.Array, decimal: Decimal | None, unit: str = "", *, by_value: bool) -> pa.Array:
@@ -64,13 +66,17 @@ def _finite(array: pa.Array) -> np.ndarray:
 
 
 def _numbers(text: pa.Array, decimal: Decimal | None, unit: str, by_value: bool) -> pa.Array | None:
+    quick = _short_numbers(text, decimal) if len(text) >= _COMPILED else None
+    if quick is not None and (by_value or quick.type == pa.int64()):
+        return quick
     if _has_names(text):
         return None
-    plain = _without_words_for_missing(text)
-    numbers = _plain_numbers(plain, fractions=decimal != ",")
+    plain, numbers = text, _plain_numbers(text, fractions=decimal != ",")
+    if numbers is None and len(text) > 64 and _numbers(text[:64], decimal, unit, by_value) is None:
+        return None
+    if numbers is None and (plain := without_missing(text)).null_count > text.null_count:
+        numbers = _plain_numbers(plain, fractions=decimal != ",")
     if numbers is None:
-        if len(text) > 64 and _numbers(text[:64], decimal, unit, by_value) is None:
-            return None
         coded = plain.dictionary_encode()
         given = without_missing(coded.dictionary)
         words = pc.if_else(pc.match_substring_regex(given, _INFINITE), given, plainly(given, decimal, unit))
@@ -85,16 +91,19 @@ def _numbers(text: pa.Array, decimal: Decimal | None, unit: str, by_value: bool)
     return _unrounded(numbers, plain) if floating else numbers
 
 
-def _without_words_for_missing(text: pa.Array) -> pa.Array:
-    """Only the few cells that do not end in a digit can be NA and its like. Arrow is slow to fail on those."""
-    data, _, ends = text_bytes(text)
-    rows = np.flatnonzero(data.take(ends - 1, mode="clip") - ord("0") > 9) if len(data) else ends[:0]
-    if not len(rows) or (len(rows) > 64 and not without_missing(text.take(rows[:64])).null_count):
-        return text
-    valid = to_mask(text.is_valid())
-    valid[rows] = to_mask(without_missing(text.take(rows)).is_valid())
-    bits = pa.py_buffer(np.packbits(np.append(np.zeros(text.offset, bool), valid), bitorder="little"))
-    return pa.Array.from_buffers(text.type, len(text), [bits, *text.buffers()[1:]], offset=text.offset)
+def _short_numbers(text: pa.Array, decimal: Decimal | None) -> pa.Array | None:
+    """The usual case, several times faster: each cell is missing, or a plain number of up to 15 characters."""
+    from streamfold.tuples.values.text_kernels import plain_numbers
+
+    wholes, floats, odd = np.empty(len(text), np.int64), np.empty(len(text)), np.empty(len(text), bool)
+    fractions = plain_numbers(*text_bytes(text), wholes, floats, odd)
+    rows = np.flatnonzero(odd)
+    for some in (rows[:64], rows) if len(rows) else ():
+        if len(without_missing(text.take(some).unique()).drop_null()):
+            return None
+    if fractions and decimal == ",":
+        return None
+    return pa.array(floats if fractions else wholes, mask=odd if len(rows) else None)
 
 
 def _has_names(text: pa.Array) -> bool:

@@ -67,7 +67,8 @@ def present(cells: RawColumn) -> np.ndarray:
     """Which records have a value."""
     if is_objects(cells):
         return np.array([value is not None for value in cells], bool)
-    return np.ones(cells.shape[0], bool) if is_matrix(cells) else to_mask(cells.is_valid())
+    complete = is_matrix(cells) or not cells.null_count
+    return np.ones(cells.shape[0] if is_matrix(cells) else len(cells), bool) if complete else to_mask(cells.is_valid())
 
 
 def take(cells: RawColumn, rows: slice | np.ndarray) -> RawColumn:

@@ -1,7 +1,6 @@
 """The Arrow types of columns: their names, and how they widen without changing a value."""
 
 import re
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,6 @@ def type_name(kind: pa.DataType) -> str:
     return _FLOATS.get(str(kind), str(kind))
 
 
-@lru_cache(256)
 def named_type(name: str) -> pa.DataType:
     """The inverse of `type_name`. Raises ValueError."""
     if zoned := re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", name):

@@ -1,4 +1,4 @@
-"""Compiled loops that cut JSON objects into the values of known fields."""
+"""Compiled loops over text: they read plain numbers, and cut JSON objects into the values of known fields."""
 
 import numpy as np
 
@@ -96,6 +96,31 @@ def _number(data: np.ndarray, at: int) -> tuple[int, int, int, float]:
     if value < 0 or (value == 0 and sign < 0):
         return at, RAW, 0, 0.0
     return at, (LARGE if value > 2**53 else WHOLE), sign * value, float(sign * value)
+
+
+@kernel
+def plain_numbers(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, wholes: np.ndarray, floats: np.ndarray, odd: np.ndarray
+) -> bool:
+    """Read each cell that is a short number as JSON spells it, and mark the others. True if one has a fraction."""
+    fractions = False
+    for row in range(len(starts)):
+        first, end = np.int64(starts[row]), np.int64(ends[row])
+        sign = -1 if first < end and data[first] == _MINUS else 1
+        first += sign < 0
+        value, point, wrong = 0, end, not 0 < end - first < 16
+        for at in range(first, first if wrong else end):
+            digit = np.int64(data[np.uint64(at)]) - _ZERO
+            if 0 <= digit <= 9:
+                value = value * 10 + digit
+            else:
+                wrong |= digit != _POINT - _ZERO or point < end or at == first or at == end - 1
+                point = at
+        odd[row] = wrong = wrong or (data[first] == _ZERO and point > first + 1)
+        fractions |= point < end and not wrong
+        wholes[row] = sign * value
+        floats[row] = sign * (value / _TENS[end - point - 1] if point < end and not wrong else float(value))
+    return fractions
 
 
 @kernel
