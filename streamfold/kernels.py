@@ -22,7 +22,7 @@ class _Notice(event.Listener):
 
     def on_start(self, event: event.Event) -> None:
         data: Any = event.data
-        if not self.told and data["dispatcher"].py_func.__module__.startswith("streamfold."):
+        if not self.told and (data["dispatcher"].py_func.__module__ or "").startswith("streamfold."):
             self.told = True
             logging.getLogger("streamfold").warning("Compiling for this machine. It is done once, and takes a moment.")
 
@@ -65,14 +65,19 @@ class _CheckedFiles:
         return saved[2] if saved and saved[:2] == (key, _sources(self._module)) else None
 
 
-def kernel(function: Kernel, fastmath: Any = False) -> Kernel:
+def kernel(function: Kernel, fastmath: Any = False, inline: bool = False) -> Kernel:
     """Compile on first call, keep the machine code on disk if any folder can be written, and run without the GIL."""
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, forceinline=inline)(function)
     if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
         with suppress(RuntimeError):  # Numba found no folder
             compiled.enable_caching()
             compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file, function.__module__)
     return compiled
+
+
+def inner_kernel(function: Kernel) -> Kernel:
+    """A step that is compiled into its callers, since a call costs more than it does where it takes arrays."""
+    return kernel(function, inline=True)
 
 
 def summing_kernel(function: Kernel) -> Kernel:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfold.kernels import kernel
+from streamfold.kernels import inner_kernel, kernel
 
 #: What a value is, as bits. A LONG number has too many digits to be read here. RAW is anything else: an array, a map,
 #: text with escapes. Both are only found, and left to a full parser. LARGE is a whole number that float64 would round.
@@ -16,14 +16,14 @@ _TENTH = 2**63 // 10
 _DEPTH = 16
 
 
-@kernel
+@inner_kernel
 def _past_space(data: np.ndarray, at: int) -> int:
     while data[at] == 32 or data[at] == 10 or data[at] == 13 or data[at] == 9:
         at += 1
     return at
 
 
-@kernel
+@inner_kernel
 def _spells(data: np.ndarray, at: int, word: np.ndarray) -> bool:
     same = True
     for letter in word:
@@ -32,7 +32,7 @@ def _spells(data: np.ndarray, at: int, word: np.ndarray) -> bool:
     return same
 
 
-@kernel
+@inner_kernel
 def _text_end(data: np.ndarray, at: int) -> tuple[int, bool]:
     """Where the text that starts at `at` has its closing quote, or -1; and whether it has escapes."""
     escapes = False
@@ -46,7 +46,7 @@ def _text_end(data: np.ndarray, at: int) -> tuple[int, bool]:
     return at, escapes
 
 
-@kernel
+@inner_kernel
 def _nested_end(data: np.ndarray, at: int) -> int:
     """Past the bracket that closes the one at `at`, or -1."""
     depth = 0
@@ -62,7 +62,7 @@ def _nested_end(data: np.ndarray, at: int) -> int:
     return -1
 
 
-@kernel
+@inner_kernel
 def _digits(data: np.ndarray, at: int, value: int) -> tuple[int, int]:
     """Where they end, and `value` with them appended: -1 if that is too large."""
     while _ZERO <= data[at] <= _ZERO + 9:
@@ -71,7 +71,7 @@ def _digits(data: np.ndarray, at: int, value: int) -> tuple[int, int]:
     return at, value
 
 
-@kernel
+@inner_kernel
 def _number(data: np.ndarray, at: int) -> tuple[int, int, int, float]:
     """Its end, or -1; its kind; and its value, whole and as a float. One division of exact floats rounds rightly."""
     sign = -1 if data[at] == _MINUS else 1
@@ -123,7 +123,7 @@ def plain_numbers(
     return fractions
 
 
-@kernel
+@inner_kernel
 def _is_key(data: np.ndarray, at: int, names: np.ndarray, first: int, last: int) -> bool:
     """Whether the key at this place in `names` stands at `at`. Its spelling ends with the closing quote."""
     for letter in range(first, last):
