@@ -1,4 +1,4 @@
-"""The compaction agent: retention and compaction of each partition, while its tuples keep flowing."""
+"""The compaction agent: retention, compaction and the move to a bucket of each partition, while tuples keep flowing."""
 
 import logging
 import time
@@ -27,18 +27,23 @@ def add_compaction_agent(app: faust.App, tasks: Tasks) -> None:
 
     @app.agent(triggers, name="compaction")
     async def compaction(rounds: faust.StreamT[bytes]) -> None:
-        """Merges neighbouring sections, and drops those that retention no longer keeps."""
+        """Merges neighbouring sections, drops those that retention no longer keeps, and moves finished ones away."""
         async for _ in rounds:
             # A worker with no messages, or no partitions, learns only here of what the others have agreed on.
             with suppress(KafkaError, BrokerError):
                 await tasks.settle_settings()
             for task in tasks.running(FactorTask):
-                await task.join_in(_round)
+                task.begin_chore(_round)
             await context.sections.tidy()
             await context.cells.tidy()
 
 
 async def _round(task: FactorTask) -> None:
+    await _tend(task)
+    await task.bucket.round()
+
+
+async def _tend(task: FactorTask) -> None:
     shelf, config = task.shelf, task.config
     steps = upkeep.steps(shelf.writer, config.kept_for, config.factoring, time.time_ns() // 1000)
     rewritten = False

@@ -12,6 +12,7 @@ from .runtime.context import Context
 from .runtime.figures import PartitionFigures
 from .runtime.task import Task
 from .runtime.tasks import Tasks
+from .source.bucket import BucketMover
 from .source.places import find_place
 from .source.reader import SourceReader
 from .source.rejects import Rejects
@@ -65,6 +66,7 @@ class FactorTask(Task[PartitionFigures]):
         if moved:
             await self.shelf.commit(writer.append(None, position))
         self.source, self.rejects = SourceReader(self, place), Rejects(self)
+        self.bucket = BucketMover(self, self.shelf)
         self.points = PointSender(self, Position(position.offset))
         return position.offset - place.shift
 

@@ -21,6 +21,7 @@ from streamfold.kafka.wire import Headers
 
 from .changelog import Reader, differ, opened, wait_for_partition
 from .fencing import changes, landing_at, standing
+from .live_records import LiveRecords, named_by, naming
 
 _MARK = b"changelog"
 _MOST_BYTES = 1 << 20
@@ -38,6 +39,7 @@ class _Mark(msgspec.Struct, array_like=True):
     offset: int = 0
     written: float = 0
     topic_id: str = ""
+    live_from: int = 0
 
 
 class Replica:
@@ -51,7 +53,7 @@ class Replica:
         #: Whether its checkpoint is from a copy of the changelog, where it counts for others only after a commit.
         self.adopted = False
         self._connection, self._irreplaceable = connection, irreplaceable
-        self._written, self._topic_id = 0.0, ""
+        self._written, self._topic_id, self._live_from = 0.0, "", 0
         self._store: RocksStore | None = None
         # One thread, so that a write whose task was cancelled is still done before the next task reads.
         self._disk = ThreadPoolExecutor(1, "disk")
@@ -77,16 +79,21 @@ class Replica:
             # Without a checkpoint, an earlier reading may have passed the one that is to be adopted.
             if self.offset and (stale or not continues or not await self.on_disk(self._committed)):
                 await self._start_again(reader, extent.start)
+            self._live = LiveRecords(self.changelog.partition, self._live_from if self.offset else None)
+            if not self.offset and extent:
+                self.offset = named_by(await reader.log.record_at(self.changelog.partition, extent.stop - 1))
             self.offset, self._topic_id, newest = max(self.offset, extent.start), topic_id, []
             async for records, position in reader.to_end(self.offset):
                 if position > self.offset:
                     newest = sorted([*newest, *records], key=standing)[-1:]
+                    self._live.read(records)
                     await self.on_disk(self._write, *changes(records), position)
                     progressed()
         committed = await self.on_disk(self._committed)
         copied = 0 if committed or not newest else standing(newest[0])[0]
         await self.on_disk(self._account_for_chunks, committed or copied)
         if copied:
+            self._live = LiveRecords(self.changelog.partition, 0)
             await self.on_disk(self._write, [(newest[0].key, newest[0].value)], [], self.offset)
             self.adopted = True
 
@@ -102,10 +109,22 @@ class Replica:
             await self._append(writes, [(key, None) for key, _ in commit.chunks], None)
             raise
         await self._append(writes, [commit.checkpoint], landing, landing_at(landing))
-        await self._append(writes, [(key, None) for key in commit.garbage], landing + 1)
-        end = landing + 1 + len(commit.garbage)
+        for offset, (key, _) in enumerate([*commit.chunks, commit.checkpoint], start):
+            self._live.note(key, offset)
+        for key in commit.garbage:
+            self._live.note(key, None)
+        first, end = (
+            await self.on_disk(self._live.first, self.store, set(commit.garbage)),
+            landing + 1 + len(commit.garbage),
+        )
+        await self._append(writes, [(key, None) for key in commit.garbage], landing + 1, naming(first, end - 1))
+        self._live_from = first
         await self.on_disk(self._write, [commit.checkpoint], commit.garbage, end, commit.chunks)
         self.adopted = False
+
+    async def reclaim(self) -> None:
+        """Give the disk space of deleted records back now."""
+        await self.on_disk(self.store.reclaim)
 
     async def wipe(self) -> None:
         await self.on_disk(self._wipe)
@@ -120,7 +139,11 @@ class Replica:
         expected: int | None,
         headers: Headers = (),
     ) -> None:
-        receipts = [await writes.send(*self.changelog, key, value, headers) for key, value in records]
+        """The last record gets the `headers`."""
+        receipts = [
+            await writes.send(*self.changelog, key, value, headers if number == len(records) else ())
+            for number, (key, value) in enumerate(records, 1)
+        ]
         await writes.finish()
         offsets = [receipt.result().offset for receipt in receipts]
         if expected is not None and offsets != list(range(expected, expected + len(records))):
@@ -163,9 +186,9 @@ class Replica:
     def _open(self) -> None:
         if self._store is None:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._store = RocksStore(self.path, writable=True)
+            self._store = RocksStore(self.path)
         mark = msgspec.json.decode(self._store.get(_MARK) or b"[]", type=_Mark)
-        self.offset, self._written, self._topic_id = msgspec.structs.astuple(mark)
+        self.offset, self._written, self._topic_id, self._live_from = msgspec.structs.astuple(mark)
 
     def _write(
         self, records: Iterable[Record], deleted: Iterable[bytes], offset: int, chunks: Iterable[Record] = ()
@@ -177,9 +200,8 @@ class Replica:
             if (size := size + len(chunk[1])) > _MOST_BYTES:
                 self.store.write(held)
                 held, size = [], 0
-        self.store.write(
-            [*held, *records, (_MARK, msgspec.json.encode(_Mark(offset, time.time(), self._topic_id)))], deleted
-        )
+        mark = _Mark(offset, time.time(), self._topic_id, self._live_from)
+        self.store.write([*held, *records, (_MARK, msgspec.json.encode(mark))], deleted)
         self.offset = offset
 
     def _wipe(self) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, ParamSpec, TypeVar, cast
@@ -78,3 +79,20 @@ def off_loop(
     pool: Executor, job: Callable[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
 ) -> asyncio.Future[Result]:
     return asyncio.get_running_loop().run_in_executor(pool, partial(job, *arguments, **options))
+
+
+def on_own_thread(
+    job: Callable[Arguments, Result], *arguments: Arguments.args, **options: Arguments.kwargs
+) -> asyncio.Future[Result]:
+    """For a job that may hang on the network. Unlike a pool's thread, it holds up neither other jobs nor the exit."""
+    done: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(job(*arguments, **options))
+        except BaseException as error:
+            done.set_exception(error)
+
+    done.set_running_or_notify_cancel()
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(done)

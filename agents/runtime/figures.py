@@ -44,15 +44,18 @@ class PartitionFigures(TaskFigures):
     not_numbers: Annotated[int, counter("Values that are stored, but count as missing since they are no numbers.")] = 0
     expired_offsets: Annotated[int, counter("Offsets that Kafka deleted before they were read.")] = 0
     waiting_tuples: Annotated[int, gauge("Tuples that are read, but not yet in the archive.")] = 0
-    archived_tuples: Annotated[int, gauge("Tuples in the archive.")] = 0
+    archived_tuples: Annotated[int, gauge("Tuples of the archive that are in Kafka.")] = 0
     archived_bytes: Annotated[int, gauge("Bytes of their sections.")] = 0
     bytes_per_tuple: Annotated[float, gauge("Stored bytes a tuple, kept columns included.")] = 0
     changelog_bytes: Annotated[int, counter("Keys and values written to the changelog, compaction included.")] = 0
     error_ratio: Annotated[float, gauge("The newest factored section's greatest error over its tolerance.")] = 0
     mean_error: Annotated[float, gauge("That section's mean error, in its scaled units.")] = 0
-    sections: Annotated[int, gauge("Sections in the archive.")] = 0
+    sections: Annotated[int, gauge("Sections of the archive that are in Kafka.")] = 0
     compactions: Annotated[int, counter("Runs of sections that compaction has replaced.")] = 0
     dropped_sections: Annotated[int, counter("Sections that retention has dropped.")] = 0
+    bucket_tuples: Annotated[int, gauge("Tuples that have moved to archive_url.")] = 0
+    bucket_bytes: Annotated[int, gauge("Bytes of their sections.")] = 0
+    bucket_failures: Annotated[int, counter("Rounds in which archive_url could not be used.")] = 0
     paused: Annotated[bool, gauge("1 while the partition waits for the others to catch up in time.")] = False
     #: When it last read a tuple.
     last_tuple: float = field(default_factory=time.monotonic)

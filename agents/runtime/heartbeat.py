@@ -22,7 +22,8 @@ class Heartbeat:
         """A task that fails again and again has none."""
         context, now, pulses = self._context, time.time(), {}
         for number, each in context.figures.partitions.items():
-            where, stored = TopicPartition(context.config.topic, number), (each.archived_tuples, each.archived_bytes)
+            where = TopicPartition(context.config.topic, number)
+            stored = each.archived_tuples + each.bucket_tuples, each.archived_bytes + each.bucket_bytes
             if each.trouble in (None, "restoring"):
                 rate = self._rate(where, each.tuples)
                 pulses[where] = Pulse(now, last, None, rate, *stored, each.mean_error, each.error_ratio)

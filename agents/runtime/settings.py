@@ -11,6 +11,10 @@ class WorkerSettings(TimerSettings, frozen=True, kw_only=True):
     state_dir: Annotated[
         str, about("Where the local copy of the tables is kept. Workers may share it.", common=True)
     ] = "./streamfold-state"
+    archive_url: Annotated[
+        str | None,
+        about("A bucket, such as s3://bucket/flows, to which finished sections move out of Kafka.", common=True),
+    ] = None
     web_port: Annotated[
         int | None,
         about("The port for the live page, health and metrics. By default the first free one from 6066.", common=True),

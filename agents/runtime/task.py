@@ -39,6 +39,7 @@ class Task(Generic[Kind]):
         self.running = False
         #: Set it to have the task store what it holds and end.
         self.finishing = False
+        self._chore: asyncio.Task[None] | None = None
 
     async def run(self, agent: Callable[[Self], Awaitable[None]]) -> None:
         await self.replica.catch_up(self.progressed)
@@ -51,6 +52,8 @@ class Task(Generic[Kind]):
                 await agent(self)
             finally:
                 self.running = False
+                if self._chore:
+                    self._chore.cancel()
 
     async def fetches(self) -> AsyncIterator[Fetch]:
         """What arrives, until the worker stops. While nothing does, an empty fetch comes every `TICK`, for timers."""
@@ -74,16 +77,14 @@ class Task(Generic[Kind]):
         """Run `work` beside the task. If either fails, both end."""
         return self._group.create_task(work)
 
-    async def join_in(self, work: Callable[[Self], Coroutine[Any, Any, None]]) -> None:
-        """Do `work` as a part of the task, so that it ends at once if the partition is revoked."""
-        if self.running and not self.finishing:
-            begun = work(self)
+    def begin_chore(self, chore: Callable[[Self], Coroutine[Any, Any, None]]) -> None:
+        """Unless the last is still at work, start `chore` as a part of the task, which ends it when it ends itself."""
+        if self.running and not self.finishing and (self._chore is None or self._chore.done()):
+            begun = chore(self)
             try:
-                spawned = self.spawn(begun)
+                self._chore = self.spawn(begun)
             except RuntimeError:  # another part of the task has just failed
                 begun.close()
-            else:
-                await asyncio.wait([spawned])
 
     async def commit(self, commit: Commit) -> None:
         await self.replica.commit(commit, self.producer)

@@ -11,6 +11,7 @@ from typing import Any
 import mode
 from threadpoolctl import threadpool_limits
 
+from streamfold.archive.folder import Folder
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.settings import GridSettings
@@ -77,6 +78,8 @@ class App(PatchedApp):
         # time looking at them, and at all that the imports have made.
         gc.freeze()
         gc.set_threshold(50_000)
+        if config.worker.archive_url:
+            Folder(config.worker.archive_url)  # a wrong URL is refused; a bucket that is away is waited for
         await self.tasks.check_topics()
         with explained(config.connection):
             async with context.app.producer.lease() as producer:

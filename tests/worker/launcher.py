@@ -34,11 +34,12 @@ STEPS = [
 ]
 
 
-def main(arguments, log_path, trap, patches):
+def main(arguments, log_path, trap, patches, environment):
     """`trap` is shared with the test: the index of a step plus one, and the signal to raise there."""
     with open(log_path, "ab") as file:
         os.dup2(file.fileno(), 2)
         os.dup2(file.fileno(), 1)
+    os.environ.update(environment)
     _set_traps(trap)
     topics.TOMBSTONE_MS = 5000  # so that Kafka can be made to clean the changelogs all the time
     for patch in patches:

@@ -59,10 +59,12 @@ def block(values, **fields):
 
 
 class Worker:
-    def __init__(self, arguments, log, patches=()):
+    def __init__(self, arguments, log, patches=(), environment=None):
         self.log = log
         self.trap = _forks.RawArray("i", 2)
-        self.process = _forks.Process(target=launcher.main, args=(arguments, log, self.trap, patches), daemon=True)
+        self.process = _forks.Process(
+            target=launcher.main, args=(arguments, log, self.trap, patches, environment or {}), daemon=True
+        )
         log.touch()
         self.process.start()
 
@@ -160,9 +162,9 @@ class Application:
         chosen |= {"state_dir": self.folder / "state", **self.settings, **settings}
         return [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items() if value is not None]
 
-    def start(self, patches=(), **settings):
+    def start(self, patches=(), environment=None, **settings):
         log = self.folder / f"{self.name}-{len(self.workers)}.log"
-        self.workers.append(Worker(self.arguments(**settings), log, patches))
+        self.workers.append(Worker(self.arguments(**settings), log, patches, environment))
         return self.workers[-1]
 
     def shared_out(self, workers, grids=1):

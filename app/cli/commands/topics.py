@@ -95,7 +95,7 @@ def topics(
 def reset(dry_run: bool, yes: bool, as_json: bool, connection: Connection, application: NameSettings) -> None:
     """Delete an application from Kafka: its archive, its updates and its place in the source.
 
-    Stop its workers first. The source topic and pulled copies stay as they are.
+    Stop its workers first. The source topic, pulled copies and the history in a bucket stay as they are.
 
     \b
     Examples:
@@ -119,6 +119,7 @@ def reset(dry_run: bool, yes: bool, as_json: bool, connection: Connection, appli
         click.echo(json.dumps(found | {"deleted": bool(listing) and not dry_run}))
     elif listing:
         click.echo(f"{'Would delete' if dry_run else 'Deleted'}:\n{listing}")
+        click.echo("Any history in a bucket (archive_url) stays there, so a new application needs another place.")
     else:
         click.echo(f"There is no application {name} in Kafka at {connection.broker}.")
 
