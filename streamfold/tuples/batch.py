@@ -52,6 +52,16 @@ class Batch:
             rows=self.rows[part],
         )
 
+    def only(self, wanted: np.ndarray) -> Batch:
+        """The tuples for which the mask is true."""
+        if wanted.all():
+            return self
+        rows = np.flatnonzero(wanted)
+        table = self.table.take(rows) if self.table.num_columns else self.table
+        places = {"offsets": self.offsets[rows], "rows": self.rows[rows]}
+        times = None if self.times is None else self.times[rows]
+        return replace(self, values=self.values[rows], table=table, times=times, **places)
+
     def conformed(self, profile: Profile) -> Batch:
         """The same tuples under a profile that has grown from this one, or has other roles. New columns are missing."""
         if profile is self.profile or profile == self.profile:
