@@ -64,6 +64,13 @@ def shape(name):
     return np.stack([column.to_numpy() for column in table.columns[:-1]], axis=1).astype(np.float64), labels
 
 
+def labelled(name):
+    """A set of Gagolewski's suite, and its labels. The columns of a real table are standardised."""
+    *columns, labels = (column.to_numpy() for column in pyarrow.csv.read_csv(DATA / "labelled" / name).columns)
+    X = np.stack(columns, axis=1).astype(np.float64)
+    return _standardised(X) if len(columns) > 3 else X, labels
+
+
 def shapes_stream(tuples=1_000_000, seed=0):
     """Points drawn from Chameleon t7, scaled to the unit square, with jitter; and their labels."""
     X, labels = shape("chameleon-t7-10k")
