@@ -73,7 +73,7 @@ class Runner:
         #: Tuples that are archived but in no window: too late, too far ahead, or of one group too many.
         self.unclustered = 0
         self._store = store
-        self._archiver = Archiver(store, job.factoring, job.kept_for, notes)
+        self._archiver = Archiver(store, job.factoring, job.kept_for, notes, time.time_ns)
         timers = TimerSettings()
         self._quiet, self._flush = Timer(timers.quiet_after), Timer(timers.flush_after)
         self._half_quiet = seconds(timers.quiet_after) / 2

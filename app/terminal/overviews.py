@@ -8,7 +8,8 @@ import msgspec
 
 from streamfold.archive.folder import Folder
 from streamfold.archive.history import read_updates
-from streamfold.archive.read.overview import ColumnBound, Overview, overview
+from streamfold.archive.read.bounds import ColumnBound
+from streamfold.archive.read.overview import Overview, overview
 from streamfold.grid.publish.updates import Update
 
 from .progress import printable
@@ -56,13 +57,13 @@ def _archive(figures: Overview) -> list[str]:
     if figures.start:
         lines.append(f"  times     {figures.start} to {figures.end}")
     lines.append(f"  size      {size(figures.bytes)}, {figures.bytes_per_tuple:.1f} bytes a tuple")
-    if any(column.role not in ("number", "vector") for column in figures.columns):
-        lines[-1] += f" ({figures.kept_bytes / max(figures.tuples, 1):.1f} for categories, times and kept columns)"
+    if figures.greatest_error and 0.05 < figures.kept_bytes / figures.bytes < 0.95:
+        lines[-1] += f" ({figures.kept_bytes / figures.tuples:.1f} for the columns beside the factors)"
     error = f"mean {figures.mean_error:.3g}, greatest {figures.greatest_error:.3g}"
     if figures.tolerance is None:
         error += ", with no bound"
     elif figures.tolerance:
-        error += f", bound {figures.tolerance:.3g} ({figures.max_error} of a section's spread)"
+        error += f", bound {figures.tolerance:.3g}"
     else:
         error = "none but each column's own precision" if any(c.within for c in figures.columns) else "none"
     return [*lines, f"  error     {error}"]
@@ -99,4 +100,4 @@ def _columns(figures: Overview, in_full: bool) -> list[str]:
 def _within(column: ColumnBound) -> str:
     if column.relative:
         return f"±{100 * column.relative:,.3g}% ±{column.within:.2g}"
-    return f"±{column.within:.3g}" + (" as a distance" if column.role == "vector" else "")
+    return f"±{column.within:.3g}" + (" as a distance" if column.role == "vector" and not column.each else "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -18,8 +19,8 @@ from streamfold.archive.read.parts import Part, Parts, Source
 from streamfold.archive.read.sections import SectionInfo
 from streamfold.archive.write.upkeep import compact_store
 from streamfold.errors import SettingError
-from streamfold.factors.compaction.compact import Method
 from streamfold.factors.matrices import dense
+from streamfold.factors.settings import Method
 from streamfold.mining import neighbors, outliers
 from streamfold.mining.clustering import result
 from streamfold.tuples.batch import Matrix
@@ -258,11 +259,11 @@ class Archive:
             raise SettingError("A selection cannot be compacted. Compact the archive that it came from.")
         self.parts.source.require_open()
         if self.folder is None:
-            compact_store(self._store, method, **settings)
+            compact_store(self._store, time.time_ns() // 1000, method, **settings)
             self.parts.source.close()
         else:
             with self.folder.write("append") as store:
-                compact_store(store, method, **settings)
+                compact_store(store, time.time_ns() // 1000, method, **settings)
                 self.close()
         self.__init__(self.folder.read() if self.folder else self._store, self.folder, skip_damaged=self._skip_damaged)
 

@@ -1,6 +1,7 @@
 """`fold` and `open`: the ways to an archive from Python."""
 
 import os
+import time
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -87,7 +88,7 @@ def _archive(store: WritableStore, batches: Iterator[Batch], settings: dict[str,
     # The sections stay as the settings made them until `Archive.compact`, unless a cap calls for it now.
     compacts = factoring.max_centroids is not None
     kept_for = build(ArchiveSettings, settings)
-    with Archiver(store, factoring, kept_for, ledger.notes, compacts=compacts) as archiver:
+    with Archiver(store, factoring, kept_for, ledger.notes, time.time_ns, compacts=compacts) as archiver:
         for batch in batches:
             archiver.add(ledger.numbered(batch))
         archiver.flush()

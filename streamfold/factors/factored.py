@@ -64,6 +64,9 @@ class Factored:
         found, places = find(rows, self.block_rows)
         return Factored(self.loadings[rows], self.centroids, self.residuals[rows], found, self.block[places])
 
+    def plus(self, residuals: Matrix) -> Factored:
+        return Factored(self.loadings, self.centroids, self.residuals + residuals, self.block_rows, self.block)
+
     def all_residuals(self) -> Matrix:
         """R as one CSR matrix."""
         return self.residuals + place_rows(self.block, self.block_rows, self.shape[0])

@@ -116,7 +116,7 @@ def _refuse_small_cells(parts: Parts, settings: GridSettings) -> None:
         if column.transform == "asinh":
             # The error grows with the value: take it at a typical one.
             error *= column.knee * np.cosh(statistics.mean if statistics else 0.0)
-        error = max(error, column.precision or 0.0)
+        error = max(error, parts.layout.summary.rounding.get(column.name, 0.0))
         if size < _CELL_TO_ERROR * error:
             raise SettingError(
                 f"cell_size {size:g} is too near the stored error of {column.name!r}, which is up to {error:.3g}. "

@@ -140,7 +140,7 @@ def test_readers_see_whole_sections_while_a_writer_runs(tmp_path):
     assert len(sf.open(tmp_path)) == 3000
 
 
-@pytest.mark.parametrize("part", ["summary", "factors", "kept"])
+@pytest.mark.parametrize("part", ["summary", "factors", "columns"])
 @pytest.mark.parametrize("spoil", [lambda value: value[:-9], lambda value: b"?" + value[1:], lambda value: b""])
 def test_a_damaged_record_is_reported_by_section_and_the_others_open(tmp_path, part, spoil):
     X = groups(300)

@@ -11,7 +11,8 @@ from streamfold.archive.format.manifest import Position
 from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write import upkeep
-from streamfold.archive.write.sealing import merge, seal
+from streamfold.archive.write.resealing import merge
+from streamfold.archive.write.sealing import seal
 from streamfold.archive.write.sectioning import Sectioner
 from streamfold.archive.write.writer import Writer
 from streamfold.factors.settings import FactorSettings

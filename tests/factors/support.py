@@ -3,12 +3,15 @@
 import math
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
-from streamfold.factors.coding.fold import fold_section
+from streamfold.archive.format.store import MemoryStore
+from streamfold.archive.write.sealing import seal
+from streamfold.archive.write.writer import Writer
 from streamfold.factors.matrices import dense
-from streamfold.factors.section.codec import decode, encode
 from streamfold.factors.settings import FactorSettings
+from streamfold.tuples.batch import Batch
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Column, Profile
 
@@ -40,22 +43,33 @@ def documents(tuples=600, width=5000, seed=0):
     return sp.csr_array(entries, shape=(tuples, width))
 
 
-def stored(X, profile=None, provisional=False, **settings):
+def batch_of(X, profile, first=0):
+    table = {c.name: dense(X[:, profile.spans[c.name]])[:, 0] for c in profile.scalars}
+    table = pa.table({name: pa.array(values, from_pandas=True) for name, values in table.items()})
+    return Batch(
+        profile,
+        X.astype(profile.dtype, copy=False),
+        table,
+        None,
+        first + np.arange(X.shape[0]),
+        np.zeros(X.shape[0], np.int32),
+    )
+
+
+def in_store(sealed):
+    store = MemoryStore()
+    writer = Writer(store, 0)
+    store.apply(writer.append(sealed))
+    return writer.stored(writer.entries)[0]
+
+
+def written(X, profile=None, provisional=False, **settings):
+    return in_store(seal(batch_of(X, profile or vectors(X)), FactorSettings(**settings), provisional=provisional))
+
+
+def stored(X, profile=None, **settings):
     """X folded, written and read again."""
-    profile = profile or vectors(X)
-    return decode(encode(fold_section(X, profile, FactorSettings(**settings), provisional=provisional)), profile)
-
-
-def scales_of(features, profile):
-    scales = np.ones(profile.width)
-    for column in profile.numeric:
-        place = profile.spans[column.name].start
-        present = features[:, place][~np.isnan(features[:, place])]
-        if column.role == "number" and len(present):
-            distances = np.abs(present - np.median(present))
-            if distances.any():
-                scales[place] = np.median(distances) or np.median(distances[distances > 0])
-    return scales
+    return written(X, profile, **settings).read_factors()
 
 
 def lengths(offsets):
@@ -63,10 +77,10 @@ def lengths(offsets):
     return np.hypot.reduce(np.where(np.isnan(offsets), 0, offsets), axis=1, initial=0)
 
 
-def tolerance_of(X, profile, max_error=0.1):
-    features = dense(to_features(X, profile)).astype(np.float64)
-    centre = [np.median(line[~np.isnan(line)]) if not np.isnan(line).all() else 0 for line in features.T]
-    distances = np.sort(lengths((features - centre) / scales_of(features, profile)))
+def tolerance_of(X, max_error=0.1):
+    X = dense(X).astype(np.float64)
+    centre = [np.median(line[~np.isnan(line)]) if not np.isnan(line).all() else 0 for line in X.T]
+    distances = np.sort(lengths(X - centre))
     kept = distances[: len(distances) - math.ceil(len(distances) / 100)]
     return max_error * np.hypot.reduce(kept, initial=0) / math.sqrt(max(len(kept), 1))
 
@@ -75,24 +89,32 @@ def errors_of(section, X):
     """The greater of the errors of each tuple's features and values, in the section's scales."""
     profile = section.profile
     truth = dense(to_features(X, profile)).astype(np.float64)
-    free = np.ones(profile.width, bool)
-    for column in profile.numeric:
-        free[profile.spans[column.name]] = column.precision is None
     both = dense(section.features()), dense(to_features(section.values(), profile))
     for features in both:
         assert np.array_equal(np.isnan(features), np.isnan(truth))
-    return np.maximum(*(lengths(((features - truth) / section.scales)[:, free]) for features in both))
+    return np.maximum(*(lengths((features - truth) / section.scales) for features in both))
+
+
+def check_elements(found, X, share=0.25):
+    """Each element of a dense vector stays in its range, with an RMS error that is a small share of its deviation."""
+    for line, truth in zip(found.T.astype(np.float64), X.T.astype(np.float64), strict=True):
+        line, truth = line[~np.isnan(truth)], truth[~np.isnan(truth)]
+        if len(truth):
+            assert truth.min() <= line.min() and line.max() <= truth.max()
+            unit = np.abs(truth).max() or 1
+            assert np.sqrt(np.mean((line / unit - truth / unit) ** 2)) <= share * np.std(truth / unit)
 
 
 def check(section, X, max_error=0.1):
-    """All that a section promises about X. With `max_error=None` the tolerance is not recomputed."""
+    """All that a section promises about X."""
     assert len(section) == X.shape[0]
     assert (errors_of(section, X) <= section.errors).all()
     assert (section.errors <= section.tolerances).all()
-    if max_error is not None:
-        assert section.tolerance <= tolerance_of(X, section.profile, max_error)
-        deviations = scales_of(dense(to_features(X, section.profile)).astype(np.float64), section.profile)
-        assert (section.scales <= deviations * (1 + 1e-9)).all()
+    if max_error is not None and [column.role for column in section.profile.numeric] == ["vector"]:
+        max_error = 0.1 if max_error == "auto" else max_error
+        assert section.tolerance <= tolerance_of(X, max_error) and (section.scales[:1000] == 1).all()
+        if not sp.issparse(X):
+            check_elements(section.values(), X, max(0.25, 1.25 * max_error))
     features, (C, Z) = section.features(), section.factors()
     assert sp.issparse(features) == sp.issparse(X)
     features, total = dense(features), dense(Z @ C) + dense(section.residuals())

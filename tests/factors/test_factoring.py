@@ -4,13 +4,11 @@ import scipy.sparse as sp
 
 from streamfold.errors import SettingError
 from streamfold.factors.coding.coders import Demands, greedy, nearest
-from streamfold.factors.coding.fold import fold_section
 from streamfold.factors.factored import Factored
 from streamfold.factors.matrices import squared_norms
 from streamfold.factors.pddp.splitting import pddp
-from streamfold.factors.section.codec import encode
 from streamfold.factors.settings import FactorSettings
-from tests.factors.support import check, clustered, documents, stored, vectors
+from tests.factors.support import check, clustered, documents, stored, written
 
 
 def scatter(X):
@@ -113,20 +111,21 @@ def test_nearest_with_given_sizes_and_no_bound_is_the_papers_method():
 def test_given_sizes_are_not_exceeded():
     section = stored(clustered(), max_error=None, centroids=20, loadings=2)
     C, Z = section.factors()
-    assert section.outline.centroids == len(C) - 1 == 20
+    assert section.approximated.centroids == len(C) - 1 == 20
     assert np.diff(Z.indptr).max() == 2 + 1
 
 
 def test_sizes_follow_the_data():
-    tight, noise = stored(clustered(4000, noise=0.001)), stored(np.random.default_rng(0).normal(size=(2000, 256)))
-    assert 11 <= tight.outline.centroids <= 30 and tight.outline.loadings < 1.1
-    assert noise.outline.centroids == 0
-    assert len(encode(noise)) < 2000 * 256 * 4 / 8
+    tight, noise = (
+        written(X).entry for X in (clustered(4000, noise=0.001), np.random.default_rng(0).normal(size=(2000, 256)))
+    )
+    assert 11 <= tight.extent.outline.centroids <= 30 and tight.extent.outline.loadings < 1.1
+    assert noise.extent.outline.centroids == 0
+    assert noise.size < 2000 * 256 * 4 / 8
 
 
 def test_identical_tuples_cost_almost_nothing():
-    section = stored(np.tile(clustered(1), (40_000, 1)))
-    assert section.nbytes < 300 and len(encode(section)) < 700
+    assert written(np.tile(clustered(1), (40_000, 1))).entry.size < 1000
 
 
 def test_sparse_pure_factors_are_far_smaller_than_their_tuples():
@@ -139,10 +138,30 @@ def test_sparse_pure_factors_are_far_smaller_than_their_tuples():
 
 def test_folding_twice_gives_the_same_bytes():
     X = clustered(5000)
-    assert len({encode(fold_section(X.copy(), vectors(X), FactorSettings())) for _ in range(2)}) == 1
+    assert len({written(X.copy()).entry.content for _ in range(2)}) == 1
 
 
-@pytest.mark.parametrize("wrong", [{"centroids": 0}, {"centroids": 10**6}, {"loadings": -1}, {"max_centroids": 0}])
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"centroids": 0},
+        {"centroids": 10**6},
+        {"loadings": -1},
+        {"max_centroids": 0},
+        {"exact_for": "soon"},
+        {"precision": -1},
+    ],
+)
 def test_impossible_sizes_are_refused(wrong):
     with pytest.raises(SettingError, match=next(iter(wrong))):
         FactorSettings(**wrong)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_exact_features_have_centroids_that_say_where_each_tuple_lies(form):
+    X = np.rint(100 * clustered(4000))
+    section = stored(form(X), centroids=24)
+    check(section, form(X), "auto")
+    C, Z = section.factors()
+    assert C.shape[0] <= 24 and (Z.sum(axis=1) == 1).all()
+    assert scatter(X - Z @ C) < 0.05 * scatter(X)

@@ -1,5 +1,6 @@
 """Small archives of every kind that mining must treat alike, and the plain matrix that each stands for."""
 
+import time
 from dataclasses import replace
 from functools import cache
 
@@ -52,7 +53,9 @@ def partitioned(table, partitions, **settings):
     """The rows dealt out to `partitions` in turn."""
     store = MemoryStore()
     profile = next(read(table, InputSettings(**settings))).profile
-    with Archiver(store, FactorSettings(section_size=250), ArchiveSettings(), {}, compacts=False) as archiver:
+    with Archiver(
+        store, FactorSettings(section_size=250), ArchiveSettings(), {}, time.time_ns, compacts=False
+    ) as archiver:
         for place, partition in enumerate(partitions):
             for batch in read(table.take(np.arange(place, len(table), len(partitions))), InputSettings(), profile):
                 archiver.add(replace(batch, partition=partition))

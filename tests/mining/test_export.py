@@ -81,7 +81,7 @@ def test_a_file_is_overwritten_unasked_or_by_a_failed_export(tmp_path):
     with pytest.raises(SettingError, match="there already"):
         archive.export(path)
     stored = archive.parts[2].stored
-    key = stored.entry.factors.chunk_keys()[0]
+    key = stored.entry.columns.chunk_keys()[0]
     whole, stored.store.records[key] = stored.store.records[key], b""
     with pytest.raises(ArchiveError):
         archive.export(path, overwrite=True)

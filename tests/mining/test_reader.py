@@ -148,9 +148,9 @@ def test_partitions_are_not_one_after_another_in_source_order():
 
 @pytest.fixture
 def reads(monkeypatch):
-    """The first offset of each section whose factors or kept columns are read."""
+    """The first offset of each section whose factors or columns are read."""
     seen = []
-    for name in ("read_factors", "read_kept"):
+    for name in ("read_factors", "read_columns", "read_times", "read_positions", "read_vector"):
         original = getattr(StoredSection, name)
 
         def spy(stored, *arguments, original=original):
@@ -222,7 +222,7 @@ def test_an_empty_range_gives_neither_an_empty_result_nor_a_clear_error():
             mine()
 
 
-@pytest.mark.parametrize("blob", ["summary", "factors", "kept"])
+@pytest.mark.parametrize("blob", ["summary", "columns"])
 def test_a_damaged_section_spoils_the_others(blob):
     whole = fold_flows()
     store, stored = whole.parts[1].stored.store, whole.parts[1].stored

@@ -18,7 +18,8 @@ from streamfold.archive.folder import Folder
 from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.history import read_cells, read_updates
 from streamfold.archive.settings import ArchiveSettings
-from streamfold.archive.write.sealing import merge, seal
+from streamfold.archive.write.resealing import merge
+from streamfold.archive.write.sealing import seal
 from streamfold.archive.write.tier import Recent, Tier
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, BrokerError

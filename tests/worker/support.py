@@ -246,8 +246,8 @@ class Application:
         """The offsets, rows, values and tolerances of a partition's tuples."""
         writer, columns = self.writer(partition), defaultdict(list)
         for stored in writer.stored(writer.entries):
-            kept, section = stored.read_kept(), stored.read_factors()
-            parts = kept.offsets, kept.rows, section.values(), section.tolerances
+            section = stored.read_factors()
+            parts = *stored.read_positions(), section.values(), section.tolerances
             for number, part in enumerate(parts):
                 columns[number].append(part)
         return [np.concatenate(parts) for parts in columns.values()] or [np.zeros(0)] * 4

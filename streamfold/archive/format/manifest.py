@@ -40,13 +40,19 @@ class Extent(msgspec.Struct, frozen=True, array_like=True, gc=False):
     times: Times | None
     #: A hash of the section's profile. Only sections that share one can be merged.
     profile: int
+    #: That of its records.
+    format: int = 1
+    #: A hash of the promise that it was stored under, which merged sections share too; 0 if that is to stay exact.
+    promise: int = 0
+    #: When its last tuple had arrived, in microseconds since 1970, if the host said.
+    arrived: int | None = None
 
 
 class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     extent: Extent
     summary: Blob
     factors: Blob
-    kept: Blob
+    columns: Blob
 
     @property
     def key(self) -> bytes:
@@ -55,7 +61,7 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def blobs(self) -> tuple[Blob, Blob, Blob]:
-        return self.summary, self.factors, self.kept
+        return self.summary, self.factors, self.columns
 
     @property
     def content(self) -> int:

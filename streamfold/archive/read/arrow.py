@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import scipy.sparse as sp
 
-from streamfold.archive.read.layout import Layout
+from streamfold.archive.format.columns import number_array
+from streamfold.archive.read.bounds import as_metadata
 from streamfold.archive.read.parts import Part, Parts
-from streamfold.factors.matrices import dense
-from streamfold.tuples.batch import Matrix, columns_of, table_of
-from streamfold.tuples.features import to_values
-from streamfold.tuples.profile import Column, Profile
+from streamfold.factors.section.section import Tuples
+from streamfold.tuples.batch import Matrix
+from streamfold.tuples.declared import as_declared, declared_type, with_others
+from streamfold.tuples.profile import Column, other_name
+from streamfold.tuples.values.types import widened_to
 
 #: What a table has beside the user's columns.
 ADDED = {"time": pa.timestamp("us", "UTC"), "partition": pa.int32(), "offset": pa.int64(), "row": pa.int32()}
@@ -25,7 +27,7 @@ def free_name(name: str, taken: Container[str]) -> str:
     return free_name(f"_{name}", taken) if name in taken else name
 
 
-def led_by(table: pa.Table, results: Mapping[str, Any]) -> pa.Table:
+def led_by(table: pa.Table, results: Mapping[str, npt.ArrayLike]) -> pa.Table:
     """`table`, after a column for each of `results`."""
     for name, values in reversed(list(results.items())):
         table = table.add_column(0, free_name(name, table.column_names), pa.array(values))
@@ -33,17 +35,21 @@ def led_by(table: pa.Table, results: Mapping[str, Any]) -> pa.Table:
 
 
 def schema(parts: Parts, *, numeric: bool = True) -> pa.Schema:
-    """The same for every row of an archive. Without `numeric`, only what is stored beside the factors."""
+    """The same for every row of an archive. Without `numeric`, no numbers or vectors.
+
+    If any column is approximate, the metadata says which, and by how much.
+    """
     layout = parts.layout
     profile = layout.profile
-    fields = {column.name: _type(column, layout) for column in (profile.columns if numeric else profile.kept)}
+    fields = {column.name: _type(column) for column in (profile.columns if numeric else profile.kept)}
     shown = profile.time is not None and pa.types.is_timestamp(profile.time.arrow_type)
     timed = parts.source.timed and not shown
     fields |= {free_name(name, profile.by_name): kind for name, kind in ADDED.items() if timed or name != "time"}
-    return pa.schema(fields)
+    return pa.schema(fields, as_metadata(layout.summary, fields))
 
 
-def table(parts: Parts, wanted: pa.Schema, rows: Any = None) -> pa.Table:
+def table(parts: Parts, wanted: pa.Schema, rows: Tuples = None) -> pa.Table:
+    """Only the `wanted` columns are read."""
     parts, order = parts.take(rows)
     joined = pa.concat_tables([_table(part, wanted) for part in parts]) if parts else wanted.empty_table()
     return joined if order is None else joined.take(order)
@@ -55,59 +61,54 @@ def tables(parts: Parts, wanted: pa.Schema, size: int | None = None) -> Iterator
 
 
 def _table(part: Part, wanted: pa.Schema) -> pa.Table:
-    profile, kept, length = part.source.layout.profile, part.kept(), len(part)
-    own = table_of(columns_of(kept.table), profile, length).select([column.name for column in profile.kept])
-    arrays: dict[str, Any] = columns_of(own)
-    added = kept.times, np.full(length, part.stored.partition), kept.offsets, kept.rows
-    for (name, kind), values in zip(ADDED.items(), added, strict=True):
-        if values is not None:
-            arrays[free_name(name, profile.by_name)] = pa.array(values, kind)
-    if numeric := [column for column in part.stored.summary.profile.numeric if column.name in wanted.names]:
-        section = part.section()
-        values = section.values(part.tuples)
-        for column in numeric:
-            block = values if column.width == values.shape[1] else values[:, section.profile.spans[column.name]]
-            arrays[column.name] = _array(block, profile.by_name[column.name], wanted.field(column.name).type)
-    columns = [arrays[field.name] if field.name in arrays else pa.nulls(length, field.type) for field in wanted]
-    return pa.table(columns, schema=wanted)
+    named, own, names = part.source.layout.profile.by_name, part.stored.summary.profile.by_name, wanted.names
+    vectors = [named[name] for name in names if name in own and named[name].role == "vector"]
+    others = [other_name(column.name) for column in vectors if other_name(column.name) in own]
+    found = part.columns(tuple(dict.fromkeys([*(name for name in names if name in own), *others])))
+    arrays = {
+        name: as_declared(widened_to(array, named[name].arrow_type), named[name]) for name, array in found.items()
+    }
+    for column in vectors:
+        arrays[column.name] = array = _vectors(part.vector(column.name), column)
+        if other_name(column.name) in found and not column.sparse:
+            arrays[column.name] = with_others(
+                array, pa.chunked_array(found[other_name(column.name)]).combine_chunks(), column
+            )
+    arrays |= _added(part, {added: free for added in ADDED if (free := free_name(added, named)) in names})
+    columns = [
+        arrays[name] if name in arrays else pa.nulls(len(part), wanted[at].type) for at, name in enumerate(names)
+    ]
+    return pa.Table.from_arrays(columns, schema=wanted)
 
 
-def _type(column: Column, layout: Layout) -> pa.DataType:
-    kind = column.arrow_type
-    if column.role == "vector":
-        sparse = {"indices": pa.list_(pa.int32()), "values": pa.list_(kind), "dim": pa.int64()}
-        return pa.struct(sparse) if column.sparse else pa.list_(kind)
-    statistics = layout.summary.numbers.get(column.name)
-    if column.role != "number" or pa.types.is_floating(kind) or statistics is None:
-        return kind
-    # The type is that of the first tuples. Later ones may have had fractions, or outgrown it.
-    only = Profile(columns=(column,))
-    least, greatest = np.rint(to_values(np.array([[statistics.least], [statistics.greatest]]), only)[:, 0])
-    if column.name in layout.summary.fractional or max(-least, greatest) >= 2.0**62:
-        return pa.float64()
-    low, high = (0, 1) if pa.types.is_boolean(kind) else (np.iinfo(str(kind)).min, np.iinfo(str(kind)).max)
-    return kind if low <= least and greatest <= high else pa.int64()
+def _added(part: Part, names: Mapping[str, str]) -> dict[str, pa.Array]:
+    """`names` has the table's name for each of `ADDED` that is wanted."""
+    found = {"time": part.times() if "time" in names else None}
+    if "partition" in names:
+        found["partition"] = np.full(len(part), part.stored.partition, np.int32)
+    if "offset" in names or "row" in names:
+        found["offset"], found["row"] = part.positions()
+    return {names[name]: pa.array(found[name], ADDED[name]) for name in names if found[name] is not None}
 
 
-def _array(block: Matrix, column: Column, kind: Any) -> pa.Array:
-    if column.role == "number":
-        return _values(dense(block)[:, 0], kind)
+def _type(column: Column) -> pa.DataType:
+    if column.role != "vector":
+        return declared_type(column)
+    elements = pa.list_(column.arrow_type)
+    sparse = {"indices": pa.list_(pa.int32()), "values": elements, "dim": pa.int64()}
+    return pa.struct(sparse) if column.sparse else elements
+
+
+def _vectors(block: Matrix, column: Column) -> pa.Array:
     if column.sparse:
         block = sp.csr_array(block)
         starts = pa.array(block.indptr, pa.int32())
-        lists = pa.array(block.indices, pa.int32()), _values(block.data, column.arrow_type)
+        lists = pa.array(block.indices, pa.int32()), number_array(block.data, column.arrow_type)
         widths = pa.array(np.full(block.shape[0], column.width), pa.int64())
-        return pa.StructArray.from_arrays(
-            [*(pa.ListArray.from_arrays(starts, each) for each in lists), widths], fields=kind
-        )
-    block = dense(block)
+        children = [*(pa.ListArray.from_arrays(starts, each) for each in lists), widths]
+        return pa.StructArray.from_arrays(children, ["indices", "values", "dim"])
     absent = np.isnan(block[:, 0])
     absent[absent] = np.isnan(block[absent]).all(axis=1)
     starts = pa.array(np.append(0, np.cumsum(~absent)) * block.shape[1], pa.int32())
-    elements = _values((block[~absent] if absent.any() else block).reshape(-1), kind.value_type)
+    elements = number_array((block[~absent] if absent.any() else block).reshape(-1), column.arrow_type)
     return pa.ListArray.from_arrays(starts, elements, mask=pa.array(absent))
-
-
-def _values(values: np.ndarray, kind: pa.DataType) -> pa.Array:
-    missing = np.isnan(values)
-    return pa.array(values, mask=missing if missing.any() else None).cast(kind, safe=False)

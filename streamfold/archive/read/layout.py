@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from streamfold.archive.format.summary import Summary
 from streamfold.factors.matrices import csr, dense
+from streamfold.factors.section.share import places_of
 from streamfold.tuples.batch import Matrix, table_of
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Column, Profile, element_names
@@ -25,16 +26,28 @@ class Layout:
     """Sections differ in their columns and categories. All of them are read into this one layout."""
 
     def __init__(self, summaries: Sequence[Summary]) -> None:
-        self.summary = Summary.merged(summaries) if summaries else Summary(Profile(columns=()), {}, {}, {})
+        self.summary = Summary.merged(summaries) if summaries else Summary(Profile(columns=()))
         self.profile = self.summary.profile
-        #: For each category, how often each value occurs, commonest first.
-        self._counts = {column.name: _counted(column, summaries) for column in self.profile.categories}
-        sizes = [min(len(counts), MOST_VALUES) for counts in self._counts.values()]
-        #: Where each category's features start, and where the last one's end.
-        self._starts = self.profile.width + np.cumsum([0, *sizes])
-        self.width = int(self._starts[-1])
         self.sparse = self.profile.sparse
-        self.dtype = to_features(np.zeros((0, self.profile.width), self.profile.dtype), self.profile).dtype
+        self._summaries = summaries
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return to_features(np.zeros((0, self.profile.width), self.profile.dtype), self.profile).dtype
+
+    @cached_property
+    def width(self) -> int:
+        return int(self._starts[-1])
+
+    @cached_property
+    def _counts(self) -> dict[str, pa.Table]:
+        """For each category, how often each value occurs, commonest first."""
+        return {column.name: _counted(column, self._summaries) for column in self.profile.categories}
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        """Where each category's features start, and where the last one's end."""
+        return self.profile.width + np.cumsum([0, *(min(len(each), MOST_VALUES) for each in self._counts.values())])
 
     @cached_property
     def columns(self) -> list[str]:
@@ -89,10 +102,7 @@ class Layout:
 
     def places(self, profile: Profile, own: np.ndarray | None = None) -> np.ndarray:
         """Where some of a section's `own` features, or all that its `profile` has, lie among the archive's."""
-        own = np.arange(profile.width) if own is None else own
-        spans = profile.spans
-        shifts = np.array([self.profile.spans[name].start - span.start for name, span in spans.items()], np.int64)
-        return own + shifts[np.searchsorted([span.stop for span in spans.values()], own, "right")]
+        return places_of(profile, self.profile, own)
 
     def placed(self, matrix: Matrix, profile: Profile, absent: float = np.nan) -> Matrix:
         """A section's `matrix` at full width, dense or CSR as it was. Dense columns that came later are `absent`."""

@@ -1,27 +1,15 @@
 """An archive in figures, from its manifest and its sections' summaries alone."""
 
-import math
-from contextlib import suppress
-
 import msgspec
 
-from streamfold.archive.format.journal import partitions
-from streamfold.archive.format.store import Store
+from streamfold.archive.format.store import Store, side_by_side
 from streamfold.archive.format.stored import StoredSection
 from streamfold.archive.format.summary import Summary
-from streamfold.archive.write.writer import Writer
-from streamfold.errors import ArchiveError
-from streamfold.tuples.profile import Column
+from streamfold.archive.read.bounds import ColumnBound, bound_of
+from streamfold.archive.read.opening import readable, summaries_of
+from streamfold.factors.settings import MaxError
+from streamfold.tuples.profile import Profile
 from streamfold.tuples.values.times import to_iso
-
-
-class ColumnBound(msgspec.Struct, omit_defaults=True):
-    """How far off a value of the column can come back: by `within` + `relative` × its size."""
-
-    name: str
-    role: str
-    within: float
-    relative: float = 0.0
 
 
 class Overview(msgspec.Struct):
@@ -32,12 +20,12 @@ class Overview(msgspec.Struct):
     partitions: int
     start: str | None
     end: str | None
-    #: Of the sections' records, and the part of that which holds categories, kept columns, times and positions.
+    #: Of the sections' records, and the part of that which holds the exact columns, times and positions.
     bytes: int
     kept_bytes: int
     bytes_per_tuple: float
-    max_error: float | None
-    #: In scaled units: vectors as they are, numbers in their robust deviations.
+    max_error: MaxError
+    #: In the sections' scales.
     mean_error: float
     greatest_error: float
     tolerance: float | None
@@ -47,8 +35,11 @@ class Overview(msgspec.Struct):
 
 def overview(store: Store, *, verify: bool = False) -> Overview:
     """With `verify` every record is read, and checked against its checksum."""
-    writers = [Writer(store, partition) for partition in partitions(store)]
+    damaged: list[str] = []
+    writers = readable(store, damaged if verify else None)
     sections = [stored for writer in writers for stored in writer.stored(writer.entries)]
+    damaged += filter(None, side_by_side(store.remote, StoredSection.damage, sections if verify else []))
+    summary = Summary.merged(summaries_of(sections) or [Summary(Profile(columns=()))])
     entries = [stored.entry for stored in sections]
     outlines = [entry.extent.outline for entry in entries]
     times = [entry.extent.times for entry in entries if entry.extent.times]
@@ -62,34 +53,12 @@ def overview(store: Store, *, verify: bool = False) -> Overview:
         start=to_iso(min(each.first for each in times)) if times else None,
         end=to_iso(max(each.last for each in times)) if times else None,
         bytes=size,
-        kept_bytes=sum(entry.kept.size for entry in entries),
+        kept_bytes=sum(entry.columns.size for entry in entries),
         bytes_per_tuple=size / max(tuples, 1),
         max_error=writers[0].settings.max_error if writers else None,
         mean_error=sum(outline.mean_error * (outline.tuples / tuples) for outline in outlines),
         greatest_error=max((outline.greatest_error for outline in outlines), default=0.0),
         tolerance=max(tolerances, default=0.0) if len(tolerances) == len(outlines) else None,
-        columns=_bounds(sections),
-        damaged=[damage for stored in sections if verify and (damage := stored.damage())],
+        columns=[bound_of(column, summary) for column in summary.profile.columns],
+        damaged=damaged,
     )
-
-
-def _bounds(sections: list[StoredSection]) -> list[ColumnBound]:
-    summaries = []
-    for stored in sections:
-        with suppress(ArchiveError):
-            summaries.append(stored.summary)
-    if not summaries:
-        return []
-    summary = Summary.merged(summaries)
-    return [_bound(column, summary) for column in summary.profile.columns]
-
-
-def _bound(column: Column, summary: Summary) -> ColumnBound:
-    bound = summary.bounds.get(column.name, column.precision or 0.0)
-    if known := summary.numbers.get(column.name):
-        bound = min(bound, known.greatest - known.least)
-    if column.transform == "asinh" and column.precision is None:
-        # sinh(a + e) - sinh(a) is at most |sinh(a)| (exp(e) - 1) + sinh(e).
-        bound = min(bound, 700)
-        return ColumnBound(column.name, column.role, column.knee * math.sinh(bound), math.expm1(bound))
-    return ColumnBound(column.name, column.role, bound)

@@ -2,40 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
-from streamfold.archive.format.journal import partitions
-from streamfold.archive.format.kept import Kept
-from streamfold.archive.format.store import Store
+from streamfold.archive.format.store import Store, side_by_side
 from streamfold.archive.format.stored import StoredSection
 from streamfold.archive.read.cache import Cache
 from streamfold.archive.read.layout import Layout
-from streamfold.archive.write.writer import Writer
+from streamfold.archive.read.opening import in_latest_roles, readable, summaries_of
 from streamfold.errors import ArchiveError, SettingError
-from streamfold.factors.section.contents import Section
+from streamfold.factors.rule import span_of
+from streamfold.factors.section.section import Section
 from streamfold.tuples.batch import Batch, Matrix, stack
 
 #: A batch has about so many features in all, unless its size is given.
 _BATCH_CELLS = 1 << 19
+
+Found = TypeVar("Found")
 
 
 class Source:
     """What an archive and all selections from it share: the sections as they were when it was opened."""
 
     def __init__(self, store: Store, skip_damaged: bool) -> None:
-        writers = [Writer(store, partition) for partition in partitions(store)]
-        sections = [stored for writer in writers for stored in writer.stored(writer.entries)]
-        faults = [stored.damage() if skip_damaged else None for stored in sections]
-        self.sections = [stored for stored, fault in zip(sections, faults, strict=True) if not fault]
-        #: What is wrong with each section that was left out.
-        self.skipped = [fault for fault in faults if fault]
+        #: What is wrong with each section, or each partition's list of them, that was left out.
+        self.skipped: list[str] = []
+        sections = [
+            stored
+            for writer in readable(store, self.skipped if skip_damaged else None)
+            for stored in writer.stored(writer.entries)
+        ]
+        if skip_damaged:
+            faults = side_by_side(store.remote, StoredSection.damage, sections)
+            sections = [stored for stored, fault in zip(sections, faults, strict=True) if not fault]
+            self.skipped += filter(None, faults)
+        self.sections = in_latest_roles(sections)
         self.timed = any(stored.entry.extent.times for stored in self.sections)
         self.cache = Cache()
         self.closed = False
@@ -43,12 +50,7 @@ class Source:
     @cached_property
     def layout(self) -> Layout:
         self.require_open()
-        summaries = []
-        for stored in self.sections:
-            # A section that cannot describe itself fails when its tuples are wanted, and spoils no other.
-            with suppress(ArchiveError):
-                summaries.append(stored.summary)
-        return Layout(summaries)
+        return Layout(summaries_of(self.sections))
 
     def close(self) -> None:
         self.closed = True
@@ -82,48 +84,79 @@ class Part:
 
     @property
     def nbytes(self) -> int:
-        """Those of the section and its categories, until mining has made a piece of them; then all that is held."""
+        """Those of the factors and the stored columns, until mining has made a piece; then all that is held."""
         piece, section = self.source.cache.held(self, "piece"), self.source.cache.held(self.stored, "section")
         if piece is None:
-            return self.section().nbytes + len(self) * len(self.stored.summary.profile.categories)
-        approximation = section and section.contents.approximation
+            return self.section().nbytes + self.stored.entry.columns.size * len(self) // self.stored.entry.tuples
+        approximation = section and section.approximated and section.approximated.contents.approximation
         block = piece.block.values
         shared = block.nbytes if approximation and approximation.residuals.block is block else 0
         return piece.nbytes + (0 if section is None else section.nbytes - shared)
 
     def section(self, *, hold: bool = False) -> Section:
-        self.source.require_open()
-        return self.source.cache.get(self.stored, "section", self.stored.read_factors, hold=hold or self.scattered)
+        """Of its exact values, only those of the section that was read last are held."""
 
-    def kept(self, names: Collection[str] | None = None) -> Kept:
-        """What is stored beside the factors: times, positions, and the columns of these `names`, or all."""
+        def read() -> Section:
+            section = self.stored.read_factors()
+            return replace(section, exact_values=lambda: self._latest("exact values", section.exact_values))
+
         self.source.require_open()
-        kept = self.source.cache.get(self.stored, f"kept {names}", lambda: self.stored.read_kept(names), hold=False)
+        return self.source.cache.get(self.stored, "section", read, hold=hold or self.scattered)
+
+    def columns(self, names: tuple[str, ...]) -> dict[str, pa.Array | pa.ChunkedArray]:
+        """Those of the named columns, other than vectors, that the section has, in the types of its own profile."""
         if self.tuples is None:
-            return kept
-        table = kept.table.take(self.tuples) if kept.table.num_columns else kept.table
-        return Kept(
-            table, None if kept.times is None else self.of(kept.times), *map(self.of, (kept.offsets, kept.rows))
-        )
+            self.source.require_open()
+            return self.stored.read_columns(names)
+        found = self._latest(f"columns {names}", lambda: self.stored.read_columns(names))
+        return {name: array.take(self.tuples) for name, array in found.items()}
+
+    def vector(self, name: str) -> Matrix:
+        if self.tuples is None:
+            self.source.require_open()
+            return self.stored.read_vector(name)
+        if name in self.stored.summary.bounds:
+            section = self.section()
+            return span_of(section.values(self.tuples), section.profile, section.profile.by_name[name])
+        return self._latest(f"vector {name}", lambda: self.stored.read_vector(name))[self.tuples]
+
+    def times(self) -> np.ndarray | None:
+        times = self._latest("times", self.stored.read_times)
+        return None if times is None else self.of(times)
+
+    def positions(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each tuple's offset and row."""
+        offsets, rows = self._latest("positions", self.stored.read_positions)
+        return self.of(offsets), self.of(rows)
+
+    def _latest(self, kind: str, read: Callable[[], Found]) -> Found:
+        """Batches and look-ups often ask the same of one section again."""
+        self.source.require_open()
+        return self.source.cache.get(self.stored, kind, read, hold=False)
 
     def codes(self) -> np.ndarray:
         """The feature of each tuple's value in each category."""
-        names = [column.name for column in self.stored.summary.profile.categories]
-        table = self.kept(names).table if names else {}
-        return self.source.layout.codes({name: table[name] for name in names}, len(self))
+        names = tuple(column.name for column in self.stored.summary.profile.categories)
+        return self.source.layout.codes(self.columns(names), len(self))
 
     def batch(self) -> Batch:
-        section, kept = self.section(), self.kept()
+        if self.tuples is None:
+            self.source.require_open()
+            return self.stored.read_batch()
+        section = self.section()
+        table = pa.table(self.columns(tuple(column.name for column in section.profile.scalars)))
         values = section.values(self.tuples)
-        return Batch(section.profile, values, kept.table, kept.times, kept.offsets, kept.rows, self.stored.partition)
+        return Batch(section.profile, values, table, self.times(), *self.positions(), self.stored.partition)
 
     def numbers(self) -> Matrix:
+        """The features of the numbers and vectors, in the archive's layout. Dense ones stop short of the categories."""
         section, layout = self.section(), self.source.layout
-        f = layout.placed(
-            sp.csr_array(section.features(self.tuples)) if layout.sparse else section.features(self.tuples),
-            section.profile,
-        )
-        return f if layout.sparse else f[:, : layout.profile.width]
+        features = section.features(self.tuples)
+        if layout.sparse:
+            return layout.placed(sp.csr_array(features), section.profile)
+        if section.profile.spans == layout.profile.spans:
+            return features
+        return layout.placed(features, section.profile)[:, : layout.profile.width]
 
     def features(self) -> Matrix:
         section = self.section()

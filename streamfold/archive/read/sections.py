@@ -33,7 +33,7 @@ class SectionInfo:
     centroids: int
     #: A tuple, on average.
     loadings: float
-    #: As stored, kept columns included.
+    #: As stored, with all of its columns.
     bytes: int
 
     @classmethod

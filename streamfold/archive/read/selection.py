@@ -34,7 +34,7 @@ def between(parts: Parts, start: Any, end: Any) -> Parts:
             return False
         if low <= times.first and times.last < high:
             return True
-        own: Any = part.kept(()).times
+        own: Any = part.times()
         return (low <= own) & (own < high)
 
     return chosen(parts, test)
@@ -49,9 +49,9 @@ def positioned(parts: Parts, ranges: Mapping[int, tuple[Position, Position]]) ->
         (first, last), extent = ranges[part.stored.partition], part.stored.entry.extent
         if extent.last < first or extent.first > last:
             return False
-        kept = part.kept(())
-        after = (kept.offsets > first.offset) | ((kept.offsets == first.offset) & (kept.rows >= first.row))
-        return after & ((kept.offsets < last.offset) | ((kept.offsets == last.offset) & (kept.rows <= last.row)))
+        offsets, rows = part.positions()
+        after = (offsets > first.offset) | ((offsets == first.offset) & (rows >= first.row))
+        return after & ((offsets < last.offset) | ((offsets == last.offset) & (rows <= last.row)))
 
     return chosen(parts, test)
 
@@ -60,8 +60,8 @@ def row_at(parts: Parts, partition: int, position: Position) -> int:
     for part, start in zip(parts, parts.starts, strict=False):
         extent = part.stored.entry.extent
         if part.stored.partition == partition and extent.first <= position <= extent.last:
-            kept = part.kept(())
-            if len(found := np.flatnonzero((kept.offsets == position.offset) & (kept.rows == position.row))):
+            offsets, rows = part.positions()
+            if len(found := np.flatnonzero((offsets == position.offset) & (rows == position.row))):
                 return int(start + found[0])
     row = f", row {position.row}" if position.row else ""
     raise SettingError(f"There is no tuple at partition {partition}, offset {position.offset}{row}.")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -56,6 +56,7 @@ class Archiver:
         settings: FactorSettings,
         kept_for: ArchiveSettings,
         notes: dict[str, Any],
+        clock: Callable[[], int],
         *,
         compacts: bool = True,
     ) -> None:
@@ -63,6 +64,8 @@ class Archiver:
         self.notes = notes
         self._settings = settings
         self._kept_for = kept_for
+        #: Gives nanoseconds since 1970.
+        self._clock = clock
         self._compacts = compacts
         self._queues: dict[int, SealingQueue] = {}
         self._sectioners: dict[int, Sectioner] = {}
@@ -113,13 +116,12 @@ class Archiver:
     def _load(self, partition: int) -> None:
         writer = Writer(self.store, partition)
         self._queues[partition] = SealingQueue(writer, self._settings, self._pool)
-        upkeep.keep_bounds(self.store, writer, self._settings)
         writer.notes = self.notes
         self._sectioners[partition] = Sectioner(self._settings.section_size, writer.position)
 
     def _seal(self, section: Batch, provisional: bool = False) -> None:
         self._sealing.append(queue := self._queues[section.partition])
-        queue.put(section, provisional=provisional, now=time.time_ns() // 1000)
+        queue.put(section, provisional=provisional, now=self._clock() // 1000)
         # One more than there are threads keeps them all busy. With one thread, nothing else may run beside it.
         self._commit(leave=self._threads + 1 if self._threads > 1 else 0)
 
@@ -129,7 +131,8 @@ class Archiver:
             queue = self._sealing.popleft()
             self.store.apply(queue.commit_oldest())
             if self._compacts:
-                upkeep.carry_out(self.store, upkeep.steps(queue.writer, self._kept_for, self._settings))
+                round = upkeep.steps(queue.writer, self._kept_for, self._settings, self._clock() // 1000, live=False)
+                upkeep.carry_out(self.store, round)
             elif commit := queue.writer.expire(self._kept_for):
                 self.store.apply(commit)
 

@@ -1,10 +1,14 @@
-"""Which sections have outlived the `retention` setting."""
+"""Which sections have outlived `retention` or `exact_for`."""
 
+import math
 from collections.abc import Sequence
 
 from streamfold.archive.format.manifest import Entry
 from streamfold.archive.settings import ArchiveSettings
+from streamfold.archive.write.sealing import digest
 from streamfold.errors import SettingError
+from streamfold.factors.settings import FactorSettings
+from streamfold.settings import duration
 from streamfold.tuples.batch import Batch
 
 _UNTIMED = (
@@ -28,17 +32,45 @@ def expired(entries: Sequence[Entry], settings: ArchiveSettings, now: int | None
         return []
     measure, limit = settings.limit
     if measure == "age":
-        if now is None:
-            newest = entries[-1].extent.times
-            if newest is None:
-                raise SettingError(_UNTIMED)
-            now = newest.median
-        return [entry for entry in entries if entry.extent.times and entry.extent.times.last < now - limit]
+        if now is None and entries[-1].extent.times is None:
+            raise SettingError(_UNTIMED)
+        return [entry for entry in _older(entries, limit, now) if entry.extent.times]
     held, start = 0, len(entries)
     while start and held < limit:
         start -= 1
         held += entries[start].tuples if measure == "tuples" else entries[start].size
     return list(entries[:start])
+
+
+def no_longer_exact(entries: Sequence[Entry], settings: FactorSettings, now: int | None, live: bool) -> list[Entry]:
+    """The exact sections that `exact_for` lets go: their tuples are older than that, or have been stored for longer."""
+    limit, promise = duration(settings.exact_for or ""), digest(settings.promise)
+    if limit is None or not entries:
+        return []
+    old = {entry.key for entry in _older(entries, limit, now if live else None)}
+    return [
+        entry
+        for entry in entries
+        if (entry.key in old or (now and entry.extent.arrived and entry.extent.arrived < now - limit))
+        and entry.extent.promise != promise
+        and entry.extent.outline.tolerance == 0
+    ]
+
+
+def _older(entries: Sequence[Entry], limit: float, now: int | None) -> list[Entry]:
+    """No tuple counts as later than its arrival, so one that is dated years ahead does not hold its section back."""
+    if now is None:
+        newest = entries[-1].extent
+        if newest.times is None:
+            return []
+        now = min(newest.times.median, newest.arrived or newest.times.median)
+    older, arrived = [], math.inf
+    for entry in reversed(entries):
+        # Format 1 does not say when a section arrived, but it came before the next one.
+        arrived = entry.extent.arrived or arrived
+        if min(entry.extent.times.last if entry.extent.times else arrived, arrived) < now - limit:
+            older.append(entry)
+    return older[::-1]
 
 
 def may_merge(run: Sequence[Entry], settings: ArchiveSettings) -> bool:

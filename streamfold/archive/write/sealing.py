@@ -1,22 +1,37 @@
-"""From tuples, or from sections to be merged, to the bytes of a section. This is the heavy work, and has no state."""
+"""From tuples to the bytes of a section. This is the heavy work, and has no state."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
 import numpy as np
 import xxhash
 
-from streamfold.archive.format.journal import pack
-from streamfold.archive.format.kept import Kept
+from streamfold.archive.format import columns
+from streamfold.archive.format.journal import FORMAT
 from streamfold.archive.format.manifest import Extent, Position, Times
-from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.format.records import factor_bytes
 from streamfold.archive.format.summary import Summary
-from streamfold.factors.coding.fold import final_section, fold_section
-from streamfold.factors.compaction.compact import Method, compact
-from streamfold.factors.section.codec import encode
-from streamfold.factors.section.contents import Section
-from streamfold.factors.settings import FactorSettings
-from streamfold.tuples.batch import Batch
+from streamfold.factors import rule
+from streamfold.factors.coding.exact_factors import find_leaves, leaf_count
+from streamfold.factors.coding.fold import approximate
+from streamfold.factors.columns.encoding import encode
+from streamfold.factors.section.approximated import Approximated
+from streamfold.factors.section.leaves import Leaves
+from streamfold.factors.section.outline import Outline
+from streamfold.factors.section.section import error_bounds
+from streamfold.factors.section.share import Share
+from streamfold.factors.settings import EXACT, FactorSettings, Promise
+from streamfold.tuples.batch import Batch, Matrix
+from streamfold.tuples.features import to_features
+from streamfold.tuples.profile import Profile
+
+#: Unless pure factors are asked for, a section of fewer tuples is provisional: it waits for its neighbours.
+FEW_TUPLES = 256
+#: The share of a section's exact columns that filters of its keys may add.
+_FILTERS = 0.02
 
 
 @dataclass(frozen=True)
@@ -26,40 +41,98 @@ class Sealed:
     extent: Extent
     summary: bytes
     factors: bytes
-    kept: bytes
+    columns: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.summary) + len(self.factors) + len(self.columns)
 
 
 def seal(batch: Batch, settings: FactorSettings, *, provisional: bool = False, now: int | None = None) -> Sealed:
-    """Factor `batch` as one section. A provisional one is stored exactly, until compaction merges it with others."""
-    section = fold_section(batch.values, batch.profile, settings, provisional=provisional)
-    table = batch.table.select([column.name for column in batch.profile.kept])
-    return _sealed(section, Summary.of(batch), Kept(table, batch.times, batch.offsets, batch.rows))
+    """`batch`, which arrived by `now`, as one section. A provisional one is exact until compaction merges it."""
+    promise = EXACT if settings.exact_for else settings.promise
+    waits = provisional or is_few(len(batch), promise)
+    draft = Draft.exact(batch, promise, provisional=True) if waits else Draft.final(batch, promise, settings)
+    return draft.sealed(settings.centroids, now)
 
 
-def merge(
-    run: Sequence[StoredSection], settings: FactorSettings, method: Method = "hybrid", *, on_request: bool = False
-) -> Sealed | None:
-    """Compact neighbouring sections into one; None if that would gain nothing or break a tuple's bound."""
-    section = compact([stored.read_factors() for stored in run], settings, method, on_request=on_request)
-    if section is None:
-        return None
-    summary = Summary.merged([stored.summary for stored in run])
-    return _sealed(section, summary, Kept.joined([stored.read_kept() for stored in run]))
+def is_few(tuples: int, promise: Promise) -> bool:
+    return promise.max_error is not None and tuples < FEW_TUPLES
 
 
-def finalized(stored: StoredSection, settings: FactorSettings) -> Sealed:
-    """A provisional section, factored whether or not that pays."""
-    section = stored.read_factors()
-    return _sealed(final_section(section.values(), section.profile, settings), stored.summary, stored.read_kept())
+def digest(promise: Promise) -> int:
+    return 0 if promise == EXACT else xxhash.xxh32_intdigest(msgspec.msgpack.encode(promise, order="sorted"))
 
 
-def _sealed(section: Section, summary: Summary, kept: Kept) -> Sealed:
-    first, last = (Position(int(kept.offsets[end]), int(kept.rows[end])) for end in (0, -1))
-    times = None
-    if kept.times is not None:
-        middle = len(kept.times) // 2
-        times = Times(int(kept.times.min()), int(np.partition(kept.times, middle)[middle]), int(kept.times.max()))
-    # Tuples with times and without do not share a section.
-    kind = xxhash.xxh3_64_intdigest(pack((summary.profile, times is None)))
-    extent = Extent(section.outline, first, last, times, kind)
-    return Sealed(extent, pack(summary.bounded_as(section)), encode(section), kept.to_bytes(summary.profile))
+@dataclass(frozen=True)
+class Draft:
+    """A section whose values are settled: which are approximated, and which have been rounded by how much."""
+
+    batch: Batch
+    promise: Promise
+    share: Share
+    approximated: Approximated | None = None
+    rounding: dict[str, float] = field(default_factory=dict)
+    provisional: bool = False
+
+    @classmethod
+    def exact(cls, batch: Batch, promise: Promise, *, provisional: bool) -> Draft:
+        return cls(batch, promise, Share(batch.profile, {}), provisional=provisional)
+
+    @classmethod
+    def final(cls, batch: Batch, promise: Promise, settings: FactorSettings) -> Draft:
+        """As small as `promise` lets it be, however few its tuples."""
+        batch, rounding = rule.rounded(batch, promise)
+        share = rule.to_approximate(batch.values, batch.profile, promise)
+        return cls(batch, promise, *approximate(batch.values, share, rule.vector_error(promise), settings), rounding)
+
+    def sealed(
+        self, centroids: int | None, arrived: int | None, find: Callable[[Matrix, Profile, int], Leaves] = find_leaves
+    ) -> Sealed:
+        """`find` gives the factors of the exact features, with as many `centroids` as asked for or as suit them."""
+        batch, exact = self.batch, self.share.rest()
+        values, leaves = exact.taken(batch.values), None
+        features = to_features(values, exact.profile)
+        if exact:
+            leaves = find(features, exact.profile, leaf_count(*features.shape, centroids))
+        labels = leaves.labels if leaves and len(leaves.centroids) > 1 else None
+        table = columns.to_table(batch, self.share, exact.profile, values, labels)
+        data = encode(table, columns.known_names(batch.profile))
+        summary = self._summary(features if exact.is_whole else None, int(_FILTERS * len(data)))
+        extent = self._extent(self._outline(summary, leaves), arrived)
+        return Sealed(extent, summary.to_bytes(), factor_bytes(self.share, self.approximated, leaves), data)
+
+    def _summary(self, features: Matrix | None, room: int) -> Summary:
+        summary, bounds = Summary.of(self.batch, features, room), {}
+        if own := self.approximated:
+            # At worst, a tuple's whole error lies in one column.
+            error = (own.errors if own.is_pure else own.tolerances).max()
+            bounds = {name: float(error * scale) for name, scale in own.column_scales.items()}
+        ranges = {name: limits for name, limits in summary.ranges.items() if name not in bounds}
+        promised = {"bounds": bounds, "rounding": self.rounding, "promise": self.promise}
+        return msgspec.structs.replace(summary, ranges=ranges, **promised)
+
+    def _outline(self, summary: Summary, leaves: Leaves | None) -> Outline:
+        tuples, own = len(self.batch), self.approximated
+        errors, tolerances = error_bounds(tuples, own, *summary.rounded_by_max_error())
+        loadings = own.contents.approximation.loadings.counts @ own.copies.counts() / tuples if own else 0
+        return Outline(
+            tuples=tuples,
+            centroids=(own.centroids if own else 0) + (len(leaves.centroids) if leaves else 0),
+            loadings=float(loadings + bool(leaves)),
+            provisional=self.provisional,
+            tolerance=None if own and own.is_pure else float(tolerances.max()),
+            mean_error=float((errors / tuples).sum()),
+            greatest_error=float(errors.max()),
+            only_rounded=bool(self.rounding) and not own,
+        )
+
+    def _extent(self, outline: Outline, arrived: int | None) -> Extent:
+        batch, times = self.batch, None
+        first, last = (Position(int(batch.offsets[end]), int(batch.rows[end])) for end in (0, -1))
+        if batch.times is not None:
+            median = np.partition(batch.times, len(batch) // 2)[len(batch) // 2]
+            times = Times(int(batch.times.min()), int(median), int(batch.times.max()))
+        # Tuples with times and without do not share a section.
+        kind = xxhash.xxh3_64_intdigest(msgspec.msgpack.encode((batch.profile, times is None)))
+        return Extent(outline, first, last, times, kind, FORMAT, digest(self.promise), arrived)

@@ -16,7 +16,7 @@ from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write import retention
 from streamfold.archive.write.sealing import Sealed
 from streamfold.errors import DamageError
-from streamfold.factors.compaction.compact import plan
+from streamfold.factors.compaction.planning import plan
 from streamfold.factors.settings import FactorSettings
 
 #: From a position up to but not including another.
@@ -47,7 +47,7 @@ class Writer:
         #: All tuples before this position are stored. A host that skips messages moves it on.
         self.position = state.position
         #: Those given, or else those that the partition was last written with.
-        self.settings = settings or msgspec.convert(state.settings, FactorSettings)
+        self.settings = settings or FactorSettings.stored(state.settings)
         #: Whatever small values the host wants back after a restart. Each commit stores them.
         self.notes = state.notes
         #: What the host wants back, and is too large to be stored with each commit.
@@ -93,13 +93,20 @@ class Writer:
         return self.commit()
 
     def runs(
-        self, kept_for: ArchiveSettings, settings: FactorSettings | None = None, *, on_request: bool = False
+        self,
+        kept_for: ArchiveSettings,
+        settings: FactorSettings | None = None,
+        *,
+        on_request: bool = False,
+        paused: bool = False,
     ) -> Iterator[list[StoredSection]]:
-        """The runs of sections that are worth compacting now: give each to `sealing.merge`, then to `replace`."""
+        """The runs of sections that are worth compacting now: give each to `resealing.merge`, then to `replace`."""
         groups = [list(group) for _, group in groupby(self.entries, key=self._kind)]
         for entries in groups:
             outlines, followed = [entry.extent.outline for entry in entries], entries is not groups[-1]
-            for span in plan(outlines, settings or self.settings, on_request=on_request, followed=followed):
+            for span in plan(
+                outlines, settings or self.settings, on_request=on_request, followed=followed, paused=paused
+            ):
                 for run in _within_retention(entries[span.start : span.stop], kept_for):
                     if on_request or _keys(run) not in self._refused:
                         yield self.stored(run)
@@ -150,12 +157,12 @@ class Writer:
         state = _State(self._manifest.save(), self.position, settings, self.notes, self.attached, self.gaps)
         return self.journal.commit(msgspec.msgpack.encode(state))
 
-    def _kind(self, entry: Entry) -> tuple[int, int]:
+    def _kind(self, entry: Entry) -> tuple[int, int, int]:
         """Only sections of one kind can be merged."""
-        return entry.extent.profile, bisect_right(self.gaps, (entry.extent.first,))
+        return entry.extent.profile, entry.extent.promise, bisect_right(self.gaps, (entry.extent.first,))
 
     def _put(self, sealed: Sealed) -> Entry:
-        return Entry(sealed.extent, *map(self.journal.put, (sealed.summary, sealed.factors, sealed.kept)))
+        return Entry(sealed.extent, *map(self.journal.put, (sealed.summary, sealed.factors, sealed.columns)))
 
 
 def _keys(entries: Sequence[Entry]) -> tuple[bytes, ...]:

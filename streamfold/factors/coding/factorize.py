@@ -65,7 +65,7 @@ def _pure(work: Work, count: int, settings: FactorSettings) -> tuple[Quanta, Qua
     matrix = centroids.matrix(sparse).astype(np.float32)
     demands = shared_out(work, matrix, demands._replace(most=settings.loadings or 2 * average), average)
     loadings = greedy(work.rows, work.norms, matrix, demands).loadings
-    return _without_unused(centroids, loading_grain(loadings, work.weights, typical, bounded=False).packed(loadings))
+    return without_unused(centroids, loading_grain(loadings, work.weights, typical, bounded=False).packed(loadings))
 
 
 def shared_out(work: Work, centroids: Matrix, demands: Demands, average: float) -> Demands:
@@ -121,7 +121,7 @@ def _bounded(work: Work, tolerances: np.ndarray, count: int, settings: FactorSet
     if not settings.centroids and saved * height / len(chosen) <= 6 * centroids.nbytes:
         return Quanta.empty(0, width), Quanta.empty(height, 0)
     loadings = greedy(work.rows, work.norms, matrix, demands).loadings
-    return _without_unused(centroids, loading_grain(loadings, work.weights, typical, bounded=True).packed(loadings))
+    return without_unused(centroids, loading_grain(loadings, work.weights, typical, bounded=True).packed(loadings))
 
 
 def _bits_saved(trial: Work, tolerances: np.ndarray, centroids: Matrix, code: Code) -> float:
@@ -138,7 +138,7 @@ def _trial(work: Work) -> np.ndarray:
     return np.sort(np.random.default_rng(1).choice(height, min(height, _TRIAL), replace=False))
 
 
-def _without_unused(centroids: Quanta, loadings: Quanta) -> tuple[Quanta, Quanta]:
+def without_unused(centroids: Quanta, loadings: Quanta) -> tuple[Quanta, Quanta]:
     used = np.bincount(loadings.columns, minlength=loadings.shape[1]) > 0
     if used.all():
         return centroids, loadings

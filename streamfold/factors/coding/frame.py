@@ -11,93 +11,112 @@ from streamfold.factors.coding import spread
 from streamfold.factors.coding.dictionary import Work
 from streamfold.factors.coding.guarantee import FAR, Target
 from streamfold.factors.matrices import dense, differences, repeated_row, scaled_columns, take_columns
-from streamfold.factors.section.contents import Section, own_precision_columns
-from streamfold.factors.section.ranges import number_columns
+from streamfold.factors.section.ranges import Ranges, owners
 from streamfold.tuples.batch import Matrix
 from streamfold.tuples.profile import Profile
 
-#: The greatest scale of a feature that went through asinh, where it means about a quarter of the value.
-_LOGARITHMIC = 0.25
-#: A column that mostly holds one value, as flags and rare counts do, is measured in this share of its deviation.
-_MOSTLY_ONE_VALUE = 0.25
-#: In the spread, a number counts for no more deviations than these: each value, and its column's root mean square.
-#: Normal data stays below both.
-_VALUE_CAP, _COLUMN_CAP = 6.0, 1.6
-
-
-class Measures(NamedTuple):
-    """Of each number column's feature. A constant one has a deviation and a scale of 0."""
-
-    medians: np.ndarray
-    deviations: np.ndarray
-    #: What its errors are measured in: never more than its deviation.
-    scales: np.ndarray
-
-    @classmethod
-    def of(cls, features: Matrix, weights: np.ndarray, profile: Profile) -> Measures:
-        numbers = dense(take_columns(features, number_columns(profile)))
-        if not numbers.size:
-            return cls(*np.zeros((3, numbers.shape[1])))
-        medians = spread.medians(numbers, weights)
-        deviations, mostly_one = spread.deviations(numbers, medians, weights)
-        scales = np.where(mostly_one, deviations * _MOSTLY_ONE_VALUE, deviations)
-        logarithmic = np.array([column.transform == "asinh" for column in profile.numeric if column.role == "number"])
-        return cls(medians, deviations, np.where(logarithmic, np.minimum(scales, _LOGARITHMIC), scales))
+#: In a frame's unit, float32 can factor rows whose spread lies between these.
+_NARROWEST, _WIDEST = 1e-12, 1e12
 
 
 class SectionFrame(NamedTuple):
-    target: Target
+    profile: Profile
+    #: The features that the rows use, which are all unless they are sparse; and the rows in just those.
+    columns: np.ndarray
+    features: Matrix
+    centre: np.ndarray
+    #: What each number or vector is measured in; 0 for a number that is constant.
+    scales: np.ndarray
+    #: A power of two near the spread.
+    unit: float
     work: Work
     #: Which rows lie too far out to approximate. They are zeros in `work`.
     far: np.ndarray
-    #: What `max_error` is a share of, in the target's unit.
+    #: In the unit; 0 if the rows have none that can be computed with.
     spread: float
+
+    def target(self, ranges: Ranges, dtype: np.dtype) -> Target:
+        scales = feature_scales(self.scales, self.profile, self.columns) * self.unit
+        return Target(self.profile, ranges, dtype, self.columns, self.features, self.centre, scales, self.unit)
+
+
+def feature_scales(scales: np.ndarray, profile: Profile, columns: np.ndarray) -> np.ndarray:
+    """From the scale of each number or vector, that of each of some features."""
+    return np.where(scales > 0, scales, 1)[owners(profile, columns)]
+
+
+def for_a_bound(
+    features: Matrix, weights: np.ndarray, profile: Profile
+) -> tuple[SectionFrame | None, dict[str, float]]:
+    """The frame and each vector's spread; no frame if one has none.
+
+    Each vector is measured in its spread as a share of the greatest, so that one tolerance holds each to its own.
+    """
+    columns, features = _used(features)
+    centre, one = spread.medians(features, weights), np.ones(len(profile.numeric))
+    spreads, framed = {}, None
+    for place, name in enumerate(profile.spans):
+        own = np.flatnonzero(owners(profile, columns) == place)
+        framed = _framed(profile, columns[own], take_columns(features, own), centre[own], one, weights, pure=False)
+        spreads[name] = framed.spread * framed.unit if np.isfinite(framed.spread * framed.unit) else 0.0
+    if not all(spreads.values()):
+        return None, spreads
+    if len(spreads) > 1:
+        scales = np.array(list(spreads.values())) / max(spreads.values())
+        framed = _framed(profile, columns, features, centre, scales, weights, pure=False)
+    return framed, spreads
+
+
+def for_pure_factors(features: Matrix, weights: np.ndarray, profile: Profile, centred: bool) -> SectionFrame:
+    """Vectors are measured as they are, and each number in its robust deviation."""
+    columns, features = _used(features)
+    scales, centre, places = np.ones(len(profile.numeric)), np.zeros(len(columns)), owners(profile, columns)
+    are_numbers = np.array([column.role == "number" for column in profile.numeric])
+    numbers, scales[are_numbers] = are_numbers[places], 0
+    if centred and not numbers.all():
+        sample = _sample(weights)
+        centre = spread.medians(features[sample], np.minimum(weights[sample], 8))
+    if numbers.any():
+        block = dense(take_columns(features, np.flatnonzero(numbers)))
+        medians = spread.medians(block, weights)
+        scales[places[numbers]] = deviations = spread.deviations(block, medians, weights)
+        # A constant number has no deviation to measure an error in, so it must have no error.
+        centre[numbers] = np.where(centred | (deviations == 0), medians, 0)
+    return _framed(profile, columns, features, centre, scales, weights, pure=True)
+
+
+def _used(features: Matrix) -> tuple[np.ndarray, Matrix]:
+    columns = np.union1d(features.indices, [0]) if sp.issparse(features) else np.arange(features.shape[1])
+    return columns, take_columns(features, columns)
+
+
+def _sample(weights: np.ndarray) -> slice:
+    return slice(None, None, len(weights) // 1024 + 1)
 
 
 @np.errstate(all="ignore")
-def frame(bare: Section, features: Matrix, measures: Measures, centred: bool) -> SectionFrame | None:
-    """Centre and scale the rows' `features`; None if there is nothing to approximate."""
-    profile, weights, bounded = bare.profile, bare.copies.counts(), bare.tolerance is not None
-    used = np.unique(features.indices) if sp.issparse(features) else np.arange(profile.width)
-    columns = np.setdiff1d(used, own_precision_columns(profile), assume_unique=True)
-    if not len(columns) or len(weights) < 2:
-        return None
-    features, scales = take_columns(features, columns), bare.scales[columns]
-    numbers = np.isin(columns, number_columns(profile))
-    measures = Measures(*(array[np.isin(number_columns(profile), columns)] for array in measures))
-    sample, centre = slice(None, None, len(weights) // 1024 + 1), np.zeros(len(columns))
-    if centred and not numbers.all():
-        # Only a tolerance needs the true median.
-        chosen = (features, weights) if bounded else (features[sample], np.minimum(weights[sample], 8))
-        centre = spread.medians(*chosen)
-    # A constant number has no deviation to measure an error in, so it must have no error.
-    centre[numbers] = np.where(centred | (measures.deviations == 0), measures.medians, 0)
-    offsets = features[sample] - (repeated_row(centre, len(weights[sample])) if profile.sparse else centre)
-    unit = spread.unit(scaled_columns(offsets, 1 / scales))
-    rows, norms = differences(features, centre[None], scales * unit)
-    size = capped = spread.spread(norms, weights)
-    if bounded and numbers.any():
-        vectors = differences(features, centre[None], np.where(numbers, np.inf, unit))[1] if not numbers.all() else 0
-        counted = _capped_norms(dense(take_columns(features, np.flatnonzero(numbers))), weights, measures)
-        capped = spread.spread(vectors + counted / unit / unit, weights)
-    elif not bounded and not size and norms.any():
-        size = capped = float(np.sqrt(np.median(norms[norms > 0])))
-    if not (capped > 1e-12 and size < 1e12):
-        return None
-    far = ~(norms <= (FAR * size) ** 2)
+def _framed(
+    profile: Profile,
+    columns: np.ndarray,
+    features: Matrix,
+    centre: np.ndarray,
+    scales: np.ndarray,
+    weights: np.ndarray,
+    pure: bool,
+) -> SectionFrame:
+    each, sample = feature_scales(scales, profile, columns), features[_sample(weights)]
+    offsets = sample - (repeated_row(centre, sample.shape[0]) if sp.issparse(sample) else centre)
+    unit = spread.unit(scaled_columns(offsets, 1 / each))
+    rows, norms = differences(features, centre[None], each * unit)
+    size = spread.spread(norms, weights)
+    if pure and not size and norms.any():
+        size = float(np.sqrt(np.median(norms[norms > 0])))
+    size = size if _NARROWEST < size < _WIDEST else 0.0
+    far = ~(norms <= (FAR * size) ** 2) | (size == 0)
     norms[far] = 0
-    if profile.sparse:
+    if sp.issparse(rows):
         rows.data[np.repeat(far, np.diff(rows.indptr))] = 0
     else:
         rows[far] = 0
-    target = Target(profile, bare.contents.ranges, bare.dtype, columns, features, centre, scales * unit, unit)
-    return SectionFrame(target, Work(rows, norms, weights.astype(np.float64)), far, capped)
-
-
-def _capped_norms(numbers: np.ndarray, weights: np.ndarray, measures: Measures) -> np.ndarray:
-    """Squared distances from the median, in deviations, to which one wide column cannot add so much that it loosens
-    the tolerance of all the others."""
-    offsets = (numbers - measures.medians) / np.where(measures.deviations > 0, measures.deviations, 1)
-    squares = np.minimum(np.square(offsets, out=offsets), _VALUE_CAP**2, out=offsets)
-    squares[np.isnan(squares)] = 0
-    return squares @ np.minimum(_COLUMN_CAP**2 * weights.sum() / (weights @ squares), 1)
+    work = Work(rows, norms, weights.astype(np.float64))
+    return SectionFrame(profile, columns, features, centre, scales, unit, work, far, size)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from streamfold.factors.coding import residuals
 from streamfold.factors.coding.dictionary import Work
+from streamfold.factors.coding.elements import Elements
 from streamfold.factors.matrices import blocks, differences, entries, place_columns, take_columns, with_entries
 from streamfold.factors.section.approximation import Approximation
 from streamfold.factors.section.packing import Magnitudes, Quanta, narrow, shared
@@ -56,32 +57,43 @@ class Target:
         centroids: Quanta,
         loadings: Quanta,
         far: np.ndarray,
-        tolerances: np.ndarray | None,
-        top: float,
+        tolerances: np.ndarray | None = None,
+        top: float = 0.0,
+        gaps: Matrix | None = None,
+        elements: Elements | None = None,
     ) -> Fit:
-        """Measure Z·C, and add the residuals that `tolerances` need. The `far` rows are left to be stored verbatim."""
+        """Measure Z·C, and add the residuals that `tolerances` need. The `far` rows are left to be stored verbatim.
+
+        `gaps` tells markers from missing values, and `elements` is shown each row as it will be read.
+        """
         height, width = self.features.shape
-        moved, gaps = np.flatnonzero(self.centre), np.isnan(entries(self.features))
-        missing = Quanta.empty(height, width)
-        if gaps.any():
-            gaps = with_entries(self.features, gaps.astype(np.int8))
-            missing = Quanta.of(gaps, missing.steps)
+        moved, missing = np.flatnonzero(self.centre), Quanta.empty(height, width)
+        if gaps is not None:
+            missing = Quanta.of(take_columns(gaps, self.columns), missing.steps)
+        elif (absent := np.isnan(entries(self.features))).any():
+            missing = Quanta.of(with_entries(self.features, absent.astype(np.int8)), missing.steps)
         frame = narrow(self.columns), narrow(moved), self.centre[moved], shared(self.scales), self.unit
         approximation = Approximation(*frame, centroids, loadings, Quanta.empty(height, width), missing)
         errors, pending = np.zeros(height), np.flatnonzero(~far)
         if loadings.size or tolerances is None:
-            errors[pending] = self._errors(approximation, pending)
+            errors[pending] = self._errors(approximation, pending, tolerances, elements)
         else:
             errors[pending] = np.inf
         if tolerances is not None:
-            approximation = self._mended(approximation, work, errors, tolerances, top)
+            approximation = self._mended(approximation, work, errors, tolerances, top, elements)
         failed = far | ~(errors <= (np.finfo(np.float32).max if tolerances is None else tolerances))
         if failed.any():
             errors[failed], approximation = 0, replace(approximation, loadings=loadings.cleared(failed))
         return Fit(approximation, errors * self.unit, np.flatnonzero(failed))
 
     def _mended(
-        self, bare: Approximation, work: Work, errors: np.ndarray, tolerances: np.ndarray, top: float
+        self,
+        bare: Approximation,
+        work: Work,
+        errors: np.ndarray,
+        tolerances: np.ndarray,
+        top: float,
+        elements: Elements | None,
     ) -> Approximation:
         """`bare` with residuals for the rows whose `errors` are too great. Those are updated."""
         sparse = sp.issparse(work.rows)
@@ -96,7 +108,7 @@ class Target:
                 misses = misses - bare.loadings.sparse_part(pending).astype(np.float32) @ centroids
             multiples, rungs[pending] = residuals.quantise(misses, aim * tolerances[pending], top)
             tried = replace(bare, residuals=Quanta.of(multiples, Magnitudes(top, narrow(rungs)), pending))
-            errors[pending] = self._errors(tried, pending)
+            errors[pending] = self._errors(tried, pending, tolerances, elements)
             passed = errors[pending] <= tolerances[pending]
             if passed.all() and not kept_rows:
                 return tried
@@ -112,20 +124,25 @@ class Target:
         )
 
     @np.errstate(all="ignore")
-    def _errors(self, approximation: Approximation, rows: np.ndarray) -> np.ndarray:
+    def _errors(
+        self, approximation: Approximation, rows: np.ndarray, tolerances: np.ndarray | None, elements: Elements | None
+    ) -> np.ndarray:
         """The greater of the errors of each row's features and of its values."""
         profile, sparse, errors = self.profile, sp.issparse(self.features), np.empty(len(rows))
         rounded = self.ranges.alters(profile, self.dtype) or any(c.transform != "none" for c in profile.numeric)
         for part in blocks(len(rows), approximation.row_size(sparse), cells=1 << 20):
             truth = _take(self.features, rows[part])
-            features = approximation.features(rows[part], sparse, self.features.dtype, rows[:0])
-            errors[part] = differences(truth, features, self.scales)[1]
+            features = approximation.features(rows[part], sparse, self.features.dtype)
+            squares = differences(truth, features, self.scales)[1]
             if rounded:
                 values = to_values(place_columns(features, self.columns, profile.width), profile).astype(self.dtype)
-                features = take_columns(to_features(self.ranges.restore(values, profile), profile), self.columns)
-                errors[part] = np.maximum(errors[part], differences(truth, features, self.scales)[1])
-        # The addition covers squares that underflowed.
-        return np.sqrt(errors + 1e-300) * (1 + SLACK)
+                restored = take_columns(to_features(self.ranges.restore(values, profile), profile), self.columns)
+                squares = np.maximum(squares, differences(truth, restored, self.scales)[1])
+            # The addition covers squares that underflowed.
+            errors[part] = np.sqrt(squares + 1e-300) * (1 + SLACK)
+            if elements and tolerances is not None:
+                elements.add(rows[part], truth, features, errors[part] <= tolerances[rows[part]])
+        return errors
 
 
 def _take(matrix: Matrix, rows: np.ndarray) -> Matrix:

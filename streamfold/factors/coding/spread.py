@@ -1,4 +1,6 @@
-"""Robust measures of a section, on which its tolerance rests. Each row counts as often as its weight says."""
+"""Measures of a section, on which its tolerance rests. Each row counts as often as its weight says."""
+
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +15,7 @@ from streamfold.factors.matrices import (
     take_columns,
     with_entries,
 )
+from streamfold.kernels import kernel
 from streamfold.tuples.batch import Matrix
 
 
@@ -50,11 +53,8 @@ def medians(rows: Matrix, weights: np.ndarray) -> np.ndarray:
     return np.nan_to_num(result)
 
 
-def deviations(numbers: np.ndarray, centre: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's median distance from `centre`, or where that is 0, the median of the distances that are not.
-
-    Also returns where it was 0.
-    """
+def deviations(numbers: np.ndarray, centre: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each column's median distance from `centre`, or where that is 0, the median of the distances that are not."""
     with np.errstate(over="ignore"):
         distances = np.minimum(np.abs(numbers - centre), np.finfo(np.float64).max)
     result = medians(distances, weights)
@@ -62,7 +62,7 @@ def deviations(numbers: np.ndarray, centre: np.ndarray, weights: np.ndarray) -> 
     for column, moved in zip(np.flatnonzero(mostly_one), (distances > 0).T[mostly_one], strict=True):
         if len(rows := np.flatnonzero(moved)):
             result[column] = np.median(np.repeat(distances[rows, column], weights[rows]))
-    return result, mostly_one
+    return result
 
 
 def spread(norms: np.ndarray, weights: np.ndarray) -> float:
@@ -79,3 +79,55 @@ def unit(offsets: Matrix) -> float:
     sizes = greatest * np.sqrt(squared_norms(with_entries(shrunk, np.nan_to_num(entries(shrunk)))))
     sizes = np.sort(sizes[sizes > 0])
     return float(np.ldexp(1.0, min(np.frexp(sizes[int(0.9 * (len(sizes) - 1))])[1], 1023))) if len(sizes) else 1.0
+
+
+class Moments(NamedTuple):
+    """For each column, without its missing values. One that has no other has a count of 0."""
+
+    counts: np.ndarray
+    means: np.ndarray
+    deviations: np.ndarray
+    least: np.ndarray
+    greatest: np.ndarray
+
+
+def moments(rows: np.ndarray, weights: np.ndarray) -> Moments:
+    found = np.zeros((6, rows.shape[1]))
+    _measure(np.require(rows, None, ["C", "W"]), weights, *found)
+    return Moments(*found[:5])
+
+
+@kernel
+def _measure(
+    rows: np.ndarray,
+    weights: np.ndarray,
+    counts: np.ndarray,
+    means: np.ndarray,
+    deviations: np.ndarray,
+    least: np.ndarray,
+    greatest: np.ndarray,
+    inverses: np.ndarray,
+) -> None:
+    """Sums start from a column's least value, in units of its greatest magnitude, so that squares stay finite."""
+    least.fill(np.inf)
+    greatest.fill(-np.inf)
+    for place in range(len(rows)):
+        row = rows[place]
+        for j in range(len(row)):
+            value = np.float64(row[j])
+            least[j] = value if value < least[j] else least[j]
+            greatest[j] = value if value > greatest[j] else greatest[j]
+    for j in range(len(counts)):
+        inverses[j] = 1 / min(max(-least[j], greatest[j], 1e-300), 1e300)
+    for place in range(len(rows)):
+        row, weight = rows[place], weights[place]
+        for j in range(len(row)):
+            above = row[j] * inverses[j] - least[j] * inverses[j]
+            counts[j] += weight if above == above else 0.0
+            above = above if above == above else 0.0
+            means[j] += weight * above
+            deviations[j] += weight * above * above
+    for j in range(len(counts)):
+        above = means[j] / counts[j]
+        deviations[j] = max(deviations[j] / counts[j] - above * above, 0.0) ** 0.5 / inverses[j]
+        means[j] = min(max((above + least[j] * inverses[j]) / inverses[j], least[j]), greatest[j])

@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 import xxhash
 
-from streamfold.errors import ArchiveError
+from streamfold.errors import DamageError
 from streamfold.factors.columns.arrays import join
 from streamfold.factors.columns.head import Bytes, Head, Placed, StoredColumn, head_size, read_names, read_type
 from streamfold.factors.columns.integers.reading import SeriesReader
@@ -73,7 +73,7 @@ class StoredTable:
         blocks = fetch([(self._starts[place], self._starts[place + 1]) for place in order]) if order else ()
         for place, block in zip(order, blocks, strict=True):
             if xxhash.xxh32_intdigest(block) != placed[place].checksum:
-                raise ArchiveError("A stored column is damaged: its checksum does not match.")
+                raise DamageError("a column fails its checksum")
             held[place] = _COLUMNS.decode(block)
         return held
 

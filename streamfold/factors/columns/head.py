@@ -10,7 +10,7 @@ import pyarrow as pa
 import xxhash
 import zstandard
 
-from streamfold.errors import ArchiveError
+from streamfold.errors import DamageError
 from streamfold.factors.columns.forms import Form
 from streamfold.factors.columns.integers.series import REPEATS, Coded, StoredSeries
 from streamfold.factors.columns.text import compress
@@ -86,7 +86,7 @@ class Head(_Stored):
         start, stop = _body(data)
         body = data[start:stop]
         if len(data) < stop or xxhash.xxh32_digest(body, data[0]) != data[start - 4 : start]:
-            raise ArchiveError("A stored table is damaged: the checksum of its head does not match.")
+            raise DamageError("its table's head fails its checksum")
         return _heads().decode(zstandard.decompress(body) if data[0] & 1 else body)
 
 
@@ -124,7 +124,7 @@ def _body(data: Bytes) -> tuple[int, int]:
         number |= (byte & 127) << 7 * place
         if byte < 128:
             return place + 5, place + 5 + number // 2
-    raise ArchiveError("A stored table is damaged: its head has no size.")
+    raise DamageError("its table's head has no size")
 
 
 def store_names(names: Sequence[str], known: Sequence[str]) -> list[str | tuple[int, int]]:

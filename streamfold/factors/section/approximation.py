@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from streamfold.factors.factored import Factored
-from streamfold.factors.matrices import as_type, blocks, csr, scaled_columns, with_entries
+from streamfold.factors.matrices import as_type, blocks, csr, scaled_columns
 from streamfold.factors.section.packing import Packed, Quanta, narrow, shared
 from streamfold.kernels import kernel
 from streamfold.tuples.batch import Matrix, stack
@@ -27,7 +26,7 @@ class Approximation(Packed, frozen=True):
     centroids: Quanta
     loadings: Quanta
     residuals: Quanta
-    #: 1 where a value is missing.
+    #: 1 where a value is missing, and from 2 up where it is a marker.
     missing: Quanta
 
     @classmethod
@@ -42,9 +41,9 @@ class Approximation(Packed, frozen=True):
         return min(len(self.columns), terms + len(self.centre) + 64) if sparse else len(self.columns)
 
     def factored(
-        self, rows: np.ndarray, sparse: bool, dtype: Any, missing: float, only_used: bool = False, block: bool = True
+        self, rows: np.ndarray, sparse: bool, dtype: np.dtype, only_used: bool = False, block: bool = True
     ) -> Factored:
-        """The `rows` in the features' own units, with the centre as the first centroid, and `missing` added to gaps."""
+        """The `rows` in the features' own units, with the centre as the first centroid."""
         centre = csr(self.centre, self.centre_columns, np.array([len(self.centre)]), len(self.columns))
         Z = self.loadings.sparse_part(rows)
         used, picks = np.arange(Z.shape[1]), Z.indices
@@ -54,27 +53,20 @@ class Approximation(Packed, frozen=True):
         loadings = np.empty(Z.nnz + len(rows)), np.empty(Z.nnz + len(rows), np.int32), np.diff(Z.indptr) + 1
         _after_centre(Z.indptr.astype(np.int64), Z.data, picks.astype(np.int32, copy=False), *loadings[:2])
         residuals = scaled_columns(self.residuals.sparse_part(rows), self.scales)
-        if missing and self.missing.size:
-            gaps = self.missing.matrix(True, rows)
-            residuals = residuals + with_entries(gaps, np.full(gaps.nnz, missing))
         block_rows, values = self.residuals.dense_part(rows if block else rows[:0], dtype)
         values *= self.scales.astype(dtype) if len(block_rows) else 1
         centroids = stack([centre if sparse else centre.toarray(), centroids])
         return Factored(csr(*loadings, len(used) + 1), centroids, residuals, block_rows, values)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def features(self, rows: np.ndarray, sparse: bool, dtype: Any, skipped: np.ndarray) -> Matrix:
-        """Form the `rows`, with zeros for any that are among the `skipped`."""
-        factored, blank = self.factored(rows, sparse, dtype, np.nan, only_used=True), np.isin(rows, skipped)
+    def features(self, rows: np.ndarray, sparse: bool, dtype: np.dtype) -> Matrix:
+        """Form the `rows`."""
+        factored = self.factored(rows, sparse, dtype, only_used=True)
         if sparse:
-            features = as_type(factored.product(), dtype)
-            features.data[np.repeat(blank, np.diff(features.indptr))] = 0
-            features.eliminate_zeros()
-            return features
+            return as_type(factored.product(), dtype)
         features = np.empty(factored.shape, dtype)
         for part in blocks(*factored.shape, cells=1 << 16):
             features[part] = factored.product(part)
-        features[blank] = 0
         return features
 
     def trimmed(self, also: np.ndarray) -> Approximation:

@@ -1,13 +1,14 @@
-"""A section's bytes: its contents as msgpack, with every array split into byte planes and compressed with zstd."""
+"""The bytes of a section's factors: msgpack, with every array split into byte planes and compressed with zstd."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 import zstandard
 
-from streamfold.factors.section.contents import Contents, Section
-from streamfold.tuples.profile import Profile
+from streamfold.factors.section.packing import Packed
+
+Part = TypeVar("Part", bound=Packed)
 
 #: How an array's values are rewritten before they are split into planes.
 _AS_IS, _ONE_VALUE, _DIFFERENCES, _FIRST_SEEN = range(4)
@@ -22,18 +23,18 @@ class _Array(msgspec.Struct, array_like=True):
     planes: list[bytes]
 
 
-def encode(section: Section) -> bytes:
+def encode(part: Packed) -> bytes:
     compressor = zstandard.ZstdCompressor(compression_params=_PARAMETERS)
-    return msgspec.msgpack.encode(section.contents, enc_hook=lambda array: _pack(array, compressor))
+    return msgspec.msgpack.encode(part, enc_hook=lambda array: _pack(array, compressor))
 
 
-def decode(data: bytes, profile: Profile) -> Section:
+def decode(data: bytes, kind: type[Part]) -> Part:
     decompressor = zstandard.ZstdDecompressor()
 
     def unpack(_: type, stored: Any) -> np.ndarray:
         return _unpack(msgspec.convert(stored, _Array), decompressor)
 
-    return Section(profile, msgspec.msgpack.decode(data, type=Contents, dec_hook=unpack))
+    return msgspec.msgpack.decode(data, type=kind, dec_hook=unpack)
 
 
 def _pack(array: np.ndarray, compressor: zstandard.ZstdCompressor) -> _Array:

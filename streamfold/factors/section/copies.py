@@ -45,6 +45,16 @@ class Copies(Packed, frozen=True):
             [index for copies in all_copies for index in copies.indices],
         )
 
+    def only(self, kept: np.ndarray) -> tuple[Copies, np.ndarray]:
+        """The tuples of a mask, with their rows numbered anew in the same order; and the parts that still have any."""
+        rows = np.split(self.rows_of(), np.cumsum(self.part_tuples)[:-1])
+        masks = np.split(kept, np.cumsum(self.part_tuples)[:-1])
+        parts = np.flatnonzero([mask.any() for mask in masks])
+        indices = [np.unique(rows[part][masks[part]], return_inverse=True)[1] for part in parts]
+        tuples, counts = np.array([(len(index), index.max() + 1) for index in indices]).T
+        stored = [None if self.indices[p] is None else narrow(index) for p, index in zip(parts, indices, strict=True)]
+        return Copies(tuples, counts, stored), parts
+
     @property
     def tuples(self) -> int:
         return int(self.part_tuples.sum())

@@ -1,4 +1,4 @@
-"""Values that come back exactly. Those with few decimals, as most measurements have, are kept as small integers."""
+"""Verbatim rows, any one of which can be read alone. Values with few decimals are kept as small integers."""
 
 from __future__ import annotations
 
@@ -83,12 +83,3 @@ class Exact(Packed, frozen=True):
         counts = ends - self.starts[rows].astype(np.int64)
         places = np.arange(counts.sum()) + np.repeat(ends - np.cumsum(counts), counts)
         return csr(self.values.take(places)[:, 0], self.columns[places], counts, self.width)
-
-
-def snapped(values: np.ndarray, precision: float) -> np.ndarray:
-    """`values` moved by at most `precision` onto a grid of round numbers, which `Decimals` keeps in few bits."""
-    with np.errstate(all="ignore"):
-        ten = _TENS[int(np.clip(np.ceil(-np.log10(precision)), 0, len(_TENS) - 1))]
-        stride = max(np.ceil(2 * precision * ten) - 1, 1)
-        moved = (np.rint(values * ten / stride) * stride / ten).astype(values.dtype)
-        return np.where(np.abs(moved.astype(np.float64) - values) <= precision, moved, values)

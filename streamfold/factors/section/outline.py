@@ -3,7 +3,7 @@
 import msgspec
 
 
-class Outline(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+class Outline(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Enough to describe a section and to plan its compaction without reading it. Errors are in scaled units."""
 
     tuples: int
@@ -16,3 +16,5 @@ class Outline(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     tolerance: float | None
     mean_error: float
     greatest_error: float
+    #: Whether all of its error comes from rounded numbers, which a merge leaves as they are.
+    only_rounded: bool = False

@@ -155,10 +155,10 @@ class Quanta(Packed, frozen=True):
         return self._narrowed(Magnitudes(self.steps.top, narrow(self.steps.rungs[rows])), parts, self.block[places])
 
     def cleared(self, rows: np.ndarray) -> Quanta:
-        """A matrix that has no block, with zeros in the `rows` of a mask."""
-        stored = np.repeat(~rows, self.counts)
-        parts = {"counts": self.counts * ~rows, "columns": self.columns[stored], "multiples": self.multiples[stored]}
-        return msgspec.structs.replace(self, **{name: narrow(part) for name, part in parts.items()})
+        """The matrix with zeros in the `rows` of a mask."""
+        stored, full = np.repeat(~rows, self.counts), ~rows[self.block_rows]
+        parts = self.counts * ~rows, self.columns[stored], self.multiples[stored], self.block_rows[full]
+        return self._narrowed(self.steps, parts, self.block[full])
 
     def renumbered(self, places: np.ndarray, width: int) -> Quanta:
         """A matrix that has no block, with each column moved to its place among `width`."""

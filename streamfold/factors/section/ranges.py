@@ -16,6 +16,11 @@ def number_columns(profile: Profile) -> np.ndarray:
     return np.array([profile.spans[column.name].start for column in profile.numeric if column.role == "number"], int)
 
 
+def owners(profile: Profile, features: np.ndarray) -> np.ndarray:
+    """For each of `features`, the place of its number or vector among the profile's."""
+    return np.searchsorted([span.stop for span in profile.spans.values()], features, side="right")
+
+
 class Ranges(Packed, frozen=True):
     """An entry for each numeric column of the profile. A vector of floats has no limits."""
 
@@ -56,13 +61,13 @@ class Ranges(Packed, frozen=True):
         if not self.alters(profile, values.dtype):
             return values
         stored, places = (values.data, values.indices) if sp.issparse(values) else (values, np.arange(profile.width))
-        owners = np.searchsorted([span.stop for span in profile.spans.values()], places, side="right")
-        np.copyto(stored, np.rint(stored) + 0.0, where=self.whole[owners])
-        np.clip(stored, self.least[owners], self.greatest[owners], out=stored)
+        own = owners(profile, places)
+        np.copyto(stored, np.rint(stored) + 0.0, where=self.whole[own])
+        np.clip(stored, self.least[own], self.greatest[own], out=stored)
         types = [_narrower(column, values.dtype) for column in profile.numeric]
         for name in set(types) - {""}:
             with np.errstate(over="ignore"):
-                np.copyto(stored, stored.astype(name), where=(np.array(types) == name)[owners])
+                np.copyto(stored, stored.astype(name), where=(np.array(types) == name)[own])
         return values
 
 

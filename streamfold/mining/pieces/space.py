@@ -118,7 +118,8 @@ class Space:
         values = features.data if sparse else features
         if not (gaps := np.isnan(values)).any() or not is_factored(part):
             return features
-        section = part.section()
+        section = part.section().approximated
+        assert section is not None
         rows, columns = (where[gaps] for where in features.tocoo().coords) if sparse else np.nonzero(gaps)
         formed = section.factored(section.copies.rows_of(part.tuples)).product()
         guesses = self.layout.placed(sp.csr_array(formed) if sparse else formed, section.profile, absent=0.0)

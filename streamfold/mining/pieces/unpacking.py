@@ -17,8 +17,8 @@ from streamfold.factors.matrices import (
     repeated_row,
     take_columns,
 )
+from streamfold.factors.section.approximated import Approximated
 from streamfold.factors.section.approximation import Approximation
-from streamfold.factors.section.contents import Section
 from streamfold.mining.pieces import loops
 from streamfold.mining.pieces.loops import DenseBlock
 from streamfold.mining.pieces.piece import Piece, narrow_entries, scaled
@@ -32,16 +32,18 @@ _FEW_CENTROIDS = 1024
 
 def is_factored(part: Part) -> bool:
     """Whether the section's factors and residuals are all that there is to its features."""
-    return part.section().contents.approximation is not None
+    return bool(part.stored.summary.bounds and part.section().approximated and not part.section().exact)
 
 
 def unpack(part: Part, factors: np.ndarray) -> Piece:
     """`factors` take each feature to scaled units."""
-    section, layout = part.section(), part.source.layout
+    section, layout = part.section().approximated, part.source.layout
+    assert section is not None
     approximation = section.contents.approximation
-    quantised = approximation if approximation and len(approximation.residuals.block) and not layout.sparse else None
+    quantised = approximation if len(approximation.residuals.block) and not layout.sparse else None
     distinct, codes, firsts, members = _distinct(section, part.tuples, part.codes())
-    factored = section.factored(distinct, quantised=not quantised)
+    refinements, faithful = section.refinements(distinct)
+    factored = section.factored(distinct, quantised=not quantised).plus(refinements)
     # A number that has no value in this section stays at its typical one.
     absent, present = layout.absent(part.stored.summary), factors
     typical = csr(layout.typical[absent] * factors[absent], absent, np.array([len(absent)]), layout.width)
@@ -79,11 +81,11 @@ def unpack(part: Part, factors: np.ndarray) -> Piece:
     piece = Piece(columns, centre, centroids.astype(layout.dtype), joined, block, firsts, members)
     piece = replace(piece, norms=_norms(piece))
     rounded = layout.dtype == np.float32 and centre @ centre > 400 * piece.typical_norm
-    return replace(piece, delicate=bool(rounded or section.contents.exact.width))
+    return replace(piece, delicate=bool(rounded or not faithful))
 
 
 def _distinct(
-    section: Section, tuples: np.ndarray | None, codes: np.ndarray
+    section: Approximated, tuples: np.ndarray | None, codes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Tuples are alike if they share a row of the section and all `codes`. Returns each kind's row and codes, and a
     piece's `firsts` and `members`.
@@ -92,10 +94,10 @@ def _distinct(
     have lengths that the processor foresees, and take half the time.
     """
     rows, lengths = section.copies.rows_of(tuples), np.zeros(section.copies.rows, np.uint8)
-    if approximation := section.contents.approximation:
-        lengths += 1 + 16 * (approximation.residuals.counts > 0).view(np.uint8)
-        lengths += np.minimum(approximation.loadings.counts, 15).astype(np.uint8)
-        lengths[approximation.residuals.block_rows] = 0
+    approximation = section.contents.approximation
+    lengths += 1 + 16 * (approximation.residuals.counts > 0).view(np.uint8)
+    lengths += np.minimum(approximation.loadings.counts, 15).astype(np.uint8)
+    lengths[approximation.residuals.block_rows] = 0
     ranks = np.empty(len(lengths), np.int64)
     ranks[np.argsort(lengths, kind="stable")] = np.arange(len(lengths))
     # numpy sorts keys of 16 bits in linear time.

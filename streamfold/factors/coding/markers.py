@@ -1,0 +1,55 @@
+"""Markers: far-off values such as -9999 that fill the cells which have no reading. They are kept out of the factors."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from streamfold.factors.matrices import entries, with_entries
+from streamfold.tuples.batch import Matrix
+
+_SAMPLE, _MOST_MARKERS = 256, 8
+#: A marker lies this many interquartile ranges from an element's median, both taken over its distinct values.
+_FAR = 8
+#: Fewer distinct values say too little about where an element lies.
+_TELLING = 8
+
+
+def without_markers(rows: Matrix, least: np.ndarray, greatest: np.ndarray) -> tuple[Matrix, np.ndarray, Matrix]:
+    """`rows` with NaN for their markers; the markers; and a matrix with 1 at each other NaN, and from 2 up at those.
+
+    `least` and `greatest` are each element's. The stored values of sparse rows count as one element.
+    """
+    cells = rows.data[:, None] if sp.issparse(rows) else rows
+    size = _SAMPLE * (64 if sp.issparse(rows) else 1)
+    chosen = np.random.default_rng(0).choice(len(cells), min(len(cells), size), replace=False)
+    extremes = [[least.min()], [greatest.max()]] if sp.issparse(rows) else [least, greatest]
+    sample = np.vstack([cells[chosen], np.array(extremes, cells.dtype)])
+    low, high = _usual(sample)
+    values, counts = np.unique(sample[((sample < low) | (sample > high)) & np.isfinite(sample)], return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_MARKERS]
+    markers = values[commonest[counts[commonest] > 3]]
+    if not len(markers):
+        return rows, markers, None
+    codes = np.isnan(cells).astype(np.int8)
+    for code, marker in enumerate(markers, 2):
+        codes[(cells == marker) & ((marker < low) | (marker > high))] = code
+    codes = with_entries(rows, codes.reshape(-1))
+    return with_entries(rows, np.where(entries(codes) > 0, np.nan, entries(rows))), markers, codes
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _usual(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each element, the limits past which a value is far. One of few values goes by the other elements'."""
+    lines = np.sort(sample.T, axis=1)
+    fresh = np.isfinite(lines)
+    fresh[:, 1:] &= lines[:, 1:] != lines[:, :-1]
+    counts = fresh.sum(axis=1)
+    telling = counts >= _TELLING
+    if not telling.any():
+        pooled = sample.shape[1] > 1 and _usual(sample.reshape(-1, 1))
+        return pooled or (np.full(1, -np.inf), np.full(1, np.inf))
+    distinct, firsts = lines[fresh].astype(np.float64), (np.cumsum(counts) - counts)[telling]
+    lower, middle, upper = (distinct[firsts + counts[telling] * quarters // 4] for quarters in (1, 2, 3))
+    low, high = middle - _FAR * (upper - lower), middle + _FAR * (upper - lower)
+    limits = np.full(len(lines), low.min()), np.full(len(lines), high.max())
+    limits[0][telling], limits[1][telling] = low, high
+    return limits
