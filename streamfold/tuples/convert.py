@@ -14,17 +14,15 @@ from streamfold.tuples.batch import Batch, Matrix, derived, table_of
 from streamfold.tuples.fitting import fitted
 from streamfold.tuples.inference.columns import infer_column
 from streamfold.tuples.inference.time_column import as_time, read_times
-from streamfold.tuples.limits import MAX_FIELDS
+from streamfold.tuples.limits import FEW_TUPLES, MAX_FIELDS
 from streamfold.tuples.profile import VECTOR, Column, Profile, other_name
 from streamfold.tuples.records import Records
-from streamfold.tuples.reshaping import arranged, without_dropped
+from streamfold.tuples.reshaping import arranged, successor, without_dropped
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.raw import RawColumn, present, take, to_text
 from streamfold.tuples.values.times import ABSENT, UNREADABLE
 from streamfold.tuples.values.vectors import Faults, as_arrays, finite, inexact_rows, stored_values, to_matrix
 
-#: The fields of fewer records than this that have nothing in common with the stream do not become features.
-_TELLING = 20
 #: Plain arrays of up to this length are stored exactly, infinities too.
 _SHORT = 16
 
@@ -35,7 +33,11 @@ def convert(records: Records, profile: Profile, settings: InputSettings) -> tupl
     The batch's profile has grown if a good record needed that. A time that the source lacks is ABSENT.
     """
     settings = records.completed(replace(settings, missing=profile.missing + settings.missing))
-    records = arranged(without_dropped(records, settings.drop or profile.drop), profile)
+    records = without_dropped(records, settings.drop or profile.drop)
+    if profile.doubtful and records.length >= FEW_TUPLES:
+        found = (successor(c, records.columns[c.name]) for c in profile.vectors if c.name in records.columns)
+        profile = profile.merged(replace(profile, columns=tuple(filter(None, found))))
+    records = arranged(records, profile)
     faults = _crowded_out(records, profile) | records.faults
     while True:
         good, rows = records.without(faults)
@@ -63,9 +65,9 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
     vectors: dict[str, Matrix] = {}
     arrays: dict[str, pa.Array] = {}
     faults: Faults = {}
-    for column in profile.numeric:
-        if column.role == "vector" and (cells := cells_of.pop(column.name, None)) is not None:
-            vectors[column.name], columns[column.name], others, wrong = _vectors(cells, column, settings)
+    for column in profile.vectors:
+        if (cells := cells_of.pop(column.name, None)) is not None:
+            vectors[column.name], columns[column.name], others, wrong = _vectors(cells, column, profile, settings)
             faults = wrong | faults
             if others is not None:
                 name = other_name(column.name)
@@ -95,7 +97,8 @@ def _grown(profile: Profile, records: Records, settings: InputSettings) -> Profi
     new = []
     for name in names:
         has = present(records.columns[name])
-        stray = not (profile.judged or name in profile.by_name or (has & related).any() or has.sum() >= _TELLING)
+        # The fields of a few records that have nothing in common with the stream do not become features.
+        stray = not (profile.judged or name in profile.by_name or (has & related).any() or has.sum() >= FEW_TUPLES)
         new.append(_new_column(name, records, profile, settings, stray))
     return profile.merged(replace(profile, columns=tuple(new)))
 
@@ -111,7 +114,7 @@ def _new_column(name: str, records: Records, profile: Profile, settings: InputSe
 
 
 def _vectors(
-    cells: RawColumn, column: Column, settings: InputSettings
+    cells: RawColumn, column: Column, profile: Profile, settings: InputSettings
 ) -> tuple[Matrix, Column, pa.Array | None, Faults]:
     """The matrix; the column once it holds that; as JSON, the values that it cannot hold; and the bad records."""
     cells = as_arrays(cells)
@@ -119,7 +122,7 @@ def _vectors(
     column = _holding(column, matrix)
     matrix, infinite = finite(matrix)
     faults: Faults = {}
-    if column.name == VECTOR:
+    if column.name == VECTOR and not profile.doubtful:
         faults = {row: f"it {cause}" for row, cause in misshapen.items()}
         if column.sparse or column.width > _SHORT:
             faults = dict.fromkeys(infinite, "it holds a value that is not a finite number") | faults

@@ -24,3 +24,6 @@ MAX_CATEGORIES = 10_000
 #: Not limits but sizes of work: what is read, and what is converted, at a time.
 CHUNK_BYTES = 4 << 20
 CHUNK_CELLS = 1 << 21
+
+#: Fewer tuples than this may all be tests and greetings.
+FEW_TUPLES = 20

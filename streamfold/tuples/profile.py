@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 from msgspec.structs import replace
 
-from streamfold.tuples.limits import MAX_CATEGORIES
+from streamfold.tuples.limits import FEW_TUPLES, MAX_CATEGORIES
 from streamfold.tuples.settings import DateOrder
 
 if TYPE_CHECKING:
@@ -203,6 +203,15 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, omit_default
         return tuple(column for column in self.columns if column.numeric)
 
     @cached_property
+    def vectors(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column.role == "vector")
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether it was judged from so few tuples that all may have been tests."""
+        return 0 < self.judged < FEW_TUPLES
+
+    @cached_property
     def categories(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column.role == "category")
 
@@ -252,7 +261,11 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, omit_default
         pairs = ((column, column.merged(later.by_name.get(column.name, column))) for column in self.columns)
         known = {old.name: new for old, new in pairs if new.role == old.role}
         columns = (*known.values(), *(column for column in later.columns if column.name not in known))
-        judged = self.judged if later.judged or later.revision < self.revision else 0
+        judged = (
+            self.judged
+            if later.revision < self.revision
+            else self.judged and later.judged and max(self.judged, later.judged)
+        )
         drop = self.drop if later.revision < self.revision else later.drop
         same = (columns, judged, drop) == (self.columns, self.judged, self.drop)
         return self if same else replace(self, columns=columns, judged=judged, drop=drop)

@@ -9,10 +9,11 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from streamfold.tuples.patterns import matches
-from streamfold.tuples.profile import OTHER, VECTOR, Profile
+from streamfold.tuples.profile import OTHER, VECTOR, Column, Profile
 from streamfold.tuples.records import Records
 from streamfold.tuples.values.numbers import to_floats
-from streamfold.tuples.values.raw import WHOLE_LIMIT, is_matrix, is_objects, to_objects
+from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_matrix, is_objects, to_objects
+from streamfold.tuples.values.vectors import element_type, usual_shape
 
 
 def without_dropped(records: Records, patterns: Sequence[str]) -> Records:
@@ -57,7 +58,7 @@ def with_places(records: Records) -> Records:
 
 def arranged(records: Records, profile: Profile) -> Records:
     """Values with no names are either one vector or the columns 0, 1, ... The profile says which."""
-    records = with_places(records)
+    records = _by_length(with_places(records), profile)
     vector = profile.by_name.get(VECTOR)
     if vector is None and VECTOR in records.columns and "0" in profile.by_name:
         return split(records, next(at for at in range(len(profile.columns) + 1) if str(at) not in profile.by_name))
@@ -72,6 +73,32 @@ def arranged(records: Records, profile: Profile) -> Records:
         odd = np.any(np.abs(numbers) >= WHOLE_LIMIT, axis=1).tolist()
         arrays = [list(row if wrong else each) for row, each, wrong in zip(rows, numbers.tolist(), odd, strict=True)]
         return replace(records, columns={VECTOR: arrays} | others)
+    return records
+
+
+def successor(vector: Column, cells: RawColumn) -> Column | None:
+    """A vector for arrays of another length than the first few had, once most are like that. It is NAME.LENGTH."""
+    shape = None if vector.sparse else usual_shape(cells)
+    if shape is None or shape[1] or shape[0] == vector.width or shape[2] <= 0.6 or not (kind := element_type(cells)):
+        return None
+    return Column(name=f"{vector.name}.{shape[0]}", role="vector", type=kind, width=shape[0])
+
+
+def _by_length(records: Records, profile: Profile) -> Records:
+    """With the arrays that have the length of a vector's `successor` under its name."""
+    for column in profile.vectors:
+        name, _, length = column.name.rpartition(".")
+        cells = records.columns.get(name) if length == str(column.width) and name in profile.spans else None
+        if cells is None or column.name in records.columns:
+            continue
+        if is_objects(cells):
+            fitting = [type(value) is list and len(value) == column.width for value in cells]
+            own = [value if fits else None for value, fits in zip(cells, fitting, strict=True)]
+            rest = [None if fits else value for value, fits in zip(cells, fitting, strict=True)]
+            records = replace(records, columns=records.columns | {name: rest, column.name: own})
+        elif is_matrix(cells) and cells.shape[1] == column.width:
+            columns = {column.name if key == name else key: each for key, each in records.columns.items()}
+            records = replace(records, columns=columns)
     return records
 
 

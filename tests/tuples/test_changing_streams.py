@@ -57,6 +57,16 @@ def test_tests_at_the_start_are_stored_and_do_not_decide_the_features(first, ste
     assert [{k: v for k, v in row.items() if v is not None} for row in batch.table.to_pylist()] == first + readings(400)
 
 
+@pytest.mark.parametrize("step", [1, 60])
+def test_test_arrays_of_another_length_do_not_shut_the_real_ones_out(step):
+    real = np.random.default_rng(0).normal(size=(60, 4))
+    batch, _ = followed([[0, 0]] * 3, real.tolist(), step)
+    texts = batch.table["vector._other"].drop_null().to_pylist() if step == 1 else []
+    vectors = columns(batch)["vector.4"][3 + len(texts) :]
+    assert ([*map(json.loads, texts), *vectors], len(texts) < 20) == (real.tolist(), True)
+    assert (batch.profile.grid_columns, batch.profile.revision) == (("vector.4",), 1)
+
+
 def test_a_slow_stream_that_is_what_it_seemed_settles_with_no_revision():
     profile = followed(readings(25), readings(500), 20)[0].profile
     assert (profile.judged, profile.revision) == (0, 0)

@@ -120,12 +120,12 @@ BAD = {
 @pytest.mark.parametrize("name", BAD)
 def test_a_bad_message_is_rejected_alone_even_if_it_is_first(name):
     value, cause = BAD[name]
-    values = [value, [1, 2, 3], [4, 5, 6], value, [7, 8, 9], [1, 2, 3], [4, 5, 6]]
+    values = [value, [1, 2, 3], [4, 5, 6], value, *[[7, 8, 9]] * 20]
     tracemalloc.start()
     batch, rejects = decoded(values)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (batch.offsets.tolist(), roles(batch.profile)) == ([101, 102, 104, 105, 106], {"vector": "vector"})
+    assert (batch.offsets.tolist(), roles(batch.profile)) == ([101, 102, *range(104, 124)], {"vector": "vector"})
     assert [(reject.offset, reject.row) for reject in rejects] == [(100, None), (103, None)]
     assert cause in rejects[0].cause
     assert rejects[0].original == (messages([value])[0].value or b"")
@@ -146,10 +146,10 @@ def test_nothing_usable_gives_no_profile():
 
 
 def test_a_bad_row_of_a_block_leaves_the_others_and_holds_its_true_values():
-    wide = np.ones((3, 20))
+    wide = np.ones((22, 20))
     wide[1, :2] = -np.inf, 7
     batch, [reject] = decoded([block(wide)])
-    assert (batch.rows.tolist(), reject.offset, reject.row) == ([0, 2], 100, 1)
+    assert (batch.rows.tolist(), reject.offset, reject.row) == ([0, *range(2, 22)], 100, 1)
     assert json.loads(reject.original) == wide[1].tolist()
 
 

@@ -16,7 +16,7 @@ from streamfold.tuples.inference import roles
 from streamfold.tuples.inference.columns import infer_column, wordy_positions
 from streamfold.tuples.inference.overrides import asked_in, respelled
 from streamfold.tuples.inference.time_column import find_time
-from streamfold.tuples.limits import CHUNK_CELLS, MAX_COLUMNS
+from streamfold.tuples.limits import CHUNK_CELLS, FEW_TUPLES, MAX_COLUMNS
 from streamfold.tuples.profile import VECTOR, Asked, Column, Profile
 from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.reshaping import is_dropped, split, with_places, without_dropped
@@ -30,8 +30,6 @@ from streamfold.tuples.values.vectors import usual_shape
 SAMPLE = 20_000
 #: One that a live stream gave from fewer than this many is provisional.
 SETTLED = 200
-#: Fewer than this may all be tests and greetings.
-FEW_TUPLES = 20
 
 
 def is_sample(parts: Sequence[Records]) -> bool:

@@ -5,17 +5,21 @@ Stored values do not depend on roles, so a revision only changes what is cluster
 
 import threading
 
+import numpy as np
 from msgspec.structs import replace
 
 from streamfold.tuples.batch import Batch, columns_of, concatenate, numbers_of
 from streamfold.tuples.inference import roles
-from streamfold.tuples.inference.infer import FEW_TUPLES, SAMPLE, SETTLED, judged_columns, with_positions
+from streamfold.tuples.inference.infer import SAMPLE, SETTLED, judged_columns, with_positions
 from streamfold.tuples.inference.scales import measured
-from streamfold.tuples.profile import Column, Profile
+from streamfold.tuples.limits import FEW_TUPLES
+from streamfold.tuples.profile import Column, Profile, other_name
 from streamfold.tuples.records import Hints, Records
+from streamfold.tuples.reshaping import successor
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.raw import RawColumn
 from streamfold.tuples.values.types import is_instant
+from streamfold.tuples.values.vectors import as_arrays, stored_values
 
 #: A provisional profile is judged again whenever the stream has grown this many times longer.
 _GROWTH = 4
@@ -68,13 +72,18 @@ class Reviser:
         doubtful = first < FEW_TUPLES
         sample = held[first if doubtful else 0 :]
         other = self._rejudged(sample, forget=doubtful)
-        pairs = zip(profile.columns, other.columns, strict=True)
+        other = _without_lost_vectors(other, sample) if doubtful else other
+        pairs = zip(profile.columns, other.columns, strict=False)
         changed = any(old.role != new.role or (doubtful and _moved(old, new)) for old, new in pairs)
         settled = len(held) >= SETTLED
         self._held = [] if settled else [sample]
         if (changed or other.grid_columns != profile.grid_columns) and (other.numeric or other.categories):
             return replace(other, revision=profile.revision + 1, judged=0 if settled else len(held))
-        return replace(profile, judged=0) if settled else profile
+        return (
+            replace(profile, judged=0 if settled else len(held))
+            if settled or (doubtful and profile.vectors)
+            else profile
+        )
 
     def _estranged(self, held: Batch) -> Profile:
         """What the stream has now joins the features, and nothing leaves them."""
@@ -101,6 +110,16 @@ class Reviser:
         features = {column.name for column in columns if column.role != "kept"}
         grid_columns = profile.grid_columns if features.issuperset(profile.grid_columns) else ()
         return with_positions(replace(profile, columns=tuple(columns), grid_columns=grid_columns), cells)
+
+
+def _without_lost_vectors(profile: Profile, sample: Batch) -> Profile:
+    """A vector that only the first tuples had leaves the grid, and arrays of another length get one of their own."""
+    spans, cells = sample.profile.spans, columns_of(sample.table)
+    lost = [c for c in profile.vectors if np.isnan(stored_values(sample.values[:, spans[c.name]])).all()]
+    others = ((c, as_arrays(cells[other_name(c.name)].combine_chunks())) for c in lost if other_name(c.name) in cells)
+    profile = profile.merged(replace(profile, columns=tuple(filter(None, (successor(*each) for each in others)))))
+    features = tuple(c.name for c in profile.columns if c.role not in ("kept", "time") and c not in lost)
+    return replace(profile, grid_columns=features) if lost and not profile.grid_columns else profile
 
 
 def _is_guessed(column: Column) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from streamfold.errors import InputError
 from streamfold.tuples.fitting import fitted
-from streamfold.tuples.inference.roles import are_recent_times, is_named_as_time, words
+from streamfold.tuples.inference.roles import are_recent_times, is_named_as_time, is_named_as_version, words
 from streamfold.tuples.profile import VECTOR, Column
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import InputSettings
@@ -19,6 +19,8 @@ from streamfold.tuples.values.times import FINE, NANOSECONDS, SERIAL, UNREADABLE
 from streamfold.tuples.values.types import is_instant, type_name
 
 _DAY = 86_400_000_000
+#: Text with a full year, before or after a day.
+_DATE = r"^\d{4}[-/.]\d\d?[-/.]\d|^[\w,. /-]{3,26}[-/. ]\d{4}($|[^\d])"
 
 
 def find_time(sample: Records, settings: InputSettings) -> Column | None:
@@ -73,14 +75,13 @@ def as_time(name: str, sample: Records, settings: InputSettings) -> Column | Non
 def as_timestamps(column: Column, text: pa.Array, settings: InputSettings, untyped: bool) -> Column | None:
     """A column that is not the tuples' time, with a type for times, if all of `text` clearly spells them."""
     head = without_missing(text.drop_null()[:200]).drop_null()
-    iso = pc.all(pc.match_substring_regex(head, r"^\d{4}-\d\d-\d\d")).as_py()
-    if not len(head) or not (iso or is_named_as_time(column.name)):
+    if is_named_as_version(column.name) or not pc.all(pc.match_substring_regex(head, _DATE)).as_py():
         return None
     try:
         column = _spelled(column, text, settings)
     except InputError:
         return None
-    if iso and pc.max(pc.binary_length(head)).as_py() == len("2024-01-31"):
+    if not any_match(head, ":"):
         column = replace(column, type=type_name(pa.date32()))
     column = fitted(text, column, settings, untyped)[1]
     return None if column.type == "string" else column
