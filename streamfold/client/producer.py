@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Literal, get_args
 
-import msgspec
 from aiokafka import errors
 
 from streamfold.errors import BrokerError, InputError, SettingError
 from streamfold.kafka import administration, clients, topics
 from streamfold.kafka.connection import Connection, TopicSettings, connection_of
 from streamfold.kafka.deliveries import Deliveries
-from streamfold.tuples.messages.blocks import is_one_tuple, pack, plain_tuple
+from streamfold.tuples.messages.blocks import is_one_tuple, pack
 from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.values.in_memory import plain_tuple, to_msgpack
 
 Compression = Literal["none", "gzip", "snappy", "lz4", "zstd"]
 
@@ -122,7 +122,7 @@ class AsyncProducer:
     def hold(self, one: Any) -> bool:
         """Keep a tuple for a moment; true if `send_held` is due. It is no block, since workers decode many at once."""
         try:
-            message = _encoder.encode(plain_tuple(one))
+            message = to_msgpack(plain_tuple(one))
         except (TypeError, OverflowError) as error:
             raise InputError(f"Cannot send this tuple: {error}.") from None
         if len(message) > self.block_bytes:
@@ -158,15 +158,3 @@ class AsyncProducer:
         if self._opened is None or not self._inside:
             raise SettingError("An AsyncProducer is connected only inside its `async with` block.")
         return self._opened
-
-
-def _plain(value: Any) -> Any:
-    """numpy's arrays, numbers and times, and pandas' times."""
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"{type(value).__name__} is not a number, a string, a time or an array")
-    return value.astype(str).tolist() if value.dtype.kind == "M" else value.tolist()
-
-
-_encoder = msgspec.msgpack.Encoder(enc_hook=_plain)

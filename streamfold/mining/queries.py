@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -19,6 +18,7 @@ from streamfold.mining.pieces.space import Space
 from streamfold.tuples.batch import Matrix, stack
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Profile
+from streamfold.tuples.values.in_memory import plain_tuple
 
 
 def as_features(given: Any, layout: Layout) -> tuple[Matrix, bool]:
@@ -39,9 +39,7 @@ def answers(given: Any, space: Space, answer: Callable[[Piece], np.ndarray]) -> 
 
 
 def _in_runs(given: Any, layout: Layout) -> tuple[Iterable[Matrix], bool]:
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(given, pandas.Series) and all(isinstance(name, str) for name in given.index):
-        given = given.dropna().to_dict()  # a row of a data frame
+    given = plain_tuple(given)
     listed = isinstance(given, list | tuple) and len(given) and isinstance(given[0], Mapping)
     if isinstance(given, Mapping):
         return _of_records([given], layout), True

@@ -178,5 +178,7 @@ def table_of(parts: Mapping[str, Any], profile: Profile, length: int) -> pa.Tabl
 def _sparse_block(part: Matrix | None, column: Column, length: int) -> Matrix:
     if part is None:
         part = (length, 0) if column.sparse else np.full((length, column.width), np.nan)
-    part = sp.csr_array(part.astype(np.float32) if getattr(part, "dtype", None) == np.float16 else part)
+    elif part.dtype == np.float16:
+        part = part.astype(np.float32)
+    part = sp.csr_array(part)
     return sp.csr_array((part.data, part.indices, part.indptr), shape=(length, column.width))

@@ -14,7 +14,7 @@ from streamfold.tuples.batch import concatenate
 from streamfold.tuples.inference.overrides import with_roles
 from streamfold.tuples.inference.revision import Reviser
 from streamfold.tuples.messages.blocks import pack
-from streamfold.tuples.messages.decoding import decode, infer_profile, original
+from streamfold.tuples.messages.decoding import decode, infer_profile
 from tests.tuples.helpers import columns, decoded, messages, roles, settings, whole, written
 
 GREETINGS = [{"test": True, "msg": "hello", "n": 0}] * 3
@@ -193,7 +193,6 @@ def test_dropped_fields_are_stored_nowhere():
     for each in (batch, decoded(sent, batch.profile)[0], decoded(blocks, drop=drop)[0], whole(sent, drop=drop)):
         assert each.table.to_pylist()[0] == readings(60)[0] | {"items": '[{"n":1}]', "m": '{"k0":1}'}
     assert not any(b"SECRET" in block for block, _ in pack(sent, settings(drop=drop)))
-    assert "SECRET" not in str(original(json.dumps(sent[0]).encode(), 0, drop.split(",")))
 
 
 def test_each_setting_for_roles_replaces_its_earlier_value():

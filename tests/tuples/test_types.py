@@ -73,6 +73,11 @@ def test_every_type_comes_back(tmp_path, path):
     )
 
 
+def test_records_keep_their_decimals_and_durations_and_lose_pandas_missing_values():
+    records = [{"price": Decimal("1.10"), "took": timedelta(days=1), "n": 2}, {"price": pd.NA, "took": pd.NaT, "n": 3}]
+    assert whole(records).table.to_pylist() == [records[0], {"price": None, "took": None, "n": 3}]
+
+
 def test_a_data_frame_comes_back_with_its_categories_in_order():
     frame = pd.DataFrame(
         {

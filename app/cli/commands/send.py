@@ -20,13 +20,13 @@ if TYPE_CHECKING:
     from streamfold.tuples.records import Reject
 
 _SPELLING = ("time_column", "time_format", "date_order", "missing", "decimal", "delimiter", "header", "encoding")
-#: The settings that say how a file is written. What its columns are for is the worker's to say.
+#: The settings that say how a file is written and what to leave out. Roles are the worker's to say.
 Spelling: Any = msgspec.defstruct(
     "Spelling",
     [
         (each.name, each.annotation, each.default)
         for each in declared(InputSettings)
-        if each.name in (*_SPELLING, "first_index")
+        if each.name in (*_SPELLING, "first_index", "drop")
     ],
     bases=(Settings,),
 )
@@ -73,11 +73,11 @@ def send(
 
     from streamfold.client.background import Background
     from streamfold.client.producer import AsyncProducer
-    from streamfold.tuples.files.detection import Files
+    from streamfold.tuples.files.detection import check_paths
     from streamfold.tuples.messages.blocks import pack
 
     paths, settings = list(files or ["-"]), InputSettings(**msgspec.structs.asdict(spelling))
-    Files(paths, settings, lambda: None)  # refuses a wrong name before a topic is created for it
+    check_paths(paths)  # before a topic is created for a wrong name
     producer = AsyncProducer(source.topic, connection, partitions=partitions, compression=compression)
     size = sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
     counts = dict.fromkeys(["tuples", "blocks", "rejected"], 0)

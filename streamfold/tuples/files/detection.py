@@ -43,11 +43,7 @@ class Files:
     def __init__(self, paths: Sequence[str], settings: InputSettings, fields: Fields) -> None:
         self.paths, self.settings, self.fields = paths, settings, fields
         self._first_index = settings.first_index
-        for path in paths:
-            if os.path.isdir(path):
-                raise InputError(f"{path} is a folder. Name the files in it, as in {os.path.join(path, '*.csv')}.")
-            if path != "-" and not os.path.exists(path):
-                raise InputError(f"Cannot read {path}: there is no such file.")
+        check_paths(paths)
 
     def records(self, on_progress: Callable[[int], None] | None) -> Iterator[Records]:
         before = 0
@@ -122,6 +118,14 @@ class Files:
     def _uses_zero(self, path: str) -> bool:
         with _opened(path) as stream:
             return any(uses_zero(piece.data) for piece in whole_lines(pieces(unpacked(stream), self.settings.encoding)))
+
+
+def check_paths(paths: Sequence[str]) -> None:
+    for path in paths:
+        if os.path.isdir(path):
+            raise InputError(f"{path} is a folder. Name the files in it, as in {os.path.join(path, '*.csv')}.")
+        if path != "-" and not os.path.exists(path):
+            raise InputError(f"Cannot read {path}: there is no such file.")
 
 
 def _opened(path: str) -> Stream:

@@ -21,7 +21,7 @@ from streamfold.tuples.records import Records, Reject
 from streamfold.tuples.reshaping import without_dropped
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import first_records, report
-from streamfold.tuples.values.in_memory import from_numpy
+from streamfold.tuples.values.in_memory import from_numpy, plain_tuple
 from streamfold.tuples.values.narrowing import any_match, are_quantities, narrowest
 from streamfold.tuples.values.raw import RawColumn, is_objects, to_scalars
 from streamfold.tuples.values.times import UNREADABLE, to_ticks
@@ -82,13 +82,6 @@ def is_one_tuple(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return len(data) > 0 and isinstance(data[0], int | float | np.number)
     return isinstance(data, Mapping) or (hasattr(data, "iloc") and data.ndim == 1)
-
-
-def plain_tuple(one: Any) -> Any:
-    """A row of a data frame as a record or, if its labels are not names, as an array. Any other tuple as it is."""
-    if not hasattr(one, "iloc"):
-        return one
-    return one.to_dict() if one.index.inferred_type == "string" else one.to_numpy()
 
 
 def _ticks(times: Any) -> np.ndarray:

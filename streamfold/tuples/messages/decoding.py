@@ -22,7 +22,6 @@ from streamfold.tuples.messages.envelope import Message, enveloped, envelopes
 from streamfold.tuples.messages.expected import as_expected
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.records import Records, Reject
-from streamfold.tuples.reshaping import pruned
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.nesting import Fields
 from streamfold.tuples.values.objects import (
@@ -107,7 +106,7 @@ def decode(
     return replace(concatenate(batches), partition=partition), rejects
 
 
-def original(value: bytes, row: int, drop: Sequence[str] = ()) -> Any:
+def original(value: bytes, row: int) -> Any:
     """The `row`th tuple of a message or a block as plain lists and dicts, with no profile; None if it is unreadable."""
     kind = _kind(value)
     if kind == "map" and is_block(value):
@@ -115,7 +114,7 @@ def original(value: bytes, row: int, drop: Sequence[str] = ()) -> Any:
         found = json.loads(records.as_json(row)) if records.columns and 0 <= row < records.length else None
     else:
         found = _object(value, kind)
-    return None if isinstance(found, Unreadable) else pruned(found, "", drop) if drop else found
+    return None if isinstance(found, Unreadable) else found
 
 
 def _parts(

@@ -120,7 +120,7 @@ def plain_numbers(
         fractions |= point < end and not wrong
         wholes[row] = sign * value
         floats[row] = sign * (value / _TENS[end - point - 1] if point < end and not wrong else float(value))
-    return fractions
+    return bool(fractions)
 
 
 @inner_kernel
