@@ -24,6 +24,8 @@ COMMANDS = {
     "regrid": "mine",
     "export": "export",
     "compact": "compact",
+    "verify": "verify",
+    "erase": "erase",
     "report": "report",
     "worker": "worker",
     "send": "send",

@@ -9,8 +9,8 @@ from typing import Any
 from streamfold.archive.folder import Existing, Folder
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.settings import ArchiveSettings
-from streamfold.archive.write.archiver import Archived
-from streamfold.archive.write.ledger import Ledger, Mark, mark
+from streamfold.archive.write.intake import Intake
+from streamfold.archive.write.marks import SourceFile
 from streamfold.archive.write.retention import require_times
 from streamfold.errors import InputError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
@@ -39,16 +39,13 @@ class LocalInput:
     #: What `read` takes.
     data: Any
     name: str
-    #: Of regular files, which can be read again. A pipe has none.
-    paths: Sequence[str] = ()
-    marks: Sequence[Mark] = ()
+    #: Regular files, which can be read again. A pipe has none.
+    files: Sequence[SourceFile] = ()
 
     @staticmethod
     def of_files(paths: Sequence[str]) -> "LocalInput":
         name = "stdin" if paths[0] == "-" else os.path.basename(paths[0]).partition(".")[0]
-        if all(path != "-" and os.path.isfile(path) for path in paths):
-            return LocalInput(list(paths), name, paths, [mark(path) for path in paths])
-        return LocalInput(list(paths), name)
+        return LocalInput(list(paths), name, SourceFile.all_of(list(paths)))
 
 
 def ingest(
@@ -62,32 +59,28 @@ def ingest(
     fresh = existing == "overwrite" or not folder.exists
     feed = _tried(source, given) if fresh else None
     with folder.write(existing if fresh else "append") as store:
-        archived = Archived(store)
-        ledger = Ledger(archived)
-        resumed = ledger.resume(source.marks)
-        if archived.positions and existing == "refuse" and not resumed:
+        intake = Intake(store, say)
+        archived, ledger = intake.archived, intake.ledger
+        if not intake.resume(source.files) and store.root.checkpoints and existing == "refuse":
             raise folder.refusal()
-        if source.paths:
-            source = _only(source, resumed or ledger.lacking(source.marks))
-            if not source.paths:
-                return Outcome()
-            if resumed:
-                say(f"Going on from record {ledger.reached:,}, which the archive has reached.")
-            else:
-                for path in ledger.begin(source.paths, source.marks):
-                    say(f"{path} was last read in the middle of a line. That record may be cut short or missing.")
         values = ledger.notes.get("settings", {}) | archived.settings | given
+        reading, factoring = build(InputSettings, values), build(FactorSettings, values)
+        files = intake.choose(source.files, reading, factoring)
+        if source.files and not files:
+            return Outcome()
         job = Job(
-            key=f"{ledger.start} {list(map(tuple, source.marks))}" if source.paths else secrets.token_hex(8),
+            key=f"{ledger.start} {[tuple(file.mark) for file in files]}" if files else secrets.token_hex(8),
             stream=ledger.notes.setdefault("stream", source.name),
-            factoring=build(FactorSettings, values),
+            factoring=factoring,
             kept_for=build(ArchiveSettings, values),
             grid=build(GridSettings, values),
-            live=not source.paths,
+            live=not files,
             on_slide=on_slide,
+            backfill=intake.partition or None,
         )
-        feed = feed or Prefetch(source.data, build(InputSettings, values), archived.profile, archived.last_time)
-        return _pump(feed, sum(file.size for file in source.marks), ledger, store, job, values)
+        data = [file.path for file in files] or source.data
+        feed = feed or Prefetch(data, reading, archived.profile, archived.last_time)
+        return _pump(feed, sum(file.mark.size for file in files), intake, store, job, values)
 
 
 def _tried(source: LocalInput, given: dict[str, Any]) -> Prefetch:
@@ -106,9 +99,9 @@ def _require_fit(first: Batch, grid: GridSettings, kept_for: ArchiveSettings) ->
     require_times(first, kept_for)
 
 
-def _pump(feed: Prefetch, size: int, ledger: Ledger, store: FileStore, job: Job, values: dict[str, Any]) -> Outcome:
-    outcome, roles = Outcome(), []
-    with stop_requests() as stop, Runner(store, ledger.notes, job) as runner:
+def _pump(feed: Prefetch, size: int, intake: Intake, store: FileStore, job: Job, values: dict[str, Any]) -> Outcome:
+    outcome, roles, ledger = Outcome(), [], intake.ledger
+    with stop_requests() as stop, Runner(store, ledger.notes, job, intake.erasures) as runner:
         with progress("Archiving", size or None) as bar:
             try:
                 for item in feed:
@@ -120,10 +113,11 @@ def _pump(feed: Prefetch, size: int, ledger: Ledger, store: FileStore, job: Job,
                             _require_fit(item, job.grid, job.kept_for)
                             ledger.notes["settings"] = _worth_remembering(values)
                         roles = _say_roles(item, roles)
-                        runner.add(ledger.numbered(item))
+                        runner.add(intake.admitted(item))
                     elif isinstance(item, Reject) and item.offset >= ledger.first:
                         outcome.first_reject = outcome.first_reject or str(item)
-                        runner.reject(replace(item, offset=item.offset + ledger.shift))
+                        intake.note_reject()
+                        runner.reject(replace(item, offset=item.offset + ledger.shift), intake.partition)
                     runner.tick()
                     bar.show(feed.bytes_read, runner.tuples)
                     if stop.asked() and not job.live:
@@ -131,6 +125,7 @@ def _pump(feed: Prefetch, size: int, ledger: Ledger, store: FileStore, job: Job,
                     if stop.asked(_LAST_CALL):
                         break
             except InputError:
+                intake.note_reject()
                 runner.store_all()
                 raise
         runner.store_all()
@@ -145,15 +140,6 @@ def _say_roles(batch: Batch, said: list[str]) -> list[str]:
     if names != said:
         say("\n".join(["Columns", *(f"  {line}" for line in describe(batch.profile))]))
     return names
-
-
-def _only(source: LocalInput, lacking: Sequence[Mark]) -> LocalInput:
-    new = [(path, file) for path, file in zip(source.paths, source.marks, strict=True) if file in lacking]
-    paths = [path for path, _ in new]
-    for path in source.paths:
-        if path not in paths:
-            say(f"Skipping {path}: the archive holds all of it already.")
-    return replace(source, data=paths, paths=paths, marks=[file for _, file in new])
 
 
 def _worth_remembering(values: dict[str, Any]) -> dict[str, Any]:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
+from streamfold.archive.erasure.record import Erasure
+from streamfold.archive.erasure.traces import is_erased_reject
 from streamfold.archive.format.files import FileStore
-from streamfold.archive.history import HistoryWriter
+from streamfold.archive.history import HistoryWriter, reject_line
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write.archiver import Archiver
 from streamfold.factors.settings import FactorSettings
@@ -43,6 +45,8 @@ class Job:
     #: Told of each slide once it is written.
     on_slide: Callable[[Slide], None] | None = None
     partitions: int = 1
+    #: The one partition to write, in an application's history. Its tuples are old, so they are not clustered.
+    backfill: int | None = None
 
 
 class _Unfinished(msgspec.Struct):
@@ -51,6 +55,7 @@ class _Unfinished(msgspec.Struct):
     #: The sizes of the history's files when the job began, and when they were last synced.
     start: list[int]
     synced: list[int]
+    live: bool = False
 
 
 def unfinished(notes: dict[str, Any]) -> str | None:
@@ -65,15 +70,16 @@ class Runner:
     a function of its input, writes the same updates anew.
     """
 
-    def __init__(self, store: FileStore, notes: dict[str, Any], job: Job) -> None:
-        self.job = job
+    def __init__(self, store: FileStore, notes: dict[str, Any], job: Job, erasures: Sequence[Erasure] = ()) -> None:
+        """`erasures` were made while the job was interrupted."""
+        self.job, self.erasures = job, erasures
         self.tuples = self.rejected = 0
         #: For each column, the values that are stored, and are no use in its role.
         self.not_numbers = Counter[str]()
         #: Tuples that are archived but in no window: too late, too far ahead, or of one group too many.
         self.unclustered = 0
         self._store = store
-        self._archiver = Archiver(store, job.factoring, job.kept_for, notes, time.time_ns)
+        self._archiver = Archiver(store, job.factoring, job.kept_for, notes, time.time_ns, only=job.backfill)
         timers = TimerSettings()
         self._quiet, self._flush = Timer(timers.quiet_after), Timer(timers.flush_after)
         self._half_quiet = seconds(timers.quiet_after) / 2
@@ -89,8 +95,8 @@ class Runner:
             stack.enter_context(self._archiver)
             sizes = self._history.sync()
             run = self.job.run or secrets.token_hex(4)
-            self._state = notes["job"] = resumed or _Unfinished(self.job.key, run, sizes, sizes)
-            self._state.synced = sizes
+            self._state = notes["job"] = resumed or _Unfinished(self.job.key, run, sizes, sizes, self.job.live)
+            self._state.start = self._state.synced = sizes
             job = self.job
             host = GridHost(
                 job.grid, stream=job.stream, run=self._state.run, partitions=job.partitions, sort=not job.live
@@ -109,15 +115,14 @@ class Runner:
         self._archiver.add(batch)
         self.tuples += len(batch)
         self.not_numbers.update(batch.not_numbers())
-        self._publish(self._grid.add_batch(batch))
+        if self.job.backfill is None:
+            self._publish(self._grid.add_batch(batch))
         self.tick()
 
     def reject(self, reject: Reject, partition: int = 0) -> None:
         self.rejected += 1
-        fields = msgspec.to_builtins(reject) | {"partition": partition}
-        if isinstance(reject.original, bytes):
-            fields["original_base64"] = fields.pop("original")
-        self._history.add_reject({name: value for name, value in fields.items() if value is not None})
+        if not is_erased_reject(line := reject_line(reject, partition), self.erasures):
+            self._history.add_reject(line)
 
     def tick(self) -> None:
         """Do what is due by the clock. Call it now and then while a live stream is quiet."""

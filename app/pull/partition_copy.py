@@ -8,11 +8,15 @@ from itertools import chain
 
 import msgspec
 
+from streamfold.archive.erasure.cleaning import Cleaning
+from streamfold.archive.erasure.matching import erasures_in, reaching
+from streamfold.archive.erasure.record import Erasure
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.journal import pack, unpack
 from streamfold.archive.format.manifest import Entry
 from streamfold.archive.format.store import Commit
 from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.write.repair import damaged_in
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, DamageError
 
@@ -28,25 +32,27 @@ class Selection:
     end: int | None = None
     #: Drop from the copy what Kafka no longer has, and what is outside the times.
     mirror: bool = False
-
-    @property
-    def is_all(self) -> bool:
-        return self.start is None and self.end is None
+    #: Only follow the checkpoints.
+    nothing: bool = False
+    #: Fetch again the sections that are damaged in the copy.
+    repair: bool = False
 
     def wants(self, entry: Entry) -> bool:
         times = entry.extent.times
-        if times is None:
-            return True
+        if times is None or self.nothing:
+            return not self.nothing
         return (self.start is None or times.last >= self.start) and (self.end is None or times.first < self.end)
 
 
-class _Mark(msgspec.Struct):
+class _Mark(msgspec.Struct, omit_defaults=True):
     """What the copy remembers of the changelog, in the notes of its checkpoint."""
 
     #: The offset of the last checkpoint that was copied. No later commit has a chunk before it.
     offset: int = 0
     #: All tuples before this offset of the source were in the archive then.
     stored: int = 0
+    #: The content of each section from which the copy erased tuples before the workers did, and of what was left.
+    cleaned: dict[int, int | None] = {}
 
 
 class PartitionCopy:
@@ -65,6 +71,11 @@ class PartitionCopy:
         self._store, self._selection, self._bucket = store, selection, bucket
         self._from_start = self.resume <= extent.start
         self._held = {entry.content: entry for entry in self.writer.entries}
+        for stored in damaged_in(self.writer, [range(2**62)]) if selection.repair else ():
+            del self._held[stored.entry.content]
+        #: The application's side, once it is settled.
+        self.upstream: Writer | None = None
+        self.upstream_sections: Sequence[StoredSection] = ()
         self._entries = list(self.writer.entries)
         self._new: dict[int, StoredSection] = {}
 
@@ -87,7 +98,8 @@ class PartitionCopy:
 
     def commit(self, *, always: bool = False) -> Commit | None:
         """None if nothing has changed."""
-        entries = [self._own(entry) for entry in self._entries]
+        erasures = erasures_in(self._store)
+        entries = [own for entry in self._entries if (own := self._own(entry, erasures))]
         self.staging.clear()
         if (self.mark, entries) == (self._before, self.writer.entries) and not always:
             return None
@@ -98,19 +110,34 @@ class PartitionCopy:
 
     def adopt(self, upstream: Writer, sections: Sequence[StoredSection]) -> bool:
         """Choose the copy's next sections from these. False if the changelog's have not all been read."""
-        entries = _reconciled(self.writer.entries, [stored.entry for stored in sections], self._selection)
+        offered, cleaned = [], {}
+        for entry in (stored.entry for stored in sections):
+            left = self._before.cleaned.get(entry.content, entry.content)
+            if left != entry.content and (left is None or left in self._held):
+                cleaned[entry.content] = left
+            if left is not None:
+                offered.append(self._held.get(left, entry))
+        entries = _reconciled(self.writer.entries, offered, self._selection)
         wanted = {entry.content for entry in entries} - self._held.keys()
         new = {stored.entry.content: stored for stored in sections if stored.entry.content in wanted}
         blobs = (blob for stored in new.values() if stored.store is self.view for blob in stored.entry.blobs)
         if not all(key in self.staging for blob in blobs for key in blob.chunk_keys()):
             return False
-        self._entries, self._new, self.mark = entries, new, _Mark(self.view.offset, upstream.position.offset)
+        self._entries, self._new, self.mark = entries, new, _Mark(self.view.offset, upstream.position.offset, cleaned)
+        self.upstream, self.upstream_sections = upstream, sections
         self.writer.settings, self.writer.position = upstream.settings, upstream.position
         return True
 
-    def _own(self, entry: Entry) -> Entry:
+    def _own(self, entry: Entry, erasures: Sequence[Erasure]) -> Entry | None:
         if (stored := self._new.get(entry.content)) is None:
-            return self._held[entry.content]
+            return self._held.get(entry.content, entry)
+        if erasures := reaching(erasures, stored.partition, entry.extent.first.offset):
+            (cleaning := Cleaning(stored, erasures)).work()
+            if cleaning.changed:
+                own = cleaning.left and self.writer.stage(cleaning.left, entry)
+                self._store.stage(self.writer.journal.take_chunks())
+                self.mark.cleaned[entry.content] = own and own.content
+                return own
         if stored.store is self.view:
             return entry.with_blobs([self.staging.keep(blob) for blob in entry.blobs])
         own = self.writer.copy(stored)

@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import xxhash
 
+from streamfold.archive.erasure.matching import erasures_in
+from streamfold.archive.erasure.record import Erasure
 from streamfold.archive.folder import Folder
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.journal import Journal, partitions
@@ -16,35 +18,19 @@ from streamfold.errors import ArchiveError, BrokerError
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.reading import Log, open_log
 from streamfold.kafka.topics import Topics
-from streamfold.kafka.update_feed import UpdateFeed, shift_of, source_of
+from streamfold.kafka.update_feed import shift_of, source_of
 
 from ...tables.changelog import differ
+from ...tables.erasures import erasures_of
+from ..local.erasing import apply_to
 from ..replay.publishing import is_complete
 from .partition_copy import PartitionCopy, Selection
+from .updates import Pulled, copy_updates
 from .upstream import Bucket
 
 #: Each reading after the first fetches what was missing, or what the workers have written meanwhile.
 _MOST_READINGS = 12
 _MOST_STAGED_BYTES = 128 << 20
-
-
-class _Place(msgspec.Struct):
-    offset: int = 0
-    last: tuple[str, int] | None = None
-    recent: list[tuple[str, str, int]] = []
-
-
-class _Pulled(msgspec.Struct):
-    """What the folder is a copy of, and how far its history has come. It is in the notes of partition 0."""
-
-    name: str
-    #: A hash of the application's first record, which a reset changes.
-    origin: int | None = None
-    #: The id of its changelog, whose offsets are others after a move to another cluster.
-    changelog_id: str = ""
-    sizes: list[int] = msgspec.field(default_factory=lambda: [0, 0])
-    clusters: _Place = msgspec.field(default_factory=_Place)
-    cells: _Place = msgspec.field(default_factory=_Place)
 
 
 @dataclass
@@ -99,12 +85,14 @@ class Puller:
         self.added = self.updates = 0
         self._read_bytes = 0
         self._bucket = Bucket()
+        self._erasures: list[Erasure] = []
+        self._profile_end = 0
         self._folder = folder
         self._store = store
         self._selection = selection
         self._ends: dict[int, int] = {}
         pulled = Writer(store, 0).notes.get("pulled")
-        self._pulled = msgspec.convert(pulled, _Pulled) if pulled else _Pulled(name)
+        self._pulled = msgspec.convert(pulled, Pulled) if pulled else Pulled(name)
         if self._pulled.name != name or (not pulled and any(Journal(store, p).state for p in partitions(store))):
             raise self._foreign(f"an archive that is not a copy of {name}")
         self._history = HistoryWriter(store, self._pulled.sizes[:2])
@@ -124,6 +112,19 @@ class Puller:
 
     async def pull(self, logs: Logs, show: Callable[[float, int], None] = lambda *_: None) -> None:
         """Copy what has changed, in one write. `show` is given the share that is read, and the bytes."""
+        async with self.survey(logs, show):
+            self.updates += await copy_updates(logs.clusters, logs.cells, self._pulled, self._history, self._store)
+        if (end := (await logs.profile.extents())[0].stop) != self._profile_end:
+            self._profile_end, self._erasures = end, await erasures_of(logs.profile)
+        applied = erasures_in(self._store)
+        if new := [each for each in (*self._erasures, *self._bucket.erasures()) if each not in applied]:
+            self._erase(list({each.salt: each for each in new}.values()))
+
+    @asynccontextmanager
+    async def survey(
+        self, logs: Logs, show: Callable[[float, int], None] = lambda *_: None
+    ) -> AsyncIterator[dict[int, PartitionCopy]]:
+        """Read the partitions that have changed. They are committed to the copy at the end of the block."""
         self._logs = logs
         before = msgspec.to_builtins(self._pulled)
         await self._check_origin()
@@ -135,7 +136,7 @@ class Puller:
         if copies and (files := self._bucket.files()):
             copy = copies[files.journal.partition] = self._copy(files.journal.partition, range(0))
             copy.adopt(files, files.stored(files.entries))
-        await self._read_history()
+        yield copies
         noted = msgspec.to_builtins(self._pulled) != before or not self.tallies
         if noted and 0 not in copies:
             copies[0] = self._copy(0, extents[0])
@@ -143,6 +144,15 @@ class Puller:
             copies[0].writer.notes["pulled"] = self._pulled
         self._commit(copies, noted)
         self._ends = {partition: extent.stop for partition, extent in extents.items()}
+        self._selection = replace(self._selection, repair=False)
+
+    def _erase(self, erasures: list[Erasure]) -> None:
+        self._history.close()
+        self.added -= apply_to(self._folder, self._store, erasures)
+        writers = {partition: Writer(self._store, partition) for partition in partitions(self._store)}
+        self.tallies |= {p: _tally(writer, self.tallies.get(p, Tally()).stored) for p, writer in writers.items()}
+        self._pulled = msgspec.convert(writers[0].notes["pulled"], Pulled)
+        self._history = HistoryWriter(self._store)
 
     def _copy(self, partition: int, extent: range) -> PartitionCopy:
         return PartitionCopy(self._store, partition, self._selection, extent, self._bucket)
@@ -185,28 +195,12 @@ class Puller:
             "`streamfold topics --check` shows whether Kafka has been expiring records. The copy is unchanged."
         )
 
-    async def _read_history(self) -> None:
-        """Updates first: since cells are sent before their update, each update then has its cells."""
-        pulled, history = self._pulled, self._history
-        for log, place in ((self._logs.clusters, pulled.clusters), (self._logs.cells, pulled.cells)):
-            extent, feed = (await log.extents())[0], UpdateFeed(place.last, place.recent)
-            async for records in log.read({0: range(max(place.offset, extent.start), extent.stop)}):
-                for message, record in feed.add(records):
-                    place.offset, place.last = record.offset + 1, feed.last
-                    if place is pulled.cells:
-                        history.add_cells(message.run, message.seq, message.value)
-                    else:
-                        history.add_update(message.value)
-                        self.updates += 1
-            place.recent = feed.recent
-        pulled.sizes = history.sync()
-
     def _commit(self, copies: dict[int, PartitionCopy], noted: bool) -> None:
         commits = []
         for partition, copy in copies.items():
             had, _ = copy.writer.totals
             commits.append(copy.commit(always=noted and partition == 0))
-            tally = self.tallies[partition] = _tally(copy)
+            tally = self.tallies[partition] = _tally(copy.writer, copy.mark.stored)
             self.added += tally.tuples - had
         if any(commits):
             self._store.apply(*filter(None, commits))
@@ -215,10 +209,10 @@ class Puller:
         return ArchiveError(f"{self._folder.path} holds {what}. Choose another folder, or replace it with --overwrite.")
 
 
-def _tally(copy: PartitionCopy) -> Tally:
-    tuples, size = copy.writer.totals
-    tally = Tally(tuples, len(copy.writer.entries), size, copy.mark.stored)
-    for entry in copy.writer.entries:
+def _tally(writer: Writer, stored: int) -> Tally:
+    tuples, size = writer.totals
+    tally = Tally(tuples, len(writer.entries), size, stored)
+    for entry in writer.entries:
         if entry.extent.outline.provisional:
             tally.provisional_tuples += entry.tuples
             tally.provisional_size += entry.size

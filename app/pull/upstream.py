@@ -1,5 +1,7 @@
 """What an application has of one partition: its history in a bucket, if it has one, and then its changelog."""
 
+from streamfold.archive.erasure.matching import erasures_in
+from streamfold.archive.erasure.record import Erasure
 from streamfold.archive.folder import Folder
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.stored import StoredSection
@@ -40,6 +42,9 @@ class Bucket:
         """The partition that the changelog does not have."""
         store = self.at(self._url) if self._url else None
         return Writer(store, FILES_PARTITION) if store and FILES_PARTITION in store.root.checkpoints else None
+
+    def erasures(self) -> list[Erasure]:
+        return erasures_in(self.at(self._url)) if self._url else []
 
     def close(self) -> None:
         if self._store:

@@ -1,7 +1,7 @@
 """A stretch of a topic as one stream of batches. It is the same stream every time, however Kafka cuts its fetches."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 
 import msgspec
@@ -100,12 +100,21 @@ def _have_own_times(messages: Sequence[Record], settings: InputSettings) -> bool
 
 
 class Backfill:
-    def __init__(self, background: Background, log: Log, span: Span, bounds: Bounds, settings: InputSettings) -> None:
+    def __init__(
+        self,
+        background: Background,
+        log: Log,
+        span: Span,
+        bounds: Bounds,
+        settings: InputSettings,
+        profile: Profile | None = None,
+    ) -> None:
+        """`profile` is that of an archive being added to."""
         self._background, self._log, self._span = background, log, span
         self._bounds, self._settings = bounds, settings
         self._fetched: dict[int, list[Record]] = {}
         self._rejects: list[tuple[int, Reject]] = []
-        self._profile = background.run(self._begin())
+        self._profile = background.run(self._begin(profile))
 
     def batches(self, slide: int | None, advanced: Callable[[int], None]) -> Iterator[Batch]:
         """None is empty. `advanced` is told now and then how many offsets have been read."""
@@ -116,9 +125,9 @@ class Backfill:
         rejects, self._rejects = self._rejects, []
         return rejects
 
-    async def _begin(self) -> Profile:
-        messages = await first_messages(self._log, self._span.stretches)
-        if (profile := infer_profile(messages, self._settings, schemas_for(self._settings))) is None:
+    async def _begin(self, profile: Profile | None) -> Profile:
+        messages = [] if profile else await first_messages(self._log, self._span.stretches)
+        if (profile := profile or infer_profile(messages, self._settings, schemas_for(self._settings))) is None:
             read = f" Its first {len(messages):,} messages cannot be read as tuples." * bool(messages)
             raise InputError(nothing_in(self._log.topic, self._span) + read)
         self._log.seek(self._span.starts, self._span.stops)
@@ -130,7 +139,7 @@ class Backfill:
             self._profile = batch.profile
             self._rejects += [(partition, reject) for reject in rejects]
             assert batch.times is not None, "every Kafka record has a time"
-            yield _only(batch, self._bounds.includes(batch.times))
+            yield batch.only(self._bounds.includes(batch.times))
 
     def _lots(self, partition: int, advanced: Callable[[int], None]) -> Iterator[list[Record]]:
         lot, size = [], 0
@@ -154,13 +163,3 @@ class Backfill:
         while partition not in self._fetched and partition in self._log.unfinished:
             self._fetched |= await self._log.poll([each for each in self._log.unfinished if each not in self._fetched])
         return self._fetched.pop(partition, [])
-
-
-def _only(batch: Batch, wanted: np.ndarray) -> Batch:
-    if wanted.all():
-        return batch
-    rows = np.flatnonzero(wanted)
-    assert batch.times is not None
-    table = batch.table.take(rows) if batch.table.num_columns else batch.table
-    places = {"times": batch.times[rows], "offsets": batch.offsets[rows], "rows": batch.rows[rows]}
-    return replace(batch, values=batch.values[rows], table=table, **places)

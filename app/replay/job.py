@@ -6,11 +6,12 @@ from itertools import chain
 import msgspec
 import xxhash
 
+from streamfold.archive.erasure.matching import erasures_in, screened
 from streamfold.archive.folder import Existing, Folder
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write.archiver import Archived
 from streamfold.client.background import Background
-from streamfold.errors import ArchiveError, InputError, StreamfoldError
+from streamfold.errors import InputError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.settings import GridSettings
 from streamfold.kafka.connection import Connection
@@ -91,7 +92,7 @@ def _interrupted(asked: Replay, folder: Folder) -> _Plan | None:
     if plan and plan.key == asked.key and asked.name:
         return plan
     if archived.positions:
-        raise ArchiveError(f"{folder.path} holds an archive already. Choose another, or replace it with --overwrite.")
+        raise folder.refusal()
     return None
 
 
@@ -111,16 +112,17 @@ def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existi
         batches = backfill.batches(None if asked.grid.timed else asked.grid.slide_length, advanced)
         if (first := next(batches, None)) is None:
             raise InputError(nothing_in(asked.topic, plan.span))
+        noted = {"replay": plan, "topic": asked.topic}
         with (
             folder.write(existing) as store,
-            Runner(store, {**Archived(store).notes, "replay": plan}, job) as runner,
+            Runner(store, Archived(store).notes | noted, job, erasures_in(store)) as runner,
         ):
             for batch in chain([first], batches, [None]):
                 for partition, reject in backfill.take_rejects():
-                    outcome.first_reject = outcome.first_reject or _described(reject, partition)
+                    outcome.first_reject = outcome.first_reject or described(reject, partition)
                     runner.reject(reject, partition)
                 if batch is not None:
-                    runner.add(batch)
+                    runner.add(screened(batch, runner.erasures))
                 outcome.added, outcome.rejected = runner.tuples, runner.rejected
             plan.outcome, outcome.not_numbers = outcome, dict(runner.not_numbers)
             runner.finish()
@@ -129,6 +131,6 @@ def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existi
                 runner.save_notes()
 
 
-def _described(reject: Reject, partition: int) -> str:
+def described(reject: Reject, partition: int) -> str:
     row = "" if reject.row is None else f", row {reject.row}"
     return f"Partition {partition}, offset {reject.offset}{row}: {reject.cause}"

@@ -46,12 +46,13 @@ async def publish(connection: Connection, source: str, name: str, run: str, fold
         async with clients.producer(connection) as producer:
             await producer.send_and_wait(names.profile, _claim(run), partition=0, headers=[("topic", source.encode())])
         await refuse_taken(connection, name, run)
-    done = await _last_seq(connection, names.clusters)
+    done = await _last_sent(connection, names.clusters)
     async with clients.producer(connection) as producer:
         deliveries = Deliveries(producer)
         for (_, seq, cells), update in zip(read_cells(folder), read_updates(folder), strict=True):
+            unsent, done = done is None, None if done == (run, update.key, seq) else done
             for topic, message in ((names.cells, cells), (names.clusters, msgspec.json.encode(update))):
-                for key, value, headers in wire.split(run, seq, message) if seq > done else ():
+                for key, value, headers in wire.split(run, seq, message, update.key) if unsent else ():
                     await deliveries.send(topic, 0, key, value, headers)
                 await deliveries.finish()
         await _publish_archive(connection, names.sections_changelog, folder, deliveries)
@@ -72,13 +73,14 @@ def _claim(run: str) -> bytes:
     return _CLAIM + msgspec.json.encode(run) + b"}"
 
 
-async def _last_seq(connection: Connection, topic: str) -> int:
+async def _last_sent(connection: Connection, topic: str) -> tuple[str, str, int] | None:
+    """The run, the group and the `seq` of the last update."""
     feed = UpdateFeed()
     async with open_log(connection, topic) as log:
         extent = (await log.extents())[0]
         async for records in log.read({0: range(await newest_offset(log, extent), extent.stop)}):
             list(feed.add(records))
-    return feed.last[1] if feed.last else -1
+    return feed.recent[-1] if feed.recent else None
 
 
 async def _publish_archive(connection: Connection, topic: str, folder: Folder, deliveries: Deliveries) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Literal
 
@@ -10,6 +11,7 @@ from streamfold.archive.format.journal import partitions
 from streamfold.archive.format.place import Disk, place_at
 from streamfold.archive.format.rocks_folder import RocksFolder, holds_records, rocks_files
 from streamfold.archive.format.roots import ROOTS, numbered
+from streamfold.archive.format.spares import bad_copies
 from streamfold.archive.format.trash import GRACE
 from streamfold.archive.write import migration
 from streamfold.archive.write.writer import Writer
@@ -80,7 +82,7 @@ class Folder:
             if store.root.checkpoints and existing == "refuse":
                 raise self.refusal()
             if not shared:
-                self.tidy(store)
+                self._mend(store)
             stack.pop_all()
         return store
 
@@ -146,20 +148,28 @@ class Folder:
                 f"{self.path_of(taken[0])} is there already, and is not part of an archive. Choose another folder."
             )
 
-    def tidy(self, store: FileStore, *, at_once: bool = False) -> None:
-        """Throw away what earlier writers left in the middle of a commit. The commit fences any that is still alive."""
-        files = store.chunk_files()
+    def tidy(self, store: FileStore, writers: Sequence[Writer], *, at_once: bool = False) -> None:
+        """Throw away what earlier writers of these partitions left in the middle of a commit.
+
+        In a bucket, recent files may be on their way to a commit. `at_once` takes them too, and fences their writer.
+        """
         if isinstance(self.place, Disk):
             self.place.drop_unfinished(STORE)
-        elif files and not at_once:
-            # Recent files may be another writer's, on their way to a commit.
+        files = store.chunk_files([writer.journal.partition for writer in writers])
+        if files and self.place.remote and not at_once:
             newest = max(listed.modified for listed in files.values())
             files = [name for name, listed in files.items() if listed.modified < newest - GRACE]
-        begun = {int(name.split("/")[1]) for name in files} if at_once else set()
-        writers = [Writer(store, partition) for partition in begun.union(partitions(store))]
         keys = (key for writer in writers for blob in writer.blobs() for key in blob.chunk_keys())
         if strays := set(files).difference(name for key in keys for name in files_of(key)):
             store.apply(*(writer.commit() for writer in writers), strays=strays)
+
+    def _mend(self, store: FileStore) -> None:
+        writers = [Writer(store, partition) for partition in partitions(store)]
+        for name, data in bad_copies(store, (blob for writer in writers for blob in writer.own_blobs())):
+            self.place.replace(name, data)
+        if not writers and not self.place.remote:
+            self.place.delete(list(store.chunk_files()))
+        self.tidy(store, writers)
 
 
 def _is_ours(name: str) -> bool:

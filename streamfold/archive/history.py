@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 
 import msgpack
 import msgspec
@@ -13,6 +15,7 @@ from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.growing import GrowingFile, opened
 from streamfold.errors import DamageError
 from streamfold.grid.publish.updates import Update
+from streamfold.tuples.records import Reject
 
 GROWING = CLUSTERS, CELLS, REJECTED
 
@@ -36,8 +39,9 @@ class HistoryWriter:
         self._cells.write(cells_record(run, seq, cells, self._last_cells))
         self._last_cells = cells
 
-    def add_reject(self, fields: Mapping[str, object]) -> None:
-        self._rejected.write(msgspec.json.encode(fields) + b"\n")
+    def add_reject(self, line: bytes) -> None:
+        """As `reject_line` makes it."""
+        self._rejected.write(line)
 
     def sync(self) -> list[int]:
         """Make all that was added durable, and return the files' sizes. The next commit records their checksums."""
@@ -46,6 +50,16 @@ class HistoryWriter:
     def close(self) -> None:
         for file in self._files:
             file.close(keep_empty=file is not self._rejected)
+
+
+def reject_line(reject: Reject, partition: int) -> bytes:
+    """A message's bytes, and a key that is not UTF-8, are in base64 under a name that ends so."""
+    fields = asdict(reject) | {"partition": partition}
+    fields["headers"] = {name: value.decode(errors="backslashreplace") for name, value in reject.headers} or None
+    with suppress(UnicodeDecodeError):
+        fields["key"] = reject.key and reject.key.decode()
+    named = {name + "_base64" * isinstance(value, bytes): value for name, value in fields.items() if value is not None}
+    return msgspec.json.encode(named) + b"\n"
 
 
 def cells_record(run: str, seq: int, cells: bytes, last: bytes) -> bytes:

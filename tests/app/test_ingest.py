@@ -3,6 +3,7 @@
 import gzip
 
 import pytest
+from pyarrow.csv import read_csv
 
 import streamfold as sf
 from streamfold.app.local import prefetch
@@ -122,19 +123,41 @@ def test_an_append_under_a_looser_bound_leaves_earlier_tuples_exact(tmp_path):
     assert ids(out) == list(range(1000))
 
 
-@pytest.mark.parametrize(("cut", "torn"), [(0, False), (1, False), (3, True)])
-def test_a_line_that_was_read_half_written_is_reported_once(tmp_path, capsys, cut, torn):
+@pytest.mark.parametrize("followed", [False, True])
+@pytest.mark.parametrize("cut", [0, 1, 3, 20])
+def test_a_file_that_was_read_in_the_middle_of_a_line_ends_up_whole(tmp_path, cut, followed):
     out, path = tmp_path / "out", write(tmp_path / "a", 0, 100)
-    text = path.read_text()
-    path.write_text(text[: len(text) - cut])
-    run(out, path)
-    for stop, expected in ((150, torn), (200, False)):
-        text += rows(stop - 50, stop)
-        path.write_text(text)
-        capsys.readouterr()
-        run(out, path)
-        assert ("in the middle of a line" in capsys.readouterr().err) == expected
-    assert ids(out) == list(range(200))
+    others = [write(tmp_path / "b", 1000, 1010)] * followed
+    text = path.read_text() + rows(100, 150)
+    for end in (text.index("\n100,") + 1 - cut, text.index("\n100,") + 2 - cut, len(text) - 1, len(text)):
+        path.write_text(text[:end])
+        run(out, path, *others)
+    found = sf.open(out).table().select(list("abcdef")).to_pylist()
+    expected = [row for each in (path, *others) for row in read_csv(each).select(list("abcdef")).to_pylist()]
+    assert sorted(found, key=str) == sorted(expected, key=str)
+
+
+@pytest.mark.parametrize("from_python", [True, False])
+def test_a_file_whose_bad_row_was_mended_is_refused_with_the_remedy(tmp_path, from_python):
+    out, path = tmp_path / "out", write(tmp_path / "a.csv", 0, 100)
+    whole = path.read_text()
+    path.write_text(whole.replace("\n50,", "\n50,,,"))
+    assert run(out, path).rejected == 1
+    # As a spreadsheet saves it.
+    (mended := tmp_path / "mended.csv").write_text(whole.replace("0,", "0 ,").replace("\n", "\r\n"))
+    with pytest.raises(InputError, match=r"mended copy of a\.csv.*only the mended records"):
+        sf.fold(mended, out, append=True) if from_python else run(out, mended)
+    lines = whole.splitlines(keepends=True)
+    mended.write_text(lines[0] + lines[51])
+    run(out, mended, write(path, 100, 200))
+    assert sorted(ids(out)) == list(range(200))
+
+
+def test_fold_and_run_know_each_others_files(tmp_path):
+    out, first, second = tmp_path / "out", write(tmp_path / "a", 0, 50), write(tmp_path / "b", 50, 70)
+    sf.fold(first, out).close()
+    assert run(out, first, second).added == 20
+    assert len(sf.fold([second, first], out, append=True)) == 70
 
 
 @pytest.mark.parametrize("from_python", [True, False])

@@ -1,18 +1,21 @@
 from dataclasses import replace
 
+import pyarrow as pa
 import pytest
 
 import streamfold as sf
+from streamfold.archive.erasure.record import Erasure
 from streamfold.archive.format.place import Place
 from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write.sealing import seal
-from streamfold.archive.write.tier import Recent, Tier
+from streamfold.archive.write.tier import Moved, Recent, Tier
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError
 from streamfold.factors.settings import FactorSettings
 
 from .support import batch_of, groups
+from .traces import holders
 
 SETTINGS = FactorSettings(section_size=300)
 
@@ -34,8 +37,8 @@ class Partition:
             batch, self.next = numbered(self.next, count, self.partition), self.next + count
             self.store.apply(self.writer.append(seal(batch, SETTINGS, provisional=provisional)))
 
-    def move(self, *, free=True, recent=None, **kept_for):
-        position = self.tier.round(recent or Recent.of(self.writer), ArchiveSettings(**kept_for), SETTINGS, 0)
+    def move(self, *, free=True, recent=None, erasures=(), **kept_for):
+        position = self.tier.round(recent or Recent.of(self.writer), ArchiveSettings(**kept_for), SETTINGS, 0, erasures)
         if free and (commit := self.tier.free(self.writer, position)):
             self.store.apply(commit)
 
@@ -94,8 +97,24 @@ def test_another_archive_and_a_place_that_lacks_the_history_are_refused(tmp_path
     assert len(worker.writer.entries) == 1
 
 
+def test_an_erasure_reaches_the_bucket_and_sections_that_arrive_there_later(tmp_path):
+    worker = Partition(tmp_path)
+    erasures = [Erasure.of(["offset>=100"], pa.schema({"offset": pa.int64()}), {0: 700})]
+    worker.append(300)
+    worker.move()
+    reader = sf.open(tmp_path)
+    for _ in range(3):
+        worker.append(300)
+        worker.move(erasures=erasures)
+    assert offsets(tmp_path) == [*range(100), *range(700, 1200)]
+    assert Moved.noted_by(worker.writer).erasures == 1
+    assert holders(tmp_path, "no such text") == []
+    reader.close()
+
+
 def test_a_round_reads_no_more_files_as_history_grows(tmp_path, monkeypatch):
     def requests():
+        worker.move()
         worker.append(300)
         with monkeypatch.context() as patch:
             asked, get = [], Place.get
@@ -104,9 +123,9 @@ def test_a_round_reads_no_more_files_as_history_grows(tmp_path, monkeypatch):
         return len(asked)
 
     worker = Partition(tmp_path)
-    worker.append(*[300] * 7)
+    worker.append(*[300] * 4)
     worker.move()
     few = requests()
-    worker.append(*[300] * 70)
+    worker.append(*[300] * 40)
     worker.move()
     assert requests() <= few

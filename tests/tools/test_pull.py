@@ -209,6 +209,31 @@ def test_chunks_that_no_checkpoint_accounts_for_are_not_an_empty_archive(log, tm
         log.pull(tmp_path)
 
 
+def test_a_damaged_section_of_the_copy_is_fetched_again(log, tmp_path):
+    log.append(3000, 10)
+    log.pull(tmp_path)
+    max((tmp_path / "store" / "00000").iterdir(), key=lambda file: file.stat().st_size).write_bytes(b"?")
+    assert log.pull(tmp_path, repair=True) == list(range(3010))
+
+
+def test_an_erasure_reaches_a_copy_before_the_workers_and_also_in_what_kafka_has_dropped(log, tmp_path):
+    log.append(10, 10)
+    log.pull(tmp_path)
+    log.expire(1)
+    log.append(10)
+    flags = ["--name", log.name, "--where", "offset!=12", "--where", "offset>=5", "--where", "offset<25"]
+    assert "Found 14 tuples in 2 sections" in command(log.broker, "erase", *flags).stdout
+    assert "is recorded" in command(log.broker, "erase", *flags, "--yes", "--wait", 0, status=1).stderr
+    left = [*range(5), 12, *range(25, 30)]
+    assert log.pull(tmp_path) == log.pull(tmp_path) == left
+    log.append(5)
+    log.merge(0, 3)
+    assert log.pull(tmp_path) == [*left, *range(30, 35)]
+    log.append(1)
+    assert log.pull(tmp_path) == [*left, *range(30, 36)]
+    assert log.puller.fetched < log.size / 2
+
+
 def test_a_list_of_sections_that_spans_pages_is_followed_from_pull_to_pull(log, tmp_path):
     log.append(*[1] * 70)
     assert log.pull(tmp_path) == list(range(70))

@@ -31,6 +31,7 @@ _PAUSE_SECONDS = 1.0
     help="Wait up to this long until the workers have stored all that the source holds now; fail if they have not.",
 )
 @click.option("--mirror", is_flag=True, help="Delete from the copy what Kafka has dropped, or --from and --to exclude.")
+@click.option("--repair", is_flag=True, help="Check the copy, and fetch again the sections that are damaged.")
 @click.option("--overwrite", is_flag=True, help="Replace whatever archive DIR holds.")
 @json_option
 @with_settings(connection=Connection, application=NameSettings)
@@ -41,6 +42,7 @@ def pull(
     follow: bool,
     wait: float | None,
     mirror: bool,
+    repair: bool,
     overwrite: bool,
     as_json: bool,
     connection: Connection,
@@ -66,7 +68,8 @@ def pull(
     from ...pull.puller import Puller, connected
     from ..spans import time_span
 
-    name, folder, selection = application.name, Folder.at(out), Selection(*time_span(start, end), mirror)
+    name, folder = application.name, Folder.at(out)
+    selection = Selection(*time_span(start, end), mirror, repair=repair)
 
     async def run() -> None:
         # The folder is touched only once the application is known to exist.

@@ -25,6 +25,9 @@ _OFFSETS = "N in every partition, or PARTITION:N,PARTITION:N."
 @click.option("--to", "end", metavar="TIME", help="Only tuples before this time.")
 @click.option("--from-offset", metavar="N", help=f"Start at this offset: {_OFFSETS}")
 @click.option("--to-offset", metavar="N", help=f"End before this offset: {_OFFSETS}")
+@click.option(
+    "--append", is_flag=True, help="Add what it lacks of the range to the archive in DIR, or at an archive_url."
+)
 @click.option("--overwrite", is_flag=True, help="Replace the archive in DIR.")
 @json_option
 @with_settings(
@@ -42,6 +45,7 @@ def replay(
     end: str | None,
     from_offset: str | None,
     to_offset: str | None,
+    append: bool,
     overwrite: bool,
     as_json: bool,
     source: TopicSettings,
@@ -57,9 +61,12 @@ def replay(
       streamfold replay --topic flows --from 2026-05-01T10:00 --to 2026-05-01T12:00 --out incident
       streamfold replay --topic flows --from-offset 0:5000,1:4800 --window 20000 --out trial
       streamfold replay --topic flows --from 2026-05-01 --name net-may
+      streamfold replay --topic flows --to 2026-05-01 --out s3://bucket/net --append
     """
     if out is None and name is None:
         raise SettingError("Say where the result goes: --out DIR, --name NEW, or both.")
+    if append and (name or overwrite):
+        raise SettingError("--append adds to the archive in --out, and goes with neither --name nor --overwrite.")
     import shutil
     from pathlib import Path
 
@@ -69,7 +76,7 @@ def replay(
     from streamfold.settings import build
 
     from ...local.outcome import conclude
-    from ...replay import job
+    from ...replay import appending, job
     from ...replay.backfill import Bounds
     from ...terminal.overviews import show_summary
     from ...terminal.progress import say
@@ -80,7 +87,7 @@ def replay(
     asked = job.Replay(topic=source.topic, name=name, bounds=bounds, **groups)
     scratch = Path(build(WorkerSettings, given_now()).state_dir, f"replay-{name}-{asked.key}")
     folder = Folder.at(out or scratch)
-    outcome = job.replay(asked, folder, overwrite)
+    outcome = appending.append(asked, folder, given_now()) if append else job.replay(asked, folder, overwrite)
     show_summary(folder, as_json, name=name, **msgspec.to_builtins(outcome))
     if name:
         say(f"Published as {name}: `streamfold watch --name {name} --from earliest` shows its updates.")

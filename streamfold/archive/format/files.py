@@ -118,9 +118,11 @@ class FileStore(WritableStore):
         if not self._advance(Root(self.root.number), {}, list(self.chunk_files())):
             raise self._superseded()
 
-    def chunk_files(self) -> dict[str, Listed]:
-        """Those in the trash aside."""
-        listed, discarded = self.place.listing(STORE), self._trash.contents()
+    def chunk_files(self, partitions: Sequence[int] | None = None) -> dict[str, Listed]:
+        """Of these partitions, or all; but not those in the trash."""
+        folders = [STORE] if partitions is None else [f"{STORE}/{partition:05}" for partition in partitions]
+        listed = {name: each for folder in folders for name, each in self.place.listing(folder).items()}
+        discarded = self._trash.contents()
         return {name: listed[name] for name in filter(_CHUNK_FILE.fullmatch, listed) if name not in discarded}
 
     def empty_trash(self, *, at_once: bool = False) -> None:

@@ -22,6 +22,11 @@ class Position(NamedTuple):
     offset: int
     row: int = 0
 
+    @property
+    def reached(self) -> int:
+        """The first offset of which no tuple lies before this place."""
+        return self.offset + (self.row > 0)
+
 
 class Times(NamedTuple):
     """Event times in microseconds since 1970."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,7 @@ from streamfold.archive.write import upkeep
 from streamfold.archive.write.sealing_queue import SealingQueue
 from streamfold.archive.write.sectioning import Sectioner
 from streamfold.archive.write.writer import Writer
+from streamfold.errors import DamageError
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Profile
@@ -29,19 +31,24 @@ _MOST_THREADS = 8
 class Archived:
     """What a store already holds, as far as it bears on adding to it."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, only: int | None = None) -> None:
+        """With `only`, the notes and the position are that partition's."""
         writers = [Writer(store, partition) for partition in partitions(store)]
-        self.notes: dict[str, Any] = writers[0].notes if writers else {}
+        own = [writer for writer in writers if only in (None, writer.journal.partition)]
+        self.notes: dict[str, Any] = own[0].notes if own else {}
         #: The settings that it was written with. They carry over unless others are given.
         self.settings: dict[str, Any] = msgspec.structs.asdict(writers[0].settings) if writers else {}
         self.profile: Profile | None = None
         #: The latest time in the last section.
         self.last_time: int | None = None
         for writer in writers:
-            for stored in writer.stored(writer.entries[-1:]):
-                self.profile = (self.profile or stored.summary.profile).merged(stored.summary.profile)
-                self.last_time = stored.entry.extent.times.last if stored.entry.extent.times else None
-        self.positions = {writer.journal.partition: writer.position for writer in writers}
+            for entry in reversed(writer.entries):
+                with suppress(DamageError):
+                    profile = writer.stored([entry])[0].summary.profile
+                    self.profile = (self.profile or profile).merged(profile)
+                    self.last_time = entry.extent.times.last if entry.extent.times else None
+                    break
+        self.positions = {writer.journal.partition: writer.position for writer in own}
 
 
 class Archiver:
@@ -59,7 +66,10 @@ class Archiver:
         clock: Callable[[], int],
         *,
         compacts: bool = True,
+        only: int | None = None,
     ) -> None:
+        """With `only`, the store's other partitions are left to their own writers."""
+        self._only = only
         self.store = store
         self.notes = notes
         self._settings = settings
@@ -78,7 +88,7 @@ class Archiver:
         self._limit = blas.limit(limits=1)
         self._pool = ThreadPoolExecutor(self._threads, "seal")
         try:
-            for partition in list(partitions(self.store)):
+            for partition in list(partitions(self.store)) if self._only is None else [self._only]:
                 self._load(partition)
         except BaseException:
             self.__exit__()

@@ -67,20 +67,16 @@ def aged(stored: StoredSection, settings: FactorSettings) -> Sealed:
     return _sealed(replace(draft, rounding=rounding), [stored], settings, "rebuild")
 
 
-def without(stored: StoredSection, erased: np.ndarray) -> Sealed | None:
-    """The section without the tuples of a mask; None if that leaves none. No other tuple's values change."""
+def without(stored: StoredSection, erased: np.ndarray, profile: Profile | None = None) -> Sealed | None:
+    """The section without the tuples of a mask; None if that leaves none. No other tuple's values change.
+
+    `profile` may differ from the section's own in the values that its categories declare.
+    """
     if erased.all():
         return None
-    draft, kept = _draft(stored, stored.read_batch()), np.flatnonzero(~erased)
-    old = draft.batch
-    batch = replace(
-        old,
-        values=old.values[kept],
-        table=old.table.take(kept) if old.table.num_columns else old.table,
-        times=None if old.times is None else old.times[kept],
-        offsets=old.offsets[kept],
-        rows=old.rows[kept],
-    )
+    draft = _draft(stored, stored.read_batch())
+    batch = replace(draft.batch.only(~erased), profile=profile or draft.batch.profile)
+    draft = replace(draft, share=Share(batch.profile, draft.share.elements))
     approximated = remaining(draft.approximated, ~erased) if draft.approximated else None
     return _sealed(replace(draft, batch=batch, approximated=approximated), [stored], FactorSettings(), "rebuild")
 

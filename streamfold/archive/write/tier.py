@@ -4,12 +4,16 @@ A section is in the bucket's checkpoint before it leaves the changelog's, so a c
 both have it, the changelog's counts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 
 import msgspec
 
+from streamfold.archive.erasure import cleaning
+from streamfold.archive.erasure.record import Erasure
+from streamfold.archive.erasure.traces import scrub_files
 from streamfold.archive.folder import Folder
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.journal import partitions
@@ -33,6 +37,8 @@ class Moved(msgspec.Struct):
     url: str
     application: str
     position: Position
+    #: How many of the application's erasures have been applied there.
+    erasures: int = 0
 
     @staticmethod
     def noted_by(recent: Writer) -> "Moved | None":
@@ -55,12 +61,16 @@ class Recent:
     finished: Sequence[StoredSection]
     start: Position
     moved: Moved | None
+    #: The worker's note of the topic that the positions belong to.
+    source: object
 
     @staticmethod
     def of(writer: Writer) -> "Recent":
         entries = list(writer.entries)
         finished = list(takewhile(lambda entry: not entry.extent.outline.provisional, entries))
-        return Recent(entries, writer.stored(finished), start_of(writer), Moved.noted_by(writer))
+        return Recent(
+            entries, writer.stored(finished), start_of(writer), Moved.noted_by(writer), writer.notes.get("source")
+        )
 
 
 def application_of(writer: Writer) -> str | None:
@@ -76,6 +86,29 @@ def start_of(recent: Writer) -> Position:
     return recent.entries[0].extent.first if recent.entries else recent.position
 
 
+class SharedWriters:
+    """For one of several processes that write to a folder, each for a moment and to its own partition."""
+
+    def __init__(self) -> None:
+        self._writers: dict[int, Writer] = {}
+
+    @contextmanager
+    def opened(self, folder: Folder) -> Iterator[FileStore]:
+        try:
+            with folder.write("append", shared=True) as store:
+                yield store
+        except BaseException:
+            self._writers.clear()
+            raise
+
+    def of(self, store: FileStore, partition: int) -> Writer:
+        """The list of sections is read again only if someone else has changed it."""
+        writer = self._writers.get(partition)
+        if writer is None or not writer.journal.go_on_in(store):
+            writer = self._writers[partition] = Writer(store, partition)
+        return writer
+
+
 class Tier:
     """One partition's. `application` names the application from its first start until it is reset."""
 
@@ -87,47 +120,45 @@ class Tier:
         place = self._folder.place
         self._url = str(place.file("")) if isinstance(place, Disk) else str(place)
         self._application = application
-        self._writers: dict[int, Writer] = {}
+        self._writers, self._erased = SharedWriters(), 0
 
-    def round(self, recent: Recent, kept_for: ArchiveSettings, settings: FactorSettings, now: int) -> Position:
+    def round(
+        self,
+        recent: Recent,
+        kept_for: ArchiveSettings,
+        settings: FactorSettings,
+        now: int,
+        erasures: Sequence[Erasure] = (),
+    ) -> Position:
         """Tend what the bucket has, and add the finished sections. Give the result to `free`. `now` is in microseconds.
 
         It raises ArchiveError while the bucket is away or another writer is ahead. The next round tries again.
         """
-        try:
-            with self._folder.write("append", shared=True) as store:
-                writer = self._claimed(store, recent, settings)
-                # Merging a section that the changelog still has would leave no clean cut between the two.
-                if writer.position <= recent.start:
-                    self._tend(store, writer, recent.entries, kept_for, settings, now)
-                if self.partition == 0 and FILES_PARTITION in store.root.checkpoints:
-                    self._tend(store, self._writer(store, FILES_PARTITION), (), kept_for, settings, now)
-                for stored in recent.finished:
-                    self._take(store, writer, stored)
-        except BaseException:
-            self._writers.clear()
-            raise
-        self.totals = writer.totals
+        with self._writers.opened(self._folder) as store:
+            writer = self._claimed(store, recent, settings)
+            # Merging a section that the changelog still has would leave no clean cut between the two.
+            if writer.position <= recent.start:
+                self._tend(store, writer, recent.entries, kept_for, settings, now)
+            for stored in recent.finished:
+                self._take(store, writer, stored)
+            self._erase(store, writer, erasures)
+            if self.partition == 0 and FILES_PARTITION in store.root.checkpoints:
+                self._tend(store, files := self._writers.of(store, FILES_PARTITION), (), kept_for, settings, now)
+                self._erase(store, files, erasures)
+        self.totals, self._erased = writer.totals, len(erasures)
         return writer.position
 
     def free(self, recent: Writer, position: Position) -> Commit | None:
         """The changelog's commit that drops its sections before `position`; None if there is nothing new."""
         left = [entry for entry in recent.entries if entry.extent.last >= position]
-        moved = Moved(self._url, self._application, position)
+        moved = Moved(self._url, self._application, position, self._erased)
         if len(left) == len(recent.entries) and moved == Moved.noted_by(recent):
             return None
         recent.notes["moved"] = msgspec.to_builtins(moved)
         return recent.rewrite(left)
 
-    def _writer(self, store: FileStore, partition: int) -> Writer:
-        """The list of sections is read again only if someone else has changed it."""
-        writer = self._writers.get(partition)
-        if writer is None or not writer.journal.go_on_in(store):
-            writer = self._writers[partition] = Writer(store, partition)
-        return writer
-
     def _claimed(self, store: FileStore, recent: Recent, settings: FactorSettings) -> Writer:
-        writer = self._writer(store, self.partition)
+        writer = self._writers.of(store, self.partition)
         is_new = writer.journal.state is None
         first = next((Writer(store, each) for each in partitions(store)), None) if is_new else writer
         if first and application_of(first) != self._application:
@@ -140,6 +171,7 @@ class Tier:
         writer.settings = settings
         if is_new:
             writer.position, writer.notes["application"] = recent.start, self._application
+            writer.notes["source"] = recent.source
             writer.gaps = [(Position(0), recent.start)] if recent.start.offset else []
             store.apply(writer.commit())
         return writer
@@ -157,6 +189,19 @@ class Tier:
         if any(entry.key in gone for entry in writer.entries):
             store.apply(writer.rewrite([entry for entry in writer.entries if entry.key not in gone]))
         upkeep.carry_out(store, upkeep.steps(writer, kept_for, settings, now))
+
+    def _erase(self, store: FileStore, writer: Writer, erasures: Sequence[Erasure]) -> None:
+        for step in cleaning.steps(writer, erasures):
+            if isinstance(step, cleaning.Cleaning):
+                step.work()
+            elif isinstance(step, Commit):
+                store.apply(step)
+            else:
+                if writer.journal.partition == 0:
+                    scrub_files(self._folder, store, erasures, ())
+                self._folder.tidy(store, [writer], at_once=True)
+                store.empty_trash(at_once=True)
+                store.new_erasures = [erasure.to_bytes() for erasure in erasures]
 
     def _take(self, store: FileStore, writer: Writer, stored: StoredSection) -> None:
         first, last = stored.entry.extent.first, stored.entry.extent.last

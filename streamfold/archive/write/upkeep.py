@@ -1,6 +1,7 @@
 """Retention and compaction of one partition, as steps that a host carries out."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -17,7 +18,7 @@ from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write import resealing, retention
 from streamfold.archive.write.sealing import Sealed
 from streamfold.archive.write.writer import Writer
-from streamfold.errors import SettingError
+from streamfold.errors import DamageError, SettingError
 from streamfold.factors.settings import FactorSettings, Method
 from streamfold.settings import build, refuse_unknown
 
@@ -82,7 +83,9 @@ def carry_out(store: WritableStore, round: Iterator[Commit | Rewrite]) -> None:
     """Take the `steps` of a round on this thread."""
     for step in round:
         if isinstance(step, Rewrite):
-            step.work()
+            # A damaged section waits for its repair, and holds up nothing else.
+            with suppress(DamageError):
+                step.work()
         else:
             store.apply(step)
 

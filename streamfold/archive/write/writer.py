@@ -122,12 +122,14 @@ class Writer:
             return None
         return self.rewrite([*entries[:start], self._put(merged), *entries[start + len(keys) :]])
 
+    def stage(self, sealed: Sealed, old: Entry) -> Entry:
+        """A section to list in the place of `old`. It keeps that range of positions, which still counts as read."""
+        return replace(self._put(sealed), extent=replace(sealed.extent, first=old.extent.first, last=old.extent.last))
+
     def swap(self, old: Entry, new: Sealed | None) -> Commit:
-        """Put `new`, or nothing, in the place of `old`. It keeps the range of positions, which still counts as read."""
+        """Put `new`, or nothing, in the place of `old`."""
         at, entries = [entry.key for entry in self.entries].index(old.key), list(self.entries)
-        put = [self._put(new)] if new else []
-        span = {"first": old.extent.first, "last": old.extent.last}
-        entries[at : at + 1] = [replace(entry, extent=replace(entry.extent, **span)) for entry in put]
+        entries[at : at + 1] = [self.stage(new, old)] if new else []
         return self.rewrite(entries)
 
     def insert(self, sealed: Sealed | None) -> Commit:

@@ -1,0 +1,1 @@
+"""Removing tuples for good, and keeping them from coming back."""

@@ -1,0 +1,28 @@
+"""Finds the damaged sections that some source could repair, and makes them anew from its tuples."""
+
+from collections.abc import Sequence
+
+from streamfold.archive.format.manifest import Entry
+from streamfold.archive.format.store import side_by_side
+from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.write.sealing import Sealed, seal
+from streamfold.archive.write.writer import Writer
+from streamfold.factors.settings import FactorSettings
+from streamfold.tuples.batch import Batch, concatenate
+
+
+def damaged_in(writer: Writer, offsets: Sequence[range]) -> list[StoredSection]:
+    """Of the sections that overlap these ranges. No other is read."""
+
+    def overlaps(entry: Entry) -> bool:
+        return any(each.start <= entry.extent.last.offset and entry.extent.first.offset < each.stop for each in offsets)
+
+    sections = writer.stored(list(filter(overlaps, writer.entries)))
+    causes = side_by_side(writer.journal.store.remote, StoredSection.damage, sections)
+    return [stored for stored, cause in zip(sections, causes, strict=True) if cause]
+
+
+def mended(batches: Sequence[Batch], settings: FactorSettings) -> Sealed | None:
+    """The section to put in the place of a damaged one; None if the batches have no tuple."""
+    batches = [batch for batch in batches if len(batch)]
+    return seal(concatenate(batches), settings) if batches else None

@@ -1,0 +1,65 @@
+"""Ranges of a topic, and files, added to an archive that has others."""
+
+import json
+
+import streamfold as sf
+from streamfold.archive.folder import Folder
+from streamfold.archive.format.manifest import Position
+from streamfold.archive.settings import ArchiveSettings
+from streamfold.archive.write import gaps
+from streamfold.archive.write.tier import FILES_PARTITION, Recent, Tier
+from streamfold.archive.write.writer import Writer
+from streamfold.factors.settings import FactorSettings
+from tests.app.test_ingest import run
+from tests.tools.support import lines
+from tests.tools.test_replay import START, fill, ids, replay
+
+
+def append(broker, name, out, *flags, **options):
+    return replay(broker, name, "--out", out, "--append", "--json", *flags, **options)
+
+
+def test_ranges_are_added_once_in_any_order_and_repair_what_is_damaged(broker, name, tmp_path):
+    fill(broker, name, 1800, 2)
+    replay(broker, name, "--out", tmp_path, "--from-offset", 400, "--to-offset", 500)
+    updates = (tmp_path / "clusters.jsonl").read_bytes()
+    assert lines(append(broker, name, tmp_path, "--from-offset", 700))[0]["added"] == 400
+    assert lines(append(broker, name, tmp_path, "--from", START + 100, "--to", START + 900))[0]["added"] == 700
+    sf.open(tmp_path).compact()
+    assert ids(tmp_path) == [*range(100, 1000), *range(1400, 1800)]
+    assert lines(append(broker, name, tmp_path))[0]["added"] == 500
+    max((tmp_path / "store" / "00001").iterdir(), key=lambda file: file.stat().st_size).unlink()
+    assert lines(append(broker, name, tmp_path))[0]["added"] == 0
+    assert sf.open(tmp_path).table()["id"].to_pylist() == [*range(0, 1800, 2), *range(1, 1800, 2)]
+    assert (tmp_path / "clusters.jsonl").read_bytes() == updates
+    fill(broker, f"{name}-other", 10, 2)
+    assert "another topic" in append(broker, f"{name}-other", tmp_path, status=1).stderr
+
+
+def test_an_applications_history_takes_what_came_before_it_while_it_goes_on(
+    broker, name, tmp_path, bucket, monkeypatch
+):
+    fill(broker, name, 1500, 1)
+    replay(broker, name, "--out", tmp_path / "live", "--from-offset", 900, "--section-size", 300)
+    settings, tier = FactorSettings(section_size=300), Tier(bucket, 0, name)
+    live = Writer(Folder.at(tmp_path / "live").read(), 0)
+
+    def move(count):
+        recent = Recent(live.entries, live.stored(live.entries[:count]), Position(900), None, None)
+        tier.round(recent, ArchiveSettings(), settings, 0)
+
+    def overtaken(*arguments, seal=gaps.seal):
+        move(2)
+        return seal(*arguments)
+
+    move(1)
+    monkeypatch.setattr(gaps, "seal", overtaken)
+    assert [lines(append(broker, name, bucket))[0]["added"] for _ in range(2)] == [900, 0]
+    file = tmp_path / "old.jsonl"
+    file.write_text("".join(json.dumps({"id": -i, "x": 0.5, "y": i / 7}) + "\n" for i in range(1, 51)))
+    assert [run(bucket, file).added for _ in range(2)] == [50, 0]
+    move(2)
+    table = sf.open(bucket).table()
+    assert table["id"].to_pylist() == [*range(1500), *range(-1, -51, -1)]
+    assert set(table["partition"].to_pylist()) == {0, FILES_PARTITION}
+    assert not Folder.at(bucket).place.get("clusters.jsonl")
