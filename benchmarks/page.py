@@ -107,10 +107,11 @@ async def _view(address, drawn):
     version = ""
     async with aiohttp.ClientSession(address, raise_for_status=True) as session:
         while True:
-            state = json.loads(await (await session.get("/page/state", params={"known": version})).read())
+            state = json.loads(await (await session.get("/page/state", params={"group": "", "known": version})).read())
             version = state["version"]
             if frames := state["frames"]:
-                picture = await session.get(f"/page/picture/{frames[-1]['run']}/{frames[-1]['seq']}")
-                if await picture.json():
+                newest = max(frames, key=lambda frame: frame["at"])
+                detail = await session.get("/page/detail", params={"run": newest["run"], "seq": newest["seq"]})
+                if await detail.json():
                     drawn.set()
             await asyncio.sleep(1)

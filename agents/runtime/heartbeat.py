@@ -31,7 +31,7 @@ class Heartbeat:
         for number, grid in context.figures.grids.items():
             if number < in_use and grid.trouble in (None, "restoring"):
                 where, reached = TopicPartition(context.topics.points, number), None if grid.trouble else grid.reached
-                pulses[where] = Pulse(now, last, reached, self._rate(where, reached))
+                pulses[where] = Pulse(now, last, reached, self._rate(where, reached), grids=in_use)
         return pulses
 
     def _rate(self, where: TopicPartition, count: int | None) -> float:

@@ -24,6 +24,9 @@ class WorkerSettings(TimerSettings, frozen=True, kw_only=True):
         tuple[str, ...],
         about("Host names that the live page answers to, besides IP addresses and the machine's own; * for any."),
     ] = ()
+    web_records: Annotated[
+        bool | None, about("Whether the live page shows records: true or false. By default only on loopback.")
+    ] = None
     threads: Annotated[
         int | None,
         about("Sections factored at once. By default one a core, up to 8."),

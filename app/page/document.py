@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 _STATIC = Path(__file__).with_name("static")
 _STYLES = ("uPlot.min.css", "page.css")
-_SCRIPTS = ("uPlot.iife.min.js", "text.js", "charts.js", "map.js", "timeline.js", "view.js", "report.js", "live.js")
+_SCRIPTS = ("uPlot.iife.min.js", "text.js", "address.js", "charts.js", "reel.js", "plane.js", "map.js", "timeline.js")
+_SCRIPTS += ("history.js", "events.js", "clusters.js", "view.js", "report.js", "live.js")
 
 
 class Document(NamedTuple):
@@ -23,7 +24,7 @@ def document(report: bytes | None = None) -> Document:
     style = "\n".join(map(_read, _STYLES))
     licence = f"/* uPlot\n\n{_read('uPlot.LICENSE.txt')}\n*/"
     script = "\n".join(
-        ['"use strict";', licence, *map(_read, _SCRIPTS), "showReport();" if report else "followLive();"]
+        ['"use strict";', licence, *map(_read, _SCRIPTS), "showReport();" if report else "new LivePage().follow();"]
     )
     rules = [
         "default-src 'none'",

@@ -6,23 +6,28 @@ Kafka is read only while someone is looking, and a slide's cells only when its p
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Self
 
 import msgspec
 from aiokafka.errors import ConsumerStoppedError, KafkaError
+from cachetools import LRUCache
 
 from streamfold.errors import StreamfoldError
-from streamfold.grid.publish.updates import Range, Update
-from streamfold.kafka import update_feed
+from streamfold.grid.publish.updates import Update
+from streamfold.kafka import update_feed, wire
 from streamfold.kafka.connection import Connection
-from streamfold.kafka.reading import Log, open_log
-from streamfold.kafka.topics import Topics
+from streamfold.kafka.examples import record_of
+from streamfold.tuples.settings import InputSettings
 
-from .frames import MOST_FRAMES, picture_of
+from .chronicle import Frame
+from .detail import detail_of
+from .records import Table, table_of
 from .server import listening, page_routes
-from .show import Gauges, Show
+from .show import Show
+from .status import Gauges
+from .survey import Survey
 
 logger = logging.getLogger("streamfold.page")
 
@@ -30,36 +35,37 @@ logger = logging.getLogger("streamfold.page")
 _INTERVAL = 1.0
 _LINGER = 10.0
 _PATIENCE = 15.0
-#: After each piece of work the page rests so many times as long, which bounds its share of the process.
-_REST = 50
-#: An update of many clusters is several records.
-_FEWEST_RECORDS = 8
-_HELD_PICTURES = 64
-_FETCH_BYTES = 1 << 17
+#: An update of many clusters is several records, but no more than this.
+_MOST_PARTS = 8
+_MOST_RECORDS = 2000
+_HELD_DETAILS = 64
 #: Milliseconds by which a slide's cells usually precede its update, at most.
 _CELLS_LEAD = 50
+_FAILURES = (StreamfoldError, TimeoutError, KafkaError, ConsumerStoppedError)
+_decode = msgspec.json.Decoder(Update).decode
 
 
 class KafkaShow(Show):
-    """Its gauges are those that the topics tell. Use it in an `async with` block."""
+    """Use it in an `async with` block. `share` is the part of a core that reading may take, and so may drawing."""
 
-    def __init__(self, connection: Connection, name: str) -> None:
-        super().__init__(name)
-        self._connection, self._topics = connection, Topics(name)
+    def __init__(
+        self,
+        connection: Connection,
+        name: str,
+        reading: InputSettings,
+        share: float,
+        problems: Callable[[], list[str]] = list,
+    ) -> None:
+        super().__init__(name, [["streamfold", "pull", "--name", name, "--out", name], ["streamfold", "members", name]])
+        self._survey, self._reading, self._share, self._problems = Survey(connection, name), reading, share, problems
         self._following: asyncio.Task[None] | None = None
         self._looked_at = self._rested_at = 0.0
         self._gauges = Gauges()
         self._trouble: str | None = None
-        self._logs: dict[str, Log] = {}
-        self._stack = AsyncExitStack()
-        self._feed, self._offset = update_feed.UpdateFeed(), 0
         #: The work that a record of NAME-clusters took, when last measured.
-        self._record_seconds = 1e-6
-        self._skipping = False
-        self._ranges: list[Range] = []
-        self._topic: str | None = None
-        self._pictures: dict[tuple[str, int], bytes | None] = {}
-        self._drawing = asyncio.Lock()
+        self._record_seconds = share / 100
+        #: Each log reads one stretch at a time.
+        self._updates_turn, self._drawing = asyncio.Lock(), asyncio.Lock()
         self.loading = True
 
     async def __aenter__(self) -> Self:
@@ -70,115 +76,122 @@ class KafkaShow(Show):
             self._following.cancel()
             await asyncio.wait([self._following])
 
+    def clear(self) -> None:
+        super().clear()
+        #: The stretches of NAME-clusters that are not read yet, in order, and where it ended when last asked.
+        self._unread: list[range] = []
+        self._end = 0
+        self._details: LRUCache[int, bytes] = LRUCache(_HELD_DETAILS)
+
     async def look(self) -> Gauges:
         self._looked_at = time.monotonic()
         if self._following is None or self._following.done():
-            self._following = asyncio.create_task(self._follow())
+            self._following, self._gauges = asyncio.create_task(self._follow()), Gauges()
         # The cause may name a broker or a user, which is for the log alone.
         problems = ["The updates cannot be read from Kafka. The server's log has the cause."] * bool(self._trouble)
-        note = self._gauges.note + " Some slides, and their events, are skipped to keep up." * self._skipping
-        return msgspec.structs.replace(self._gauges, note=note, problems=problems + self._gauges.problems)
+        return msgspec.structs.replace(self._gauges, problems=problems + self._gauges.problems + self._problems())
 
-    async def picture(self, run: str, seq: int) -> bytes | None:
-        if (run, seq) not in self._pictures and (sent_at := self.reel.source(run, seq)) is not None:
-            async with self._drawing:
-                if (run, seq) not in self._pictures and (log := self._logs.get(self._topics.cells)):
-                    # The frame is left without a picture. If Kafka is the cause, `_follow` says so.
-                    with suppress(StreamfoldError, TimeoutError, KafkaError, ConsumerStoppedError):
-                        self._pictures[run, seq] = await self._draw(log, run, seq, sent_at)
-                    if len(self._pictures) > _HELD_PICTURES:
-                        del self._pictures[next(iter(self._pictures))]
-        return self._pictures.get((run, seq))
+    async def detail(self, frame: Frame) -> bytes | None:
+        if frame.at not in self._details:
+            # The frame is left without one. If Kafka is the cause, `_follow` says so.
+            with suppress(*_FAILURES):
+                async with self._drawing:
+                    if frame.at not in self._details and (drawn := await self._draw(frame)):
+                        self._details[frame.at] = drawn
+        return self._details.get(frame.at)
 
-    async def measure(self) -> Gauges:
-        gauges = Gauges(note="Lag is counted from the newest window. Bytes and error are on each worker's own page.")
-        # A subscriber may have no right to these topics.
-        with suppress(StreamfoldError, KafkaError):
-            rejected = await (await self._log(self._topics.rejected)).extents()
-            gauges.rejects = sum(extent.stop for extent in rejected.values())
-            if self._ranges and (source := await self._source()):
-                ends = await (await self._log(source)).extents()
-                ranges = (each for each in self._ranges if each.partition in ends)
-                gauges.lag = sum(max(0, ends[each.partition].stop - 1 - each.last[0]) for each in ranges)
-        return gauges
+    async def records(self, frame: Frame, cluster: int) -> Table | None:
+        with suppress(*_FAILURES):
+            async with self._drawing, asyncio.timeout(_PATIENCE):
+                update, _ = await self._update_at(frame.at)
+                examples = [example for each in update.clusters if each.id == cluster for example in each.examples]
+                source, shift = await self._survey.source(), await self._survey.shift()
+                found = [await record_of(source, each, shift, self._reading) for each in examples] if source else []
+                return table_of([record for record in found if record is not None])
+        return None
 
     async def _follow(self) -> None:
         try:
-            async with self._stack:
+            async with self._survey:
                 while time.monotonic() - self._looked_at < _LINGER:
                     async with asyncio.timeout(_PATIENCE):
-                        await self._log(self._topics.cells)
-                        await self._catch_up(await self._log(self._topics.clusters))
-                        self._gauges = await self.measure()
+                        spent = await self._catch_up()
+                        self._gauges = await self._survey.gauges()
                     self.loading, self._trouble = False, None
-                    await asyncio.sleep(max(_INTERVAL, _REST * _FEWEST_RECORDS * self._record_seconds))
-        except (StreamfoldError, TimeoutError) as error:
+                    await asyncio.sleep(max(_INTERVAL, spent / self._share))
+        except _FAILURES as error:
             cause = str(error) or f"no answer in {_PATIENCE:.0f} s"
             if cause != self._trouble:
                 logger.warning("The page cannot read the updates: %s", cause)
-            self.loading, self._trouble = False, cause
-        finally:
-            self._logs.clear()
-            self._topic = None  # after a reset it may be another
+            self.loading, self._trouble, self._gauges = False, cause, Gauges()
 
-    async def _catch_up(self, log: Log) -> None:
-        """Read the new updates or, if that would take too much of the process, only the newest of them."""
-        extent, spent = (await log.extents())[0], 0.0
-        if not 0 <= extent.stop - self._offset <= MOST_FRAMES * self.reel.stride:
+    async def _catch_up(self) -> float:
+        """Read as many updates as its share allows, the newest first. Returns the seconds of work that took."""
+        extent = (await (await self._survey.log(self._survey.topics.clusters)).extents())[0]
+        if await self._survey.was_reset() or extent.stop < self._end:
             self.clear()
-            self._offset = 0
-        affordable = int(min(MOST_FRAMES, max(_FEWEST_RECORDS, _INTERVAL / _REST / self._record_seconds)))
-        stretch = range(max(extent.start, extent.stop - affordable, self._offset), extent.stop)
-        self._skipping = 0 < self._offset < stretch.start
-        async for records in log.read({0: stretch}):
-            started = time.thread_time()
-            for message, record in self._feed.add(records):
-                try:
-                    update = msgspec.json.decode(message.value, type=Update)
-                except msgspec.DecodeError as error:
-                    logger.warning("Offset %d of %s is not an update: %s", record.offset, record.topic, error)
-                else:
-                    self.add(update, record.timestamp / 1000, record.timestamp)
-                    self._ranges = update.window.ranges
-            spent += time.thread_time() - started
-        log.pause()
-        self._offset = extent.stop
-        if spent:
-            self._record_seconds = spent / len(stretch)
+        unread = [
+            range(max(each.start, extent.start), each.stop) for each in (*self._unread, range(self._end, extent.stop))
+        ]
+        self._unread, self._end = [each for each in unread if each], extent.stop
+        left = int(min(_MOST_RECORDS, max(_MOST_PARTS, _INTERVAL * self._share / self._record_seconds)))
+        spent = count = 0
+        while self._unread and left > 0:
+            stretch = self._unread[-1]
+            seconds, updates = await self._read(stretch[-left:])
+            for update, at, sent_at in updates:
+                self.add(update, at, sent_at / 1000)
+            self._unread[-1:] = [stretch[:-left]] if stretch[:-left] else []
+            spent, count, left = spent + seconds, count + len(stretch[-left:]), left - len(stretch)
+        self.unread = sum(map(len, self._unread))
+        self._record_seconds = spent / count if spent else self._record_seconds
+        return spent
 
-    async def _draw(self, log: Log, run: str, seq: int, sent_at: int) -> bytes | None:
+    async def _read(self, stretch: range) -> tuple[float, list[tuple[Update, int, int]]]:
+        """The seconds of work, and each update whose last record is in `stretch` with that offset and its timestamp."""
+        log, joiner, found, spent = await self._survey.log(self._survey.topics.clusters), wire.Joiner(), [], 0.0
+        async with self._updates_turn:
+            start = max((await log.extents())[0].start, stretch.start - _MOST_PARTS)
+            async for records in log.read({0: range(start, stretch.stop)}):
+                started = time.thread_time()
+                for record in records:
+                    try:
+                        message = joiner.add(record.key, record.value, record.headers)
+                        if message and record.offset >= stretch.start:
+                            found.append((_decode(message.value), record.offset, record.timestamp))
+                    except (ValueError, msgspec.DecodeError) as error:
+                        logger.warning("Offset %d of %s is not an update: %s", record.offset, record.topic, error)
+                spent += time.thread_time() - started
+            log.pause()
+        return spent, found
+
+    async def _update_at(self, offset: int) -> tuple[Update, int]:
+        for update, _, sent_at in (await self._read(range(offset, offset + 1)))[1]:
+            return update, sent_at
+        raise StreamfoldError("The update has expired.")
+
+    async def _draw(self, frame: Frame) -> bytes | None:
         await asyncio.sleep(self._rested_at - time.monotonic())
         async with asyncio.timeout(_PATIENCE):
-            cells = await update_feed.find(log, run, seq, sent_at - _CELLS_LEAD)
+            update, sent_at = await self._update_at(frame.at)
+            log = await self._survey.log(self._survey.topics.cells)
+            cells = await update_feed.find(log, update.run, update.seq, sent_at - _CELLS_LEAD, update.key)
             log.pause()
-        picture, spent = await asyncio.to_thread(_picture_from, cells) if cells else (None, 0)
-        self._rested_at = time.monotonic() + _REST * spent
-        return picture
-
-    async def _source(self) -> str | None:
-        if self._topic is None:
-            profile = await self._log(self._topics.profile)
-            self._topic = await update_feed.source_of(profile)
-            profile.pause()
-        return self._topic
-
-    async def _log(self, topic: str) -> Log:
-        if topic not in self._logs:
-            opening = open_log(self._connection, topic, fetch_bytes=_FETCH_BYTES)
-            self._logs[topic] = await self._stack.enter_async_context(opening)
-        return self._logs[topic]
+        detail, spent = await asyncio.to_thread(_drawn, update, cells)
+        self._rested_at = time.monotonic() + spent / self._share
+        return detail
 
 
 @asynccontextmanager
-async def serving(connection: Connection, name: str, port: int | None) -> AsyncIterator[str]:
+async def serving(connection: Connection, name: str, port: int | None, reading: InputSettings) -> AsyncIterator[str]:
     """Serve an application's page to this machine, at the address that this yields."""
-    async with KafkaShow(connection, name) as show, listening(page_routes(show), port) as address:
+    async with KafkaShow(connection, name, reading, share=0.4) as show, listening(page_routes(show), port) as address:
         yield address
 
 
-def _picture_from(cells: bytes) -> tuple[bytes, float]:
+def _drawn(update: Update, cells: bytes | None) -> tuple[bytes, float]:
     """With the seconds that it took."""
     from streamfold.grid.cells import Cells
 
     started = time.thread_time()
-    return picture_of(Cells.from_bytes(cells)), time.thread_time() - started
+    return detail_of(update, Cells.from_bytes(cells) if cells else None), time.thread_time() - started

@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import re
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
@@ -13,6 +14,7 @@ from aiohttp import web
 
 from streamfold.errors import SettingError
 
+from .chronicle import Frame
 from .document import document
 from .show import Show
 
@@ -21,8 +23,11 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "R
 _HEADERS |= {"Cross-Origin-Resource-Policy": "same-origin"}
 
 
-def page_routes(show: Show, hosts: Collection[str] = ()) -> list[web.RouteDef]:
-    """`hosts` are the names by which the page may be asked for, besides the machine's own."""
+def page_routes(show: Show, hosts: Collection[str] = (), records: bool | None = None) -> list[web.RouteDef]:
+    """`hosts` are the names by which the page may be asked for, besides the machine's own.
+
+    Unless `records` says otherwise, they are shown only to a browser on this machine, and not through a proxy.
+    """
     page, names = cache(document), {name.lower() for name in (*hosts, "localhost", socket.gethostname())}
 
     def route(path: str, answer: Callable[[web.Request], Awaitable[web.Response]]) -> web.RouteDef:
@@ -42,13 +47,22 @@ def page_routes(show: Show, hosts: Collection[str] = ()) -> list[web.RouteDef]:
         return web.Response(text=page().html, content_type="text/html", headers=headers)
 
     async def state(request: web.Request) -> web.Response:
-        return web.json_response(body=msgspec.json.encode(await show.state(request.query.get("known"))))
+        found = await show.state(request.query.get("group"), request.query.get("known", ""))
+        return web.json_response(body=msgspec.json.encode(found))
 
-    async def picture(request: web.Request) -> web.Response:
-        found = await show.picture(request.match_info["run"], int(request.match_info["seq"]))
-        return web.json_response(body=found or b"null")
+    async def detail(request: web.Request) -> web.Response:
+        frame = _frame(show, request)
+        return web.json_response(body=(frame and await show.detail(frame)) or b"null")
 
-    return [route("/", index), route("/page/state", state), route("/page/picture/{run}/{seq:[0-9]{1,18}}", picture)]
+    async def examples(request: web.Request) -> web.Response:
+        if not (_is_local(request) if records is None else records):
+            return web.json_response({"withheld": "Records are not shown here. A worker's web_records allows them."})
+        frame = _frame(show, request)
+        table = frame and await show.records(frame, _number(request, "cluster"))
+        return web.json_response(body=msgspec.json.encode(table))
+
+    answers = {"/": index, "/page/state": state, "/page/detail": detail, "/page/records": examples}
+    return [route(path, answer) for path, answer in answers.items()]
 
 
 @asynccontextmanager
@@ -73,6 +87,31 @@ async def listening(routes: list[web.RouteDef], port: int | None, bind: str = "1
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     finally:
         await runner.cleanup()
+
+
+def _frame(show: Show, request: web.Request) -> Frame | None:
+    group = show.chronicle.groups.get(request.query.get("group", ""))
+    return group and group.frames.get((request.query.get("run", ""), _number(request, "seq")))
+
+
+def _number(request: web.Request, name: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text := request.query.get(name, "")):
+        raise web.HTTPBadRequest(text=f"{name} must be a whole number.")
+    return int(text)
+
+
+def _is_local(request: web.Request) -> bool:
+    proxied = any(
+        name.lower().startswith(("forwarded", "via", "x-forwarded-", "x-real-ip")) for name in request.headers
+    )
+    return is_loopback(request.remote or "") and is_loopback(request.url.host or "") and not proxied
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def _is_ours(host: str, names: Collection[str]) -> bool:

@@ -1,51 +1,48 @@
 """A live stream as the page is told of it. Where the updates come from is left to a subclass."""
 
+import secrets
 import time
 from abc import ABC, abstractmethod
-from collections import deque
+from itertools import islice
 
 import msgspec
 
 from streamfold.grid.publish.updates import Update
 
-from .frames import Frame, Reel
+from .chronicle import Chronicle, Frame
+from .records import Table
+from .status import Gauges
 
-#: A live frame stands for at most so many slides.
-_LONGEST_STRIDE = 32
-#: The rate is taken over the updates of so many seconds.
-_RATE_SECONDS = 10
-
-
-class Gauges(msgspec.Struct, kw_only=True):
-    """The figures that updates do not carry. None is for one that is not known here."""
-
-    lag: int | None = None
-    lag_unit: str = "messages"
-    rejects: int | None = None
-    bytes_per_tuple: float | None = None
-    mean_error: float | None = None
-    #: The greatest error over its tolerance.
-    error_ratio: float | None = None
-    #: What they cover, if not the whole stream, and why some are not known.
-    note: str = ""
-    problems: list[str] = []
+#: A viewer gets a long history in lots, so that no answer holds the process up.
+_FRAMES_AT_ONCE = 5000
 
 
-class State(msgspec.Struct):
+class State(msgspec.Struct, kw_only=True):
     stream: str
-    #: Changes when `frames` do. A viewer that has this version is not sent them again.
+    #: The key and the words of each group; None if the viewer has them all.
+    groups: list[tuple[str, list[str]]] | None
+    group: str
+    #: The viewer sends it back, and is then given only what it lacks.
     version: str
-    frames: list[Frame] | None
-    rate: float | None
+    #: Those of `group` after the first `skipped`, which the viewer has.
+    frames: list[Frame]
+    skipped: int
+    #: Whether there are more of them to ask for at once.
+    more: bool
+    #: Older updates that the server has yet to read.
+    unread: int
+    #: Seconds since the newest update of any group was published.
+    age: float | None
     gauges: Gauges
     loading: bool
-    ended: bool
+    #: The commands that lead to `members`, as words.
+    commands: list[list[str]]
 
 
 class Show(ABC):
-    def __init__(self, stream: str) -> None:
-        self.stream = stream
-        self.loading = self.ended = False
+    def __init__(self, stream: str, commands: list[list[str]]) -> None:
+        self.stream, self._commands = stream, commands
+        self.loading, self.unread = False, 0
         self.clear()
 
     @abstractmethod
@@ -53,37 +50,42 @@ class Show(ABC):
         """Called whenever someone is looking."""
 
     @abstractmethod
-    async def picture(self, run: str, seq: int) -> bytes | None:
-        """The `picture_of` a frame, or None if it is not to be had."""
+    async def detail(self, frame: Frame) -> bytes | None:
+        """The `detail_of` a frame, or None if it is not to be had."""
+
+    @abstractmethod
+    async def records(self, frame: Frame, cluster: int) -> Table | None:
+        """A cluster's examples, or None if they are not to be had."""
 
     def clear(self) -> None:
-        self.reel = Reel(_LONGEST_STRIDE)
-        self._arrivals: deque[tuple[float, int]] = deque(maxlen=1000)
+        self.chronicle, self._edition = Chronicle(), secrets.token_hex(4)
+        self._newest: float | None = None
 
-    def add(self, update: Update, sent_at: float, source: object) -> None:
-        """`sent_at` is in seconds of Unix time. `source` is kept with the frame."""
-        if self.reel.frames:
-            last = self.reel.frames[-1]
-            if last.run != update.run:
-                self.clear()
-            elif update.seq != last.seq + 1:
-                self._arrivals.clear()
-        self.reel.add(update, source)
-        self._arrivals.append((sent_at, update.window.arrived))
-        while len(self._arrivals) > 2 and self._arrivals[1][0] < sent_at - _RATE_SECONDS:
-            self._arrivals.popleft()
+    def add(self, update: Update, at: int, sent_at: float) -> None:
+        """`sent_at` is in seconds of Unix time."""
+        self.chronicle.add(update, at)
+        self._newest = max(self._newest or 0, sent_at)
 
-    async def state(self, known: str | None) -> State:
-        gauges, frames = await self.look(), self.reel.frames
-        version = f"{frames[-1].run}/{frames[0].seq}/{frames[-1].seq}" if frames else "empty"
-        news = None if version == known else frames
-        return State(self.stream, version, news, self.rate(time.time()), gauges, self.loading, self.ended)
-
-    def rate(self, now: float) -> float | None:
-        """Tuples a second in the latest updates, or 0 once the next is long overdue."""
-        if len(self._arrivals) < 2:
-            return None
-        (first, earlier), (last, _) = self._arrivals[0], self._arrivals[-1]
-        if self.ended or now - last > _RATE_SECONDS + 2 * (last - first) / (len(self._arrivals) - 1):
-            return 0
-        return (sum(arrived for _, arrived in self._arrivals) - earlier) / (last - first) if last > first else None
+    async def state(self, group: str | None, known: str) -> State:
+        gauges, groups = await self.look(), self.chronicle.groups
+        key = group if group is not None and group in groups else next(iter(groups), "")
+        frames = groups[key].frames.values() if groups else ()
+        edition = f"{self._edition}.{self.chronicle.thinned}"
+        had_edition, had_groups, had_frames = [*known.split("/"), "", ""][:3]
+        same = had_edition == edition
+        skipped = int(had_frames) if same and key == group and had_frames.isdecimal() and len(had_frames) < 9 else 0
+        news = list(islice(frames, skipped, skipped + _FRAMES_AT_ONCE))
+        return State(
+            stream=self.stream,
+            groups=None if same and had_groups == str(len(groups)) else [(k, each.words) for k, each in groups.items()],
+            group=key,
+            version=f"{edition}/{len(groups)}/{skipped + len(news)}",
+            frames=news,
+            skipped=skipped,
+            more=skipped + len(news) < len(frames),
+            unread=self.unread,
+            age=None if self._newest is None else max(0, time.time() - self._newest),
+            gauges=gauges,
+            loading=self.loading,
+            commands=self._commands,
+        )

@@ -10,9 +10,12 @@ from streamfold.timers import seconds
 
 from ...agents.runtime.context import Context
 from ...agents.runtime.figures import Figures
-from ..page.server import listening, page_routes
+from ..page.from_topics import KafkaShow
+from ..page.server import is_loopback, listening, page_routes
 from . import health, metrics
-from .live_page import WorkerShow
+
+#: Of a core: for reading updates, and as much again for drawing.
+_PAGE_SHARE = 0.015
 
 
 def routes(context: Context) -> list[web.RouteDef]:
@@ -36,8 +39,15 @@ def routes(context: Context) -> list[web.RouteDef]:
 @asynccontextmanager
 async def serving(context: Context) -> AsyncIterator[str]:
     """Yields the port's address."""
-    settings = context.config.worker
-    async with WorkerShow(context) as show:
-        served = routes(context) + page_routes(show, (settings.web_bind, *settings.web_hosts))
+    config, settings = context.config, context.config.worker
+
+    def problems() -> list[str]:
+        found = health.not_ready(context.figures, seconds(settings.stall_timeout))
+        return [f"This worker is not ready: {each}" for each in found if not each.endswith("restoring")][:3]
+
+    shared = not is_loopback(settings.web_bind) or bool(settings.web_hosts)
+    records = False if shared and settings.web_records is None else settings.web_records
+    async with KafkaShow(config.connection, config.name, config.reading, _PAGE_SHARE, problems) as show:
+        served = routes(context) + page_routes(show, (settings.web_bind, *settings.web_hosts), records)
         async with listening(served, settings.web_port, settings.web_bind) as address:
             yield address

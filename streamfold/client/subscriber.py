@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections import deque
 from contextlib import AsyncExitStack
@@ -130,22 +129,14 @@ class AsyncSubscriber:
 
     async def record(self, example: Example, **reading: Any) -> Any:
         """An example's tuple, as plain values; None if it has expired from the source. Avro needs `schema_registry`."""
-        from streamfold.kafka.schemas.reader import schemas_for
-        from streamfold.tuples.messages.decoding import original
-        from streamfold.tuples.values.objects import Unreadable
+        from streamfold.kafka.examples import record_of
 
         with clients.explained(self._connection):
             self._source = self._source or await update_feed.source_of(await self._log(self._topics.profile))
             if self._source is None:
                 return None
-            offset = example.offset - await update_feed.shift_of(await self._log(self._topics.profile))
-            found = await (await self._log(self._source)).record_at(example.partition, offset)
-        if not (found and found.value):
-            return None
-        if (schemas := schemas_for(build(InputSettings, reading))) and schemas.explains(found):
-            (value,) = await asyncio.to_thread(schemas.objects, [found])
-            return None if isinstance(value, Unreadable) else value
-        return original(found.value, example.row)
+            shift = await update_feed.shift_of(await self._log(self._topics.profile))
+            return await record_of(await self._log(self._source), example, shift, build(InputSettings, reading))
 
     async def _fetch(self) -> None:
         log = self._updates

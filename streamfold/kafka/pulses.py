@@ -27,6 +27,8 @@ class Pulse(msgspec.Struct, omit_defaults=True):
     archived_bytes: int = 0
     mean_error: float = 0
     error_ratio: float = 0
+    #: Of a grid: how many partitions of NAME-points are in use.
+    grids: int = 1
 
 
 async def read_pulses(

@@ -21,7 +21,7 @@ def without_dropped(records: Records, patterns: Sequence[str]) -> Records:
     if not patterns:
         return records
     columns = {
-        name: [_pruned(value, "" if name == OTHER else name, patterns) for value in cells]
+        name: [pruned(value, "" if name == OTHER else name, patterns) for value in cells]
         if is_objects(cells) and {dict, list} & set(map(type, cells))
         else cells
         for name, cells in records.columns.items()
@@ -34,14 +34,14 @@ def is_dropped(name: str, patterns: Sequence[str]) -> bool:
     return any(matches(name, pattern) or matches(name, f"{pattern}.*") for pattern in patterns)
 
 
-def _pruned(value: Any, name: str, patterns: Sequence[str]) -> Any:
+def pruned(value: Any, name: str, patterns: Sequence[str]) -> Any:
     """The value of the field `name` without the dropped fields inside it."""
     if type(value) is list:
-        return [_pruned(item, name, patterns) if type(item) in (dict, list) else item for item in value]
+        return [pruned(item, name, patterns) if type(item) in (dict, list) else item for item in value]
     if type(value) is not dict:
         return value
     inner = {key: f"{name}.{key}" if name else str(key) for key in value}
-    return {key: _pruned(value[key], path, patterns) for key, path in inner.items() if not is_dropped(path, patterns)}
+    return {key: pruned(value[key], path, patterns) for key, path in inner.items() if not is_dropped(path, patterns)}
 
 
 def with_places(records: Records) -> Records:

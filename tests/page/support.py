@@ -5,20 +5,24 @@ import re
 import subprocess
 from contextlib import contextmanager
 
+import aiohttp
 import numpy as np
+from aiohttp import web
 from click.testing import CliRunner
 
 from streamfold.app.cli.main import streamfold
+from streamfold.app.page.server import listening
+from streamfold.client.background import Background
 from streamfold.grid.publish.updates import Cluster, Update, Window
 from tests.support import STREAMFOLD
 
 HOSTILE = "<script>alert(1)</script>"
 
 
-def update(seq, run="a", clusters=2, events=(), arrived=10):
+def update(seq, run="a", clusters=2, events=(), tuples=1000, group=None):
     found = [Cluster(number, 20 + number, 10 + number, [], [[], []], []) for number in range(clusters)]
-    window = Window(None, None, 1000, 900, 5, arrived=arrived, duplicates=1)
-    return Update(stream="s", run=run, seq=seq, window=window, clusters=found, events=list(events))
+    window = Window(None, None, tuples, 900, 5, arrived=10, duplicates=1)
+    return Update(stream="s", run=run, seq=seq, window=window, clusters=found, events=list(events), group=group)
 
 
 def blobs(count, centres=((0, 0), (10, 10)), seed=0):
@@ -36,6 +40,20 @@ def data_of(folder):
     """What a folder's report holds."""
     packed = re.search(r'octet-stream">([^<]+)<', (folder / "report.html").read_text(encoding="utf-8"))[1]
     return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+@contextmanager
+def proxied(address):
+    """The address of a proxy that serves `address` under a path of its own."""
+
+    async def forward(request):
+        async with aiohttp.ClientSession() as session:
+            target = f"{address}/{request.match_info['rest']}"
+            answer = await session.get(target, params=request.query, headers={"X-Forwarded-For": "127.0.0.1"})
+            return web.Response(body=await answer.read(), status=answer.status, content_type=answer.content_type)
+
+    with Background() as background:
+        yield background.enter(listening([web.get("/tools/fleet/{rest:.*}", forward)], 0)) + "/tools/fleet/"
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import json
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +7,8 @@ from playwright.sync_api import expect
 
 from streamfold.app.page.from_topics import serving
 from streamfold.client.background import Background
-from tests.page.support import HOSTILE, blobs, painted, served, swatches, tile
+from streamfold.tuples.settings import InputSettings
+from tests.page.support import HOSTILE, blobs, painted, proxied, served, swatches, tile
 from tests.worker.support import Application, block, until
 
 
@@ -41,6 +43,11 @@ def test_the_page_follows_a_worker_through_its_restart(broker, name, tmp_path, p
         before = swatches(page)
         assert before.keys() == {"#0", "#1", "Noise"}
         assert painted(page, "map", before["#1"]) > 100
+        expect(page.locator("#age")).to_contain_text("newest slide")
+        page.get_by_role("button", name="#1", exact=True).click()
+        expect(page.locator("#records th").first).to_have_text(HOSTILE)
+        expect(page.locator("#members")).to_contain_text(f"streamfold members {name} --cluster 1")
+        page.get_by_role("button", name="Close").click()
 
         worker.end(signal.SIGKILL)
         expect(page.locator("#status")).to_have_text("Reconnecting")
@@ -63,26 +70,65 @@ def test_the_page_follows_a_worker_through_its_restart(broker, name, tmp_path, p
         shows(page, 5)
 
 
-def test_a_worker_without_the_grid_and_watch_show_the_clusters_too(broker, name, tmp_path, page):
-    with aside(Application, broker, name, tmp_path, 2) as application:
-        workers = [application.start(), application.start()]
-        until(lambda: all("streamfold_lag{" in each.get("/metrics")[1] for each in workers), "a partition for each")
-        (other,) = (each for each in workers if "\nstreamfold_grid_lag " not in each.ready().get("/metrics")[1])
-        aside(application.send, [*slides(2, seed=0), b"not a tuple"])
-        page.goto(other.started["web"])
-        shows(page, 1)
+def test_status_rate_and_lag_are_true_through_a_backlog_a_rebalance_and_a_stop(broker, name, tmp_path, page):
+    def status(text):
+        expect(page.locator("#status")).to_have_text(text)
 
-        with served("watch", "--broker", broker.address, "--name", name) as (_, address):
-            page.goto(address)
+    with aside(Application, broker, name, tmp_path, 2) as application, Background() as background:
+        first = application.start(flush_after="1h", quiet_after="1h").ready()
+        page.goto(background.enter(serving(application.connection, name, 0, InputSettings())))
+        aside(application.send, [*slides(2, seed=0), *[b"not a tuple"] * 42])
+        shows(page, 1)
+        status("Live")
+        expect(tile(page, "Rejects")).to_have_text("42")
+        expect(tile(page, "Lag")).to_have_text("0")
+
+        first.end(signal.SIGKILL)
+        aside(application.send, [(number % 2, each) for number, each in enumerate(slides(90, seed=10))])
+        status("Nothing is being processed")
+        expect(tile(page, "Lag")).to_have_text("90")
+        expect(tile(page, "Tuples a second")).to_have_text("0")
+
+        slow = application.start(["slow grid"])
+        expect(tile(page, "Tuples a second")).to_have_text(re.compile("[1-9]"))
+        status("Catching up")
+        assert tile(page, "Lag").inner_text() != "0"
+        other = application.start()
+        until(lambda: other.assigned, "the rebalance")
+        assert slow.end(signal.SIGTERM) == 0
+        status("Live")
+        expect(tile(page, "Lag")).to_have_text("0")
+        expect(tile(page, "Tuples a second")).to_have_text("0")
+        assert len(aside(application.read, application.topics.rejected)) > 42
+        expect(tile(page, "Rejects")).to_have_text("42")
+
+        with proxied(other.started["web"]) as address:
+            page.goto(f"{address}#slide=1&cluster=0")
             shows(page, 1)
-            expect(tile(page, "Rejects")).to_have_text("1")
-            expect(tile(page, "Bytes a tuple")).to_have_text("–")
+            expect(page.locator("#records-note")).to_contain_text("not shown here")
+            other.raise_signal(signal.SIGSTOP)
+            status("Reconnecting")
+            other.raise_signal(signal.SIGCONT)
+
+
+def test_watch_serves_the_page_of_each_group(broker, name, tmp_path, page):
+    sent = [json.dumps({"x": x, "y": y, "site": site}).encode() for site in ("a", HOSTILE) for x, y in blobs(1000)]
+    with aside(Application, broker, name, tmp_path) as application:
+        aside(application.send, sent)
+        application.start(group_by="site").ready()
+        with served("watch", "--broker", broker.address, "--name", name) as (_, address):
+            page.goto(f"{address}#group=a")
+            expect(page.locator("#group option:checked")).to_have_text("site=a")
+            page.locator("#group").select_option(label=f"site={HOSTILE}")
+            expect(page.locator("#views")).to_be_visible()
+            page.get_by_role("button", name="#0", exact=True).click()
+            expect(page.locator("#records")).to_contain_text(HOSTILE)
 
 
 def test_the_page_says_when_kafka_fails_it_and_recovers(broker, name, tmp_path, page):
     with aside(Application, broker, name, tmp_path) as application, Background() as background:
         # The application's topics are missing until a worker starts.
-        page.goto(background.enter(serving(application.connection, name, 0)))
+        page.goto(background.enter(serving(application.connection, name, 0, InputSettings())))
         expect(page.get_by_role("alert")).to_contain_text("cannot be read from Kafka")
         assert broker.address not in page.content()
         application.start()
@@ -97,7 +143,7 @@ def test_the_demo_is_served_as_it_runs_and_stays_until_it_is_interrupted(tmp_pat
         assert any("stays up" in line for line in process.stderr)
         expect(page.locator("#status")).to_have_text("Ended")
         expect(page.locator("#map")).to_have_attribute("aria-label", "Density map of x and y at slide 9")
-        expect(tile(page, "Mean error")).to_have_text(re.compile(r"0\.\d+"))
+        expect(tile(page, "Bytes a tuple")).to_have_text(re.compile(r"\d"))
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0
     assert (tmp_path / "report.html").exists()

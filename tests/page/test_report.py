@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import streamfold as sf
+from streamfold.app.page import from_folder
 from tests.page.support import HOSTILE, blobs, data_of, invoke, painted, swatches, tile
 
 FIXED = ["--cell-size", 1, "--min-density", 3]
@@ -18,6 +19,10 @@ def reported(tmp_path, tuples, *flags):
     return tmp_path / "out"
 
 
+def frames_of(folder):
+    return data_of(folder)["groups"][0]["frames"]
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
@@ -27,7 +32,7 @@ def demo(tmp_path_factory):
 def test_the_demo_tells_its_story_and_points_to_its_report(demo):
     folder, printed = demo
     assert printed.split()[-1] == (folder / "report.html").as_uri()
-    events = [event for frame in data_of(folder)["frames"] for event in frame["events"] if not event["startup"]]
+    events = [event for frame in frames_of(folder) for event in frame["events"] if "startup" not in event]
     assert [event["type"] for event in events] == ["appear", "merge", "flood", "vanish", "split"]
 
 
@@ -62,9 +67,11 @@ def test_the_report_needs_no_other_file_and_is_scrubbed_by_keys_and_pointer(demo
 
     page.locator("#timeline .u-over").click()
     expect(page.locator("#moment")).to_contain_text(re.compile("slide (59|60) "))
-    flood = next(each for frame in data_of(demo[0])["frames"] for each in frame["events"] if each["type"] == "flood")
-    page.get_by_role("button", name="flood").press("Enter")
+    flood = next(frame for frame in frames_of(demo[0]) if "flood" in [each["type"] for each in frame["events"]])
+    page.locator("#events").get_by_role("button", name="flood").press("Enter")
     expect(page.locator("#moment")).to_contain_text(f"slide {flood['seq']} ")
+    share = float(tile(page, "Duplicates").inner_text().rstrip("%")) / 100
+    assert share == pytest.approx(flood["duplicates"] / flood["arrived"], abs=0.001) and share > 0.5
     page.locator("#scrub").fill("115")
     page.get_by_role("button", name="Play").click()
     expect(page.locator("#moment")).to_contain_text("slide 119 ")
@@ -85,8 +92,8 @@ def test_markup_in_names_and_values_stays_text(tmp_path, page):
     invoke("report", tmp_path / "out")
     page.goto((tmp_path / "out/report.html").as_uri())
     expect(page.locator("#map")).to_have_attribute("aria-label", f"Density map of {HOSTILE} and y at slide 0")
-    expect(page.locator("#outliers th").nth(1)).to_have_text(HOSTILE)
-    expect(page.locator("#outliers td").nth(3)).to_have_text(value)
+    expect(page.locator("#outliers th").nth(2)).to_have_text(HOSTILE)
+    expect(page.locator("#outliers td").nth(1)).to_have_text(value)
     expect(page.locator("h1")).to_have_text("<b>name")
     expect(tile(page, "Rejects")).to_have_text("1")
     assert page.locator("script").count() == 2 and page.locator("img").count() == 0
@@ -107,16 +114,26 @@ def test_odd_archives_have_reports_too(tmp_path, page):
         assert "NaN" not in page.locator("main").inner_text()
 
 
-def test_a_long_run_makes_no_larger_report(tmp_path):
+def test_a_long_run_has_every_slide_in_brief_and_only_so_many_in_full(tmp_path, monkeypatch):
+    monkeypatch.setattr(from_folder, "_MOST_DETAILS", 250)
     folder = reported(tmp_path, blobs(30_000), "--window", 500, "--slide", 20, *FIXED)
-    data = data_of(folder)
-    assert (data["slides"], data["frames"][-1]["seq"]) == (1500, 1499)
-    assert len(data["pictures"]) == len(data["frames"]) <= 240
-    assert (folder / "report.html").stat().st_size < 250_000
+    (group,) = data_of(folder)["groups"]
+    assert [frame["seq"] for frame in group["frames"]] == list(range(1500))
+    full = {detail["seq"] for detail in group["details"] if detail["picture"]}
+    assert len(full) <= 250 and full >= {1499, *(frame["seq"] for frame in group["frames"] if frame["events"])}
+    assert (folder / "report.html").stat().st_size < 400_000
 
 
-def test_outliers_can_be_left_out_and_a_missing_archive_is_explained(tmp_path):
-    folder = reported(tmp_path, blobs(100), *FIXED)
-    assert json.loads(invoke("report", folder, "--outliers", 0, "--json").stdout)["report"].endswith("report.html")
-    assert data_of(folder)["outliers"] is None
+@pytest.mark.parametrize("flags", [["--outliers", 0], ["--no-records"]])
+def test_records_can_be_left_out(tmp_path, flags):
+    source = tmp_path / "people.jsonl"
+    source.write_text("\n".join(json.dumps({"x": x, "y": y, "who": f"person-{x}"}) for x, y in blobs(400)))
+    invoke("run", source, "--out", tmp_path / "out", *FIXED)
+    invoke("report", tmp_path / "out")
+    assert "person-" in json.dumps(data_of(tmp_path / "out")["groups"])
+    assert json.loads(invoke("report", tmp_path / "out", *flags, "--json").stdout)["report"].endswith("report.html")
+    assert "person-" not in json.dumps(data_of(tmp_path / "out"))
+
+
+def test_a_missing_archive_is_explained(tmp_path):
     assert "There is no archive" in invoke("report", tmp_path / "nothing", status=1).output

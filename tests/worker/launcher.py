@@ -12,6 +12,7 @@ import sys
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from streamfold.agents import grid
 from streamfold.agents.points import checkpoints, follower, pace
 from streamfold.agents.source import shelf
 from streamfold.app.cli import main as cli
@@ -122,7 +123,18 @@ def _log_tables():
     application.add_compaction_agent = with_timer
 
 
+def _slow_grid():
+    publish = grid.GridTask.publish
+
+    async def slowly(*arguments):
+        await asyncio.sleep(0.15)
+        await publish(*arguments)
+
+    grid.GridTask.publish = slowly
+
+
 PATCHES = {
+    "slow grid": _slow_grid,
     "log tables": _log_tables,
     "no fencing": _without_fencing,
     "no marks": _without_marks,

@@ -9,6 +9,8 @@ import msgspec
 
 from streamfold.errors import SettingError
 from streamfold.kafka.connection import Connection, NameSettings
+from streamfold.settings import build
+from streamfold.tuples.settings import InputSettings
 
 from ...options import Command, given_now, json_option, with_settings
 from ...page.flags import port_option, serve_option
@@ -76,7 +78,9 @@ def watch(
             if serve:
                 from ...page.from_topics import serving
 
-                address = await stack.enter_async_context(serving(connection, application.name, web_port))
+                address = await stack.enter_async_context(
+                    serving(connection, application.name, web_port, build(InputSettings, _reading()))
+                )
                 say(f"The live page is at {address}")
             if not plain:
                 say(f"Watching {application.name}." + (" Ctrl-C stops." if follow else ""))
@@ -105,12 +109,18 @@ def _event_types(events: tuple[str, ...]) -> set[str]:
 
 
 async def _with_records(subscriber: "AsyncSubscriber", update: "Update", event: "Event") -> dict[str, Any]:
-    reading = {name: value for name, value in given_now().items() if name.startswith("schema_registry")}
     examples = [
-        example.to_dict() | {"record": await subscriber.record(example, **reading)} for example in event.examples
+        example.to_dict() | {"record": await subscriber.record(example, **_reading())} for example in event.examples
     ]
     place = {"stream": update.stream, "run": update.run, "seq": update.seq, "time": update.window.end}
     return place | event.to_dict() | {"examples": examples}
+
+
+def _reading() -> dict[str, Any]:
+    """The settings that a record is read with, where the environment or the config file has them."""
+    return {
+        name: value for name, value in given_now().items() if name.startswith(("schema_registry", "protobuf_", "drop"))
+    }
 
 
 def _print(shown: Any) -> None:

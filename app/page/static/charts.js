@@ -1,7 +1,7 @@
-// What all charts share: the theme, axes, and the clusters' colours.
+// What all charts share: the theme and the axes.
 
 const FONT = `12px ${getComputedStyle(document.body).fontFamily}`;
-const COLOUR_COUNT = 8;
+const WHOLE_STEPS = [...Array(12).keys()].flatMap((power) => [1, 2, 5].map((step) => step * 10 ** power));
 const themeChange = matchMedia("(prefers-color-scheme: dark)");
 const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
@@ -52,32 +52,12 @@ function paintOn(plot, paint) {
   ctx.restore();
 }
 
-/** A cluster keeps its colour for life. It gets the one that is least in use, by size, when it is first seen. */
-class Colours {
-  #given = new Map();
+/** The axis along the slides, which the timeline and a cluster's history share. */
+function slideAxis(timed, label) {
+  const space = (_plot, _axis, _low, _high, width) => Math.min(80, width / 4);
+  return axis(timed ? { values: timeLabels, space } : { values: each(label), incrs: WHOLE_STEPS, space });
+}
 
-  learn(frames) {
-    const given = new Map();
-    for (const { run, clusters } of frames) {
-      const use = Array(COLOUR_COUNT).fill(0);
-      const fresh = [];
-      for (const [id, size] of clusters) {
-        const colour = given.get(`${run}/${id}`) ?? this.#given.get(`${run}/${id}`);
-        if (colour === undefined) fresh.push([id, size]);
-        else ((use[colour] += size), given.set(`${run}/${id}`, colour));
-      }
-      for (const [id, size] of fresh) {
-        const choices = use.map((_, step) => (id + step) % COLOUR_COUNT);
-        const colour = choices.reduce((best, choice) => (use[choice] < use[best] ? choice : best));
-        use[colour] += size;
-        given.set(`${run}/${id}`, colour);
-      }
-    }
-    this.#given = given;
-  }
-
-  /** The name of the colour in the theme. */
-  of(run, id) {
-    return id < 0 ? "noise" : `c${this.#given.get(`${run}/${id}`) ?? id % COLOUR_COUNT}`;
-  }
+function countAxis() {
+  return axis({ values: each(compact), incrs: WHOLE_STEPS, size: 60, space: 28 });
 }

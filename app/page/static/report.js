@@ -3,28 +3,10 @@
 async function showReport() {
   const packed = Uint8Array.from(atob(byId("data").textContent), (letter) => letter.charCodeAt(0));
   const report = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-  const { archive, frames } = report;
+  const { archive } = report;
   setTitle(report.stream);
   setStatus(archive.start ? `${dateAndTime(archive.start)} to ${dateAndTime(archive.end)} UTC` : "Report");
-  setTiles([
-    ["Tuples", archive.tuples, whole, `in ${counted(archive.sections, "section")}`],
-    ["Archive", archive.bytes, bytes, "as stored"],
-    [
-      "Duplicates",
-      report.arrived ? report.duplicates / report.arrived : null,
-      percent,
-      counted(report.duplicates, "tuple"),
-    ],
-    ["Rejects", report.rejects, whole, report.rejects ? "in rejected.jsonl" : "records"],
-    ["Bytes a tuple", archive.bytes_per_tuple, rounded, "all columns"],
-    errorTile(archive.mean_error, archive.greatest_error / (archive.tolerance ?? Infinity)),
-  ]);
-  const runs = new Set(frames.map((frame) => frame.run)).size;
-  const thinned = `${whole(frames.length)} of ${whole(report.slides)} slides are shown, with the events of all between.`;
-  const joined = `${runs} runs follow each other. Each has its own slide numbers and cluster ids.`;
-  setText("note", [frames.length < report.slides && thinned, runs > 1 && joined].filter(Boolean).join(" "));
-  const empty = ["No cluster updates", "This folder holds an archive alone. The regrid command clusters its tuples."];
-  new View((frame) => report.pictures[pictureKey(frame)] ?? null).setFrames(frames, empty);
+  showClusters(report);
 
   byId("archive").hidden = !archive.tuples;
   if (!archive.tuples) return;
@@ -33,11 +15,47 @@ async function showReport() {
   showOutliers(report.outliers);
 }
 
+function showClusters({ archive, groups, rejects, commands, withheld, thinned }) {
+  let group;
+  const view = new View({
+    detail: (frame) => nearestDetail(group, frame),
+    records: ({ run }, id) => (withheld ? { withheld } : group.records[clusterKey(run, id)]),
+    commands: () => withGroup(commands, group.key),
+    group: () => group.key,
+    pictures: () => group.details.map((detail) => detail.picture).filter(Boolean),
+    onShow: (frame) =>
+      setTiles([
+        ["Tuples", archive.tuples, whole, `in ${counted(archive.sections, "section")}`],
+        ["Archive", archive.bytes, bytes, "as stored"],
+        duplicatesTile(frame),
+        ["Rejects", rejects, whole, rejects ? "in rejected.jsonl" : "records"],
+        ["Bytes a tuple", archive.bytes_per_tuple, rounded, "all columns"],
+        errorTile(archive.mean_error, archive.greatest_error / (archive.tolerance ?? Infinity)),
+      ]),
+  });
+  const menu = groups.map(({ key, words }) => [key, words]);
+  const show = () => {
+    group = groups.find(({ key }) => key === address.group(menu)) ?? groups[0];
+    const empty = ["No cluster updates", "This folder holds an archive alone. The regrid command clusters its tuples."];
+    offerGroups(menu, group?.key ?? "", () => (view.followAddress(), show()));
+    view.setFrames(group?.frames ?? [], empty);
+    const runs = new Set(group?.frames.map((frame) => frame.run)).size;
+    const joined = `${runs} runs follow each other. Each has its own slide numbers and cluster ids.`;
+    const thin = "Of the slides without events, only the busier are shown.";
+    setText("note", [thinned && thin, runs > 1 && joined].filter(Boolean).join(" "));
+  };
+  show();
+}
+
+/** A long run's report has details only of some slides. */
+function nearestDetail(group, { run, seq }) {
+  const closer = (best, detail) => (best && Math.abs(best.seq - seq) <= Math.abs(detail.seq - seq) ? best : detail);
+  return group.details.filter((detail) => detail.run === run).reduce(closer, null);
+}
+
 function showErrors(errors, archive) {
-  byId("errors").hidden = !errors;
-  byId("archive").classList.toggle("exact", !errors);
-  if (!errors)
-    return setText("errors-note", "No error to show: every column is stored exactly, or to its own precision.");
+  byId("errors-card").hidden = !errors;
+  if (!errors) return;
   const { bounded, edges, shares, sections } = errors;
   const sample = sections < archive.sections ? ` From ${sections} of the ${whole(archive.sections)} sections.` : "";
   setText(
@@ -73,8 +91,6 @@ function showOutliers(outliers) {
   byId("outliers-card").hidden = !outliers;
   if (!outliers) return;
   const more = outliers.left_out ? ` The outliers command shows ${counted(outliers.left_out, "more column")}.` : "";
-  setText("outliers-note", `The tuples farthest from their neighbours, as they come back from the archive.${more}`);
-  const row = (tag) => (cells) => element("tr", "", ...cells.map((text) => element(tag, "", text)));
-  const head = element("thead", "", row("th")(outliers.columns));
-  byId("outliers").append(head, element("tbody", "", ...outliers.rows.map(row("td"))));
+  setText("outliers-note", `The tuples farthest from their neighbours.${more}`);
+  fillTable("outliers", outliers.columns, outliers.rows);
 }

@@ -19,11 +19,21 @@ const whole = numberFormat({ maximumFractionDigits: 0 });
 const rounded = numberFormat({ maximumSignificantDigits: 3 });
 const compact = numberFormat({ notation: "compact", maximumSignificantDigits: 3 });
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const precise = numberFormat({ maximumSignificantDigits: 6 });
 const percent = numberFormat({ style: "percent", maximumFractionDigits: 1 });
 
 function bytes(count) {
   const power = Math.min(4, Math.floor(Math.log10(Math.max(count, 1) / 0.9995) / 3));
   return `${rounded(count / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+function duration(seconds) {
+  const [size, unit] = [
+    [86400, "day"],
+    [3600, "hour"],
+    [60, "minute"],
+  ].find(([size]) => seconds >= 2 * size) ?? [1, "second"];
+  return counted(Math.floor(seconds / size), unit);
 }
 
 const dateAndTime = (iso) => iso.slice(0, 19).replace("T", " ");
@@ -56,21 +66,60 @@ function setTiles(tiles) {
   byId("tiles").replaceChildren(...tiles.map(tile));
 }
 
+function duplicatesTile(frame) {
+  return ["Duplicates", frame ? frame.duplicates / (frame.arrived || 1) : null, percent, "of this slide's tuples"];
+}
+
 function errorTile(mean, ratio) {
   const below = ratio ? `worst ${whole(100 * ratio)}% of bound` : mean ? "with no bound" : "stored exactly";
   return ["Mean error", mean, rounded, below];
 }
 
-function story(event) {
-  const names = (ids) =>
-    ids.map((id) => `#${id}`).join(", ") + (event.more_ids && ids.length > 1 ? ` and ${event.more_ids} more` : "");
-  if (event.type === "flood") {
-    const ids = [...new Set([...event.before, ...event.after])];
-    return `${whole(event.copies)} copies${ids.length ? ` in ${names(ids)}` : ""}`;
-  }
-  const change = [event.before, event.after]
-    .filter((ids) => ids.length)
-    .map(names)
-    .join(" → ");
-  return change + (event.startup ? " at start-up" : event.previous === null ? "" : `, once #${event.previous}`);
+/** Fills a table with a heading row, if there is one, and rows of text. */
+function fillTable(id, heading, rows) {
+  const row = (tag) => (cells) => element("tr", "", ...cells.map((text) => element(tag, "", text)));
+  byId(id).replaceChildren(element("thead", "", row("th")(heading)), element("tbody", "", ...rows.map(row("td"))));
 }
+
+/** Each option is a value and its text. Equal ones are left alone, so that an open menu stays open. */
+function setOptions(id, options, value) {
+  const select = byId(id);
+  const same = (option, at) => option.value === options[at][0] && option.text === options[at][1];
+  if (select.length !== options.length || ![...select.options].every(same)) {
+    select.replaceChildren(...options.map(([value, text]) => new Option(text, value)));
+  }
+  if (select.value !== value) select.value = value;
+}
+
+function swatch(colour) {
+  const made = element("span", "swatch");
+  made.style.background = `var(--${colour})`;
+  return made;
+}
+
+/** Makes a list's buttons one stop for Tab, with the arrow keys, Home and End moving among them. */
+function steerByArrows(list) {
+  const buttons = () => [...list.querySelectorAll("button")];
+  const settle = (stop) => buttons().forEach((button) => (button.tabIndex = button === stop ? 0 : -1));
+  new MutationObserver(() =>
+    settle(list.contains(document.activeElement) ? document.activeElement : buttons()[0]),
+  ).observe(list, { childList: true });
+  list.addEventListener("focusin", (event) => settle(event.target));
+  list.addEventListener("keydown", (event) => {
+    const all = buttons();
+    const at = all.indexOf(event.target);
+    const next = all[{ ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: all.length - 1 }[event.key]];
+    if (next) (event.preventDefault(), next.focus());
+  });
+}
+
+/** Puts `rows` in the list, and leaves those that are there in place, so that they keep the keyboard's focus. */
+function setRows(list, rows) {
+  const wanted = new Set(rows);
+  for (const row of [...list.children]) if (!wanted.has(row)) row.remove();
+  rows.forEach((row, at) => list.children[at] === row || list.insertBefore(row, list.children[at] ?? null));
+}
+
+/** A command as a POSIX shell must be given it. */
+const shellLine = (words) =>
+  words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");

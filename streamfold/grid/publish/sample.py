@@ -17,7 +17,7 @@ _MOST_LEVELS = 16
 _LONGEST_LEVEL = 40
 
 
-class SampledColumn(msgspec.Struct, omit_defaults=True):
+class SampledColumn(msgspec.Struct):
     """A value is `low` + steps × `step`, or the asinh of it over `knee` is; or it is one of a category's `levels`."""
 
     name: str
@@ -88,10 +88,12 @@ def _lanes(name: str, codes: np.ndarray, legend: Legend) -> tuple[SampledColumn,
     """The commonest values get a lane each, and the others share one."""
     distinct, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+    if len(distinct) > _MOST_LEVELS:
+        commonest = commonest[counts[commonest] > len(codes) // 50]
     lanes = np.full(len(distinct), len(commonest), np.uint8)
     lanes[commonest] = np.arange(len(commonest))
     values = (
         "(missing)" if code <= MISSING else legend.get(code, "(unknown)") for code in distinct[commonest].tolist()
     )
-    levels = [str(value)[:_LONGEST_LEVEL] for value in values] + ["(others)"] * (len(distinct) > _MOST_LEVELS)
+    levels = [str(value)[:_LONGEST_LEVEL] for value in values] + ["(others)"] * (len(distinct) > len(commonest))
     return SampledColumn(name, levels=levels), lanes[places]
