@@ -36,7 +36,7 @@ def embedded(folder):
 
     out = Folder.at(folder)
     job = Job("benchmark", "kdd", FactorSettings(), ArchiveSettings(), GridSettings())
-    with out.write() as store, Runner(out, store, {}, job) as runner:
+    with out.write() as store, Runner(store, {}, job) as runner:
         yield runner
 
 
