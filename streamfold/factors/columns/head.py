@@ -95,17 +95,14 @@ def packed(stored: msgspec.Struct) -> bytes:
     return msgspec.msgpack.encode(_trimmed(stored))
 
 
-def _trimmed(value: object) -> object:
-    if isinstance(value, list):
-        return [_trimmed(item) for item in value]
-    if not isinstance(value, msgspec.Struct):
-        return value
-    config, fields = value.__struct_config__, list(msgspec.structs.astuple(value))
-    for default in reversed(value.__struct_defaults__):
-        if fields[-1] != default:
-            break
-        fields.pop()
-    return [config.tag] * (config.tag is not None) + [_trimmed(field) for field in fields]
+def _trimmed(value: msgspec.Struct | list) -> list:
+    fields = value
+    if not isinstance(fields, list):
+        tag, defaults = fields.__struct_config__.tag, list(fields.__struct_defaults__)
+        fields = [*[tag] * (tag is not None), *msgspec.structs.astuple(fields)]
+        while defaults and fields[-1] == defaults.pop():
+            fields.pop()
+    return [_trimmed(field) if isinstance(field, (list, msgspec.Struct)) else field for field in fields]
 
 
 @cache

@@ -111,7 +111,7 @@ def _ranked(form: NumberForm, integers: np.ndarray, sample: np.ndarray) -> np.nd
     """The integers' ranks among their distinct values, if those are few and lie far enough apart."""
     gaps = sample[1:] - sample[:-1]
     size, steps = len(integers), np.count_nonzero(gaps)
-    if size < 32 or not 2 < steps <= len(gaps) - 2 or np.count_nonzero(gaps == 1) > 0.4 * steps:
+    if size < 32 or not 2 < steps <= len(gaps) - 2 or np.count_nonzero(gaps == 1) > 0.2 * steps:
         return None
     least = int(integers.min())
     if int(integers.max()) - least < 4 * size:

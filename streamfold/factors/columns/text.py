@@ -7,9 +7,9 @@ import pyarrow as pa
 import zstandard
 
 from streamfold.factors.columns.forms import TextForm
-from streamfold.factors.columns.integers.bits import load, store
+from streamfold.factors.columns.integers.bits import MIXER, bit_length, load, store
 from streamfold.factors.columns.integers.coding import padded, pooled
-from streamfold.factors.columns.integers.series import NULL, Series, fill_holes
+from streamfold.factors.columns.integers.series import NULL, Series
 from streamfold.factors.columns.numbers import nest_numbers, nested_numbers
 from streamfold.kernels import kernel
 
@@ -25,13 +25,18 @@ def compress(data: bytes) -> bytes:
 
 
 def split_text(array: pa.Array, marks: np.ndarray | None) -> tuple[TextForm, Series]:
-    encoded = array.dictionary_encode()
-    indices, distinct = encoded.indices, encoded.dictionary.cast(pa.large_binary())
-    codes = np.frombuffer(indices.buffers()[1], np.int32, len(indices), 4 * indices.offset).astype(np.int64)
-    if marks is not None:
-        fill_holes(codes, marks)
-    offsets = np.frombuffer(distinct.buffers()[1], np.int64, len(distinct) + 1)
-    lengths, data = np.diff(offsets), distinct.buffers()[2][offsets[0] : offsets[-1]].to_pybytes()
+    buffers, size = array.buffers(), len(array)
+    if pa.types.is_fixed_size_binary(array.type):
+        offsets = (array.offset + np.arange(size + 1)) * array.type.byte_width
+    else:
+        offsets = np.frombuffer(buffers[1], _offset_type(array.type), array.offset + size + 1)[array.offset :]
+        offsets = offsets.astype(np.int64)
+    joined = padded(buffers[-1][offsets[0] : offsets[-1]].to_pybytes() if buffers[-1] else b"")
+    offsets -= offsets[0]
+    codes, firsts = np.empty(size, np.int64), np.empty(size, np.int64)
+    firsts = firsts[: _number(joined, offsets, _NO_MARKS if marks is None else marks, codes, firsts)]
+    starts, data = _gathered(joined, offsets, firsts, _NO_MARKS, np.int32 if offsets[-1] < 2**31 else np.int64)
+    lengths, data = np.diff(starts), data[:-8].tobytes()
     form = TextForm(data, len(lengths) if (lengths == lengths[0]).all() else nest_numbers(lengths))
     if len(data) > 32:
         if isinstance(form.lengths, int) and form.lengths >= 16:
@@ -54,12 +59,67 @@ def join_text(form: TextForm, kind: pa.DataType, codes: Series) -> list[pa.Buffe
     else:
         starts = np.zeros(form.lengths.size + 1, np.int64)
         np.cumsum(nested_numbers(form.lengths), out=starts[1:])
-    fixed, large = pa.types.is_fixed_size_binary(kind), kind in (pa.large_string(), pa.large_binary())
-    offsets = pooled(len(codes.values) + 1, np.int64 if large or fixed else np.int32)
-    _lay_out(starts, codes.values, _NO_MARKS if codes.marks is None or fixed else codes.marks, offsets)
-    joined = pooled(int(offsets[-1]) + 8, np.uint8)
-    _copy(padded(data), starts, codes.values, offsets, joined)
+    fixed = pa.types.is_fixed_size_binary(kind)
+    marks = _NO_MARKS if codes.marks is None or fixed else codes.marks
+    offsets, joined = _gathered(padded(data), starts, codes.values, marks, _offset_type(kind))
     return [pa.py_buffer(joined)] if fixed else [pa.py_buffer(offsets), pa.py_buffer(joined)]
+
+
+def _offset_type(kind: pa.DataType) -> type:
+    return np.int32 if pa.types.is_string(kind) or pa.types.is_binary(kind) else np.int64
+
+
+def _gathered(
+    data: np.ndarray, starts: np.ndarray, codes: np.ndarray, marks: np.ndarray, offset_type: type
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values of `codes`, as their offsets and their bytes, with eight to spare."""
+    offsets = pooled(len(codes) + 1, offset_type)
+    _lay_out(starts, codes, marks, offsets)
+    joined = pooled(int(offsets[-1]) + 8, np.uint8)
+    _copy(data, starts, codes, offsets, joined)
+    return offsets, joined
+
+
+@kernel
+def _word(data: np.ndarray, start: int, end: int) -> int:
+    """Up to eight bytes."""
+    return load(data, start) & ~(-1 << 4 * min(end - start, 8) << 4 * min(end - start, 8))
+
+
+@kernel
+def _number(data: np.ndarray, offsets: np.ndarray, marks: np.ndarray, codes: np.ndarray, firsts: np.ndarray) -> int:
+    """Give each value its code and each code its first value, and count those. Faster than Arrow on short values."""
+    bits, count, code = bit_length(len(codes)) + 1, 0, 0
+    slots, hashes = np.full(1 << bits, -1, np.int32), np.empty(len(codes), np.int64)
+    for i in range(len(codes)):
+        start, end = offsets[i], offsets[i + 1]
+        if not len(marks) or not marks[i]:
+            # For values of under eight bytes the hash is one to one, so they need no comparing.
+            hashed, at = (_word(data, start, end) ^ min(end - start, 8) << 56) * MIXER, start + 8
+            while at < end:
+                hashed, at = (hashed ^ hashed >> 29 ^ _word(data, at, end)) * MIXER, at + 8
+            slot = np.uint64(hashed) >> np.uint64(64 - bits)
+            while True:
+                code = slots[slot]
+                if code < 0:
+                    slots[slot], hashes[count], firsts[count], code = count, hashed, i, count
+                    count += 1
+                    break
+                if hashes[np.uint32(code)] == hashed:
+                    first = np.uint64(firsts[np.uint32(code)])
+                    other, at = offsets[first] - start, start
+                    if offsets[first + np.uint64(1)] - other == end:
+                        while (
+                            end - start >= 8
+                            and at < end
+                            and _word(data, at, end) == _word(data, at + other, end + other)
+                        ):
+                            at += 8
+                        if end - start < 8 or at >= end:
+                            break
+                slot = slot + np.uint64(1) & np.uint64(len(slots) - 1)
+        codes[i] = code
+    return count
 
 
 @kernel

@@ -10,6 +10,8 @@ from streamfold.kernels import kernel
 
 #: The most bits that `put` and `get` move in one step.
 STEP = 56
+#: 2**64 over the golden ratio: multiplying by it mixes a number's bits into the highest ones.
+MIXER = -0x61C8864680B583EB
 
 
 @intrinsic

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamfold.factors.columns.integers.bits import STEP, bit_length, get, load
+from streamfold.factors.columns.integers.bits import MIXER, STEP, bit_length, get, load
 from streamfold.factors.columns.integers.series import (
     ASIDE,
     DIFFERENCE,
@@ -55,7 +55,7 @@ def _link(key: np.ndarray, earlier: np.ndarray) -> None:
     bits = bit_length(size) + 1
     last = np.full(1 << bits, -1, np.int32)
     for i in range(size):
-        slot = np.uint64((key[i] ^ key[i] >> 29) * -0x61C8864680B583EB) >> np.uint64(64 - bits)
+        slot = np.uint64((key[i] ^ key[i] >> 29) * MIXER) >> np.uint64(64 - bits)
         while last[slot] >= 0 and key[np.uint32(last[slot])] != key[i]:
             slot = slot + np.uint64(1) & np.uint64(len(last) - 1)
         earlier[i], last[slot] = last[slot], i

@@ -9,7 +9,7 @@ from streamfold.factors.columns.integers.series import FIRST_BIN, NEW, NULL, Ser
 from streamfold.kernels import kernel
 
 #: Tuples on which predictors are compared; on which contexts are; and on which a series' own distribution is judged.
-SAMPLE, CONTEXT_SAMPLE, _WIDE_SAMPLE = 512, 1024, 4096
+SAMPLE, CONTEXT_SAMPLE, _WIDE_SAMPLE = 512, 1024, 2048
 
 
 @lru_cache(16)

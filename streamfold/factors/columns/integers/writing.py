@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xxhash
 
+from streamfold.factors.columns.integers.bits import MIXER
 from streamfold.factors.columns.integers.planning import code_together
 from streamfold.factors.columns.integers.prediction import earlier_tuples
 from streamfold.factors.columns.integers.runs import RUN_LENGTH, write_runs
@@ -113,7 +114,7 @@ def _taken(series: Series, rows: np.ndarray) -> Series:
 @kernel
 def _mix(hashes: np.ndarray, values: np.ndarray, marks: np.ndarray) -> None:
     for i in range(len(hashes)):
-        mixed = (hashes[i] + (marks[i] * 0x2545F4914F6CDD if marks[i] else values[i])) * -0x61C8864680B583EB
+        mixed = (hashes[i] + (marks[i] * 0x2545F4914F6CDD if marks[i] else values[i])) * MIXER
         hashes[i] = mixed ^ (mixed >> 32 & 0xFFFFFFFF)
 
 
