@@ -1,10 +1,11 @@
-"""Seeded faults against real workers on a real broker, then the check that nothing was lost or doubled.
+"""Seeded faults against workers, three brokers and an S3 server, then the check that nothing was lost or doubled.
 
 python -m tests.worker.chaos [--faults 200] [--tuples 5000000] [--seed 0]
 """
 
 import argparse
 import itertools
+import os
 import random
 import signal
 import tempfile
@@ -12,21 +13,26 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.broker import Broker
+from tests.broker import Cluster
+from tests.s3 import S3Server
 from tests.worker.launcher import STEPS
 from tests.worker.promise import Stream
 from tests.worker.support import QUICK, Application, until
 
 WORKERS, PARTITIONS = 3, 6
-SETTINGS = QUICK | {"session_timeout": "2s", "flush_after": "500ms", "slide": 2500}
+SETTINGS = QUICK | {"session_timeout": "3s", "flush_after": "500ms", "slide": 2500}
 SETTINGS |= {"cell_size": None, "min_density": None}
 #: In the proportions in which they come.
-KINDS = ["kill"] * 8 + ["freeze"] * 5 + ["wipe"] * 2 + ["refusal"] * 2 + ["stop", "rebalance", "broker"]
+KINDS = ["kill"] * 14 + ["freeze"] * 8 + ["wipe"] * 4 + ["refusal"] * 3 + ["stop", "rebalance", "outage"] * 2
+KINDS += ["leader_kill", "leader_freeze", "rolling_restart", "erase", "settings"]
 
 
 class Chaos:
-    def __init__(self, broker, application, seed):
-        self.broker, self.application = broker, application
+    """The application's settings have an `archive_url` on `s3`, and this process has the server's environment."""
+
+    def __init__(self, cluster, s3, application, seed):
+        self.cluster, self.s3, self.application = cluster, s3, application
+        self._runs = 1
         self.stream = Stream(application)
         self.random = random.Random(seed)
         self.tally = Counter()
@@ -46,7 +52,7 @@ class Chaos:
             self._recover()
             yield number, kind
         self.stream.settle(90 + tuples / 20_000)
-        self.stream.check()
+        self.stream.check(self._runs)
 
     def _kill(self):
         self._spring("kill", signal.SIGKILL).end()
@@ -83,11 +89,70 @@ class Chaos:
         self._configure(topic)
         self.tally[f"writes to {topic.removeprefix(names.name + '-')} refused"] += 1
 
-    def _broker(self):
+    def _leader_kill(self):
+        leader = self._leader()
+        leader.stop(kill=True)
+        self._work_without_it()
+        leader.start()
+        self._in_sync("a leader is killed")
+
+    def _leader_freeze(self):
+        leader = self._leader()
+        leader.process.send_signal(signal.SIGSTOP)
+        self._work_without_it()
+        leader.process.send_signal(signal.SIGCONT)
+        self._in_sync("a leader freezes")
+
+    def _rolling_restart(self):
+        for broker in self.cluster.brokers.values():
+            self.stream.feed(self._portion // 4)
+            broker.restart()
+            self._in_sync("a broker restarts in its turn")
+
+    def _outage(self):
+        """The bucket is frozen or gone, and tuples keep flowing."""
+        gone = self.random.random() < 0.3
+        self.s3.stop() if gone else self.s3.process.send_signal(signal.SIGSTOP)
+        self._work_without_it()
+        self.s3.start() if gone else self.s3.process.send_signal(signal.SIGCONT)
+        self.tally["the bucket is killed" if gone else "the bucket freezes"] += 1
+
+    def _erase(self):
         self.stream.feed(self._portion // 2)
-        kill = self.random.random() < 0.3
-        self.broker.restart(kill=kill)
-        self.tally["broker killed" if kill else "broker restarted"] += 1
+        partition = self.random.randrange(PARTITIONS)
+        self.stream.erase(partition, self.random.randrange(len(self.stream.good[partition])))
+        self.tally["a message is erased"] += 1
+
+    def _settings(self):
+        """The workers restart in turn with another window, which starts one new run."""
+        self.application.settings = self.application.settings | {"window": self.application.settings["window"] + 100}
+        for worker in list(self.workers):
+            self.stream.feed(self._portion // 4)
+            assert worker.end(signal.SIGTERM) == 0
+            self._recover()
+        self._runs += 1
+
+        def begun():
+            self.stream.feed(self._portion // 10)
+            return len({each.run for each in self.application.messages(self.application.topics.clusters)}) == self._runs
+
+        until(begun, "the new run")
+        self.tally["the window changes in a rolling restart"] += 1
+
+    def _leader(self):
+        self.stream.feed(self._portion // 4)
+        names = self.application.topics
+        topic = self.random.choice([names.points, names.sections_changelog, self.application.source])
+        return until(lambda: self.cluster.leader(topic), "a leader")
+
+    def _work_without_it(self):
+        self.stream.feed(self._portion // 2)
+        count = self.stream.count
+        until(lambda: self.application.arrived() >= count, "the workers to go on", 180)
+
+    def _in_sync(self, fault):
+        until(self.cluster.in_sync, "the brokers to catch up", 180)
+        self.tally[fault] += 1
 
     def _spring(self, kind, number):
         """The first worker to reach the next step in turn. If none does soon, any worker, wherever it is."""
@@ -127,7 +192,8 @@ class Chaos:
         until(lambda: all([ready(slot) for slot in range(WORKERS)]), "the workers to be ready")
 
     def _start(self, slot):
-        return self.application.start(["frequent snapshots"], state_dir=self.application.folder / f"disk-{slot}")
+        disk = self.application.folder / f"disk-{slot}"
+        return self.application.start(["frequent snapshots"], environment=self.s3.environment, state_dir=disk)
 
     def _configure(self, topic, **changed):
         """Kafka compacts the changelogs all the time, as it would over weeks."""
@@ -145,18 +211,25 @@ def main():
     random.Random(options.seed).shuffle(kinds)
     folder = Path(tempfile.mkdtemp(prefix="streamfold-chaos-"))
     print(f"The workers' logs are in {folder}.", flush=True)
-    with Broker(folder / "kafka") as broker, Application(broker, "chaos", folder, PARTITIONS, SETTINGS) as application:
-        chaos = Chaos(broker, application, options.seed)
+    with (
+        Cluster(folder / "kafka") as cluster,
+        S3Server(folder / "s3") as s3,
+        Application(cluster, "chaos", folder, PARTITIONS, SETTINGS | {"archive_url": s3.url()}) as application,
+    ):
+        for variable in [variable for variable in os.environ if variable.startswith("AWS_")]:
+            del os.environ[variable]
+        os.environ.update(s3.environment)
+        chaos = Chaos(cluster, s3, application, options.seed)
         for number, kind in chaos.run(kinds, options.tuples):
-            print(f"{number:4} {kind:10} {chaos.stream.count:10,} tuples", flush=True)
+            print(f"{number:4} {kind:16} {chaos.stream.count:10,} tuples", flush=True)
         for fault, count in sorted(chaos.tally.items()):
             print(f"{count:4} × {fault}")
         changelog = application.read(application.topics.sections_changelog)
         fenced = sum(len(worker.events("another worker has")) for worker in application.workers)
         updates = application.messages(application.topics.clusters)
         print(
-            f"{len(kinds)} faults, {chaos.stream.count:,} tuples: none lost, none doubled, every bound held. "
-            f"{len({each.seq for each in updates}):,} updates in {len(updates):,} messages; {fenced} commits fenced; "
+            f"{len(kinds)} faults, {chaos.stream.count:,} tuples: none lost, none doubled, none changed. "
+            f"{len({each[:2] for each in updates}):,} updates in {len(updates):,} messages; {fenced} commits fenced; "
             f"Kafka compacted partition 0's changelog to {len(changelog):,} of {changelog[-1].offset + 1:,} records."
         )
 

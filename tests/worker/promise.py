@@ -2,11 +2,13 @@
 
 import json
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
+import pyarrow.compute as pc
 
-from tests.worker.support import block, tuples
+from tests.support import cli
+from tests.worker.support import block, tuples, until
 
 _BAD = [b"not a tuple", b"[1, 2]", b"[1, 2, 3, 4, 5, 1e999]"]
 
@@ -44,35 +46,62 @@ class Stream:
     def settle(self, seconds=90):
         """Wait until the workers are done. If they never are, `check` says what is missing."""
         application, deadline = self.application, time.monotonic() + seconds
-        while time.monotonic() < deadline and min(application.arrived(), application.count() or 0) < self.count:
+        while time.monotonic() < deadline and (application.arrived() < self.count or self._stored() < self._kept):
             time.sleep(0.3 + self.count / 1e6)
 
-    def check(self):
+    def erase(self, partition, index):
+        """Erase one message's tuples, once they are stored."""
+        offset, values = self.good[partition].pop(index)
+        command = ["erase", "--broker", self.application.connection.broker, "--name", self.application.name, "--json"]
+        command += ["--where", f"partition={partition}", "--where", f"offset={offset}"]
+        until(lambda: json.loads(cli(*command).stdout)["tuples"] == len(values), "the message to be stored")
+        cli(*command, "--yes")
+
+    def check(self, runs=1):
+        archived = self._pulled() if self._has_bucket else self.application.archived
         for partition, messages in self.good.items():
-            self._check_archive(partition, messages)
-        self._check_updates()
+            self._check_archive(partition, messages, *archived(partition)[:3])
+        self._check_updates(runs)
         rejected = self.application.read(self.application.topics.rejected)
         places = [(int(dict(each.headers)["partition"]), int(dict(each.headers)["offset"])) for each in rejected]
         assert dict(zip(places, (each.value for each in rejected), strict=True)) == self.bad, "the rejects differ"
 
-    def _check_archive(self, partition, messages):
-        offsets, rows, values, tolerances = self.application.archived(partition)
+    @property
+    def _has_bucket(self):
+        return "archive_url" in self.application.settings
+
+    @property
+    def _kept(self):
+        return sum(len(values) for messages in self.good.values() for _, values in messages)
+
+    def _stored(self):
+        return len(self.application.table()) if self._has_bucket else self.application.count() or 0
+
+    def _pulled(self):
+        table = self.application.table()
+
+        def archived(partition):
+            own = table.filter(pc.field("partition") == partition)
+            return own["offset"], own["row"], pc.list_flatten(own["vector"]).to_numpy().reshape(len(own), -1)
+
+        return archived
+
+    def _check_archive(self, partition, messages, offsets, rows, values):
         sent = np.concatenate([part for _, part in messages])
         assert len(offsets) == len(sent), f"partition {partition} has {len(offsets)} of {len(sent)} tuples"
         assert np.array_equal(offsets, np.concatenate([np.full(len(part), offset) for offset, part in messages]))
         assert np.array_equal(rows, np.concatenate([np.arange(len(part)) for _, part in messages]))
-        assert (np.linalg.norm(values.astype(float) - sent, axis=1) <= tolerances).all(), "a bound is broken"
-        # No section of these tuples can have a greater spread than the distance between two of their centres.
-        assert tolerances.max() <= 0.1 * 6
+        assert np.array_equal(values, sent), "a value has changed"
 
-    def _check_updates(self):
-        application, first = self.application, {}
+    def _check_updates(self, runs):
+        application, first, counts = self.application, {}, Counter()
         for run, seq, value, _ in application.messages(application.topics.clusters):
-            assert seq <= len(first), f"update {seq} came before update {len(first)}"
-            assert first.setdefault(seq, (run, value)) == (run, value), f"update {seq} was repeated with other content"
-        assert len({run for run, _ in first.values()}) == 1
-        assert {each.seq for each in application.messages(application.topics.cells)} >= set(first)
-        windows = [json.loads(value)["window"] for _, value in first.values()]
+            assert seq <= counts[run], f"update {seq} came before update {counts[run]}"
+            assert first.setdefault((run, seq), value) == value, f"update {seq} was repeated with other content"
+            counts[run] = max(counts[run], seq + 1)
+        assert len(counts) == runs
+        assert {each[:2] for each in application.messages(application.topics.cells)} >= set(first)
+        windows = [json.loads(value)["window"] for value in first.values()]
         counted, copies = (sum(window[field] for window in windows) for field in ("arrived", "duplicates"))
         assert (counted, copies) == (self.count, 0), f"the grid counted {counted} of {self.count}, {copies} twice"
 

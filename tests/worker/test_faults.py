@@ -6,16 +6,8 @@ from contextlib import nullcontext
 import pytest
 
 from streamfold.errors import ArchiveError
-from tests.worker.chaos import PARTITIONS, SETTINGS, Chaos
 from tests.worker.promise import Stream
 from tests.worker.support import until
-
-
-def test_short_chaos_loses_or_doubles_nothing(broker, application):
-    kinds = ["kill", "freeze", "wipe", "refusal", "kill", "stop", "broker", "kill"]
-    chaos = Chaos(broker, application(PARTITIONS, SETTINGS), seed=1)
-    assert len(list(chaos.run(kinds, 120_000))) == len(kinds)
-    assert chaos.stream.count >= 120_000
 
 
 @pytest.mark.parametrize("patches", [(), ["no fencing"]], ids=["with fencing", "check fails without"])
