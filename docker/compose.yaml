@@ -1,6 +1,6 @@
-# A demo: one broker with no security, two workers and a generated stream.
+# A demo: one broker with no security, a bucket for the history, two workers and a generated stream.
 #   docker compose --file docker/compose.yaml up --build
-# The workers' pages are then at http://127.0.0.1:6066 and :6067, and Kafka at 127.0.0.1:9092.
+# The workers' pages are then at http://127.0.0.1:6066 and :6067, Kafka at 127.0.0.1:9092, and the bucket at :8333.
 name: streamfold
 
 x-streamfold: &streamfold
@@ -22,6 +22,12 @@ x-streamfold: &streamfold
     STREAMFOLD_WINDOW: "40000"
     STREAMFOLD_SLIDE: "5000"
     STREAMFOLD_RETENTION: 1GB
+    STREAMFOLD_ARCHIVE_URL: s3://archives/demo
+    AWS_ENDPOINT_URL: http://bucket:8333
+    AWS_ALLOW_HTTP: "true"
+    AWS_REGION: us-east-1
+    AWS_ACCESS_KEY_ID: demo
+    AWS_SECRET_ACCESS_KEY: demo-secret
     # All of the container's own addresses. The host publishes the port on loopback only.
     STREAMFOLD_WEB_BIND: 0.0.0.0
     STREAMFOLD_WEB_PORT: "6066"
@@ -33,6 +39,7 @@ x-worker: &worker
   stop_grace_period: 30s
   depends_on:
     topics: {condition: service_completed_successfully}
+    bucket: {condition: service_started}
   healthcheck:
     test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:6066/live', timeout=4)"]
     interval: 10s
@@ -67,6 +74,13 @@ services:
       timeout: 15s
       start_period: 60s
 
+  bucket:
+    image: chrislusf/seaweedfs:4.18
+    command: [server, -s3, -dir=/data, -s3.config=/s3.json, -master.telemetry=false, -master.volumeSizeLimitMB=1024]
+    configs: [{source: s3, target: /s3.json}]
+    ports: ["127.0.0.1:8333:8333"]
+    volumes: ["bucket:/data"]
+
   topics:
     <<: *streamfold
     command: [topics, --partitions, "4"]
@@ -89,7 +103,15 @@ services:
     depends_on:
       topics: {condition: service_completed_successfully}
 
+configs:
+  s3:
+    # The first upload makes the bucket.
+    content: |
+      {"identities": [{"name": "demo", "credentials": [{"accessKey": "demo", "secretKey": "demo-secret"}],
+                       "actions": ["Admin", "Read", "Write", "List"]}]}
+
 volumes:
+  bucket:
   kafka:
   worker-1:
   worker-2:

@@ -22,7 +22,7 @@ DOCKERFILE = (DOCKER / "Dockerfile").read_text()
 
 def test_no_port_is_published_beyond_loopback():
     published = [port for service in SERVICES.values() for port in service.get("ports", ())]
-    assert len(published) == 3 and all(port.startswith("127.0.0.1:") for port in published)
+    assert len(published) == 4 and all(port.startswith("127.0.0.1:") for port in published)
 
 
 def test_the_image_is_built_from_all_that_the_package_needs_and_does_not_run_as_root():
@@ -38,16 +38,21 @@ def test_the_image_is_built_from_all_that_the_package_needs_and_does_not_run_as_
 def test_the_variables_are_settings_and_kafka_is_the_version_that_is_tested():
     given = SERVICES["worker-1"]["environment"]
     known = {variable(name) for group in groups().values() for name in group.__struct_fields__}
-    assert {*given, *re.findall(r"STREAMFOLD_\w+", DOCKERFILE)} <= known
+    assert {
+        *(name for name in given if not name.startswith("AWS_")),
+        *re.findall(r"STREAMFOLD_\w+", DOCKERFILE),
+    } <= known
     assert all(given[variable(name)] == value for name, value in SETTINGS.items())
     assert f"<version>{SERVICES['kafka']['image'].partition(':')[2]}</version>" in POM.read_text()
     assert f"://{given['STREAMFOLD_BROKER']}," in SERVICES["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
 
 
-def test_the_services_commands_publish_clusters_and_pass_their_health_check(broker, name, tmp_path):
+def test_the_services_commands_publish_clusters_and_pass_their_health_check(broker, s3, bucket, name, tmp_path):
     worker, [port] = SERVICES["worker-1"], free_ports(1)
     here = {"broker": broker.address, "topic": name, "name": name, "web_bind": "127.0.0.1", "web_port": port}
-    env = os.environ | worker["environment"] | {variable(setting): str(value) for setting, value in here.items()}
+    here["archive_url"] = bucket
+    env = os.environ | worker["environment"] | s3.environment
+    env |= {variable(setting): str(value) for setting, value in here.items()}
     command(broker, *SERVICES["topics"]["command"], env=env)
     script = DOCKER / os.path.basename(SERVICES["producer"]["entrypoint"][1])
     probe = [sys.executable, "-c", worker["healthcheck"]["test"][-1].replace(":6066/", f":{port}/")]
