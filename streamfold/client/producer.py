@@ -18,7 +18,7 @@ from streamfold.kafka.connection import Connection, TopicSettings, connection_of
 from streamfold.kafka.deliveries import Deliveries
 from streamfold.tuples.messages.blocks import is_one_tuple, pack
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.values.in_memory import plain_tuple, to_msgpack
+from streamfold.tuples.values.own_records import plain_tuple, to_msgpack
 
 Compression = Literal["none", "gzip", "snappy", "lz4", "zstd"]
 

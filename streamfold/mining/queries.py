@@ -18,7 +18,7 @@ from streamfold.mining.pieces.space import Space
 from streamfold.tuples.batch import Matrix, stack
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Profile
-from streamfold.tuples.values.in_memory import plain_tuple
+from streamfold.tuples.values.own_records import plain_tuple
 
 
 def as_features(given: Any, layout: Layout) -> tuple[Matrix, bool]:

@@ -25,6 +25,7 @@ from streamfold.tuples.values.vectors import Faults, as_arrays, finite, inexact_
 
 #: Plain arrays of up to this length are stored exactly, infinities too.
 _SHORT = 16
+_RESERVE = 256
 
 
 def convert(records: Records, profile: Profile, settings: InputSettings) -> tuple[Batch, Faults]:
@@ -49,11 +50,12 @@ def convert(records: Records, profile: Profile, settings: InputSettings) -> tupl
 
 def _crowded_out(records: Records, profile: Profile) -> Faults:
     """Rows of a table with a column for which the stream has no room."""
-    hints = records.hints
     new = [name for name in records.columns if name not in profile.by_name]
-    new = [name for name in new if name not in hints.maps and name not in hints.envelope]
+    spared = [name for name in new if name in records.hints.maps or name in records.hints.envelope]
+    # A full stream still has room for the maps that take further fields, and for a key.
+    spared = spared[: max(MAX_FIELDS + _RESERVE - len(profile.columns), 0)]
     faults: Faults = {}
-    for name in new[max(MAX_FIELDS - len(profile.columns), 0) :]:
+    for name in [name for name in new if name not in spared][max(MAX_FIELDS - len(profile.columns), 0) :]:
         cause = f"its field {name[:40]!r} is one too many: a stream grows to {MAX_FIELDS:,} columns"
         faults |= dict.fromkeys(np.flatnonzero(present(records.columns[name])).tolist(), cause)
     return faults

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfold.tuples.profile import Column
+from streamfold.tuples.values.numbers import cast
 from streamfold.tuples.values.raw import pc, to_mask
 
 
@@ -23,8 +24,10 @@ def as_declared(array: pa.Array | pa.ChunkedArray, column: Column) -> pa.Array |
     if column.levels is None:
         return array
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-    known = pa.array(column.levels.values, pa.string()).cast(array.type)
-    values = pa.concat_arrays([known, array.unique().drop_null().sort()]).unique()
+    present = array.unique().drop_null().sort()
+    # The listed values may not be of the type that the column has come to have.
+    listed = cast(pa.array(column.levels.values, pa.string()), array.type)
+    values = present if listed is None else pa.concat_arrays([listed, present]).unique()
     codes = pc.index_in(array, values).cast(column.levels.index)
     return pa.DictionaryArray.from_arrays(codes, values, ordered=column.levels.ordered)
 

@@ -42,6 +42,8 @@ def _parsed(written: pa.Array, column: Column, settings: InputSettings, untyped:
     if is_instant(kind):
         times = None if is_instant(written.type) else _instants(written, column, settings, untyped)
         return written if times is None else times
+    if pa.types.is_duration(written.type) and is_number(kind):
+        return narrowest(to_text(written), ".", by_value=True)  # Format 1 holds durations as seconds.
     # Text is the only way in which JSON and CSV can spell decimals and times of day.
     spelled = written.type == pa.string() and (pa.types.is_decimal(kind) or pa.types.is_time(kind))
     if spelled and settings.decimal != "," and (own := cast(written, kind)) is not None:

@@ -15,9 +15,11 @@ from streamfold.tuples.limits import CHUNK_CELLS
 from streamfold.tuples.profile import VECTOR, Profile
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import DateOrder, InputSettings
-from streamfold.tuples.values.in_memory import from_array, from_columns, from_frame, from_python
+from streamfold.tuples.values.arrays import from_array, from_columns
+from streamfold.tuples.values.frames import from_frame
 from streamfold.tuples.values.nesting import Fields
 from streamfold.tuples.values.objects import STEP
+from streamfold.tuples.values.own_records import from_python
 from streamfold.tuples.values.raw import RawColumn, is_objects, to_text
 from streamfold.tuples.values.times import date_orders
 

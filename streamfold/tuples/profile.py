@@ -136,7 +136,8 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
         """With what a source says about it. A column that did not begin as categorical does not become so."""
         if levels is None and not is_map:
             return self
-        own = levels if self.blank else self.levels.merged(levels) if self.levels and levels else self.levels
+        own = levels if self.blank else self.levels
+        own = own.merged(levels) if own and levels else own
         return replace(self, levels=own, map=self.map or is_map)
 
     def judged_as(self, other: Column) -> Column:

@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfold.errors import BrokerError, SettingError
+from streamfold.kafka.schemas.reader import schemas_for
+from streamfold.tuples.messages.decoding import decode, infer_profile
 from tests.schemas.support import decoded, framed, objects
-from tests.tuples.helpers import columns, settings
+from tests.tuples.helpers import columns, messages, settings
 
 
 def record(name, **fields):
@@ -146,3 +148,13 @@ def test_misplaced_credentials_are_refused_without_being_shown(given):
     with pytest.raises(SettingError) as caught:
         settings(**given)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_key_that_names_a_schema_is_stored_by_its_value(server):
+    server.add(7, {"type": "string"})
+    keys = [framed(7, b"\x0adev-7"), framed(1, encoded(SCHEMAS[1], READING)), (7 << 24).to_bytes(8), b"plain"]
+    chosen = settings(**server.given)
+    sent = [each._replace(key=key) for each, key in zip(messages([avro(1, READING)] * 4), keys, strict=True)]
+    batch, _ = decode(sent, 0, infer_profile(sent, chosen, schemas_for(chosen)), chosen, schemas_for(chosen))
+    text, record, *others = columns(batch)["key"]
+    assert (text, record[:9], others) == ("dev-7", '{"x":1.5,', ["0x0000000007000000", "plain"])

@@ -15,8 +15,10 @@ import pytest
 from streamfold.tuples.batch import concatenate
 from streamfold.tuples.declared import as_declared, declared_type, with_others
 from streamfold.tuples.inference.profile_text import from_toml, to_toml
+from streamfold.tuples.messages.block_format import encode_block
 from streamfold.tuples.messages.blocks import pack
-from streamfold.tuples.profile import Profile
+from streamfold.tuples.profile import Levels, Profile
+from streamfold.tuples.records import Hints, Records
 from tests.tuples.helpers import columns, decoded, roles, settings, whole, written
 
 TYPED = pa.table(
@@ -97,6 +99,14 @@ def test_a_categorical_column_takes_later_values():
         later = [f"v{at}" for at in range(count)]
         batch = concatenate([whole(first), whole(pa.table({"c": later}), whole(first).profile)])
         assert declared(batch)["c"].to_pylist() == ["a", *later]
+
+
+def test_a_declaration_that_does_not_suit_the_values_costs_none():
+    for levels in (Levels(values=("a",)), Levels(index="int8")):
+        records = Records(
+            300, {"c": pa.array(range(300)), "x": pa.array([0.5] * 300)}, hints=Hints(levels={"c": levels})
+        )
+        assert declared(decoded([encode_block(records)])[0])["c"].to_pylist() == list(range(300))
 
 
 MIXES = [

@@ -1,7 +1,7 @@
 """Which schema each message names, in Confluent's wire format or in a header, and its object by that schema."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +11,8 @@ from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.objects import TOO_LARGE, Unreadable
 
 _HEADER = "__value_schema_id"
+#: A key that would name a higher schema is some other binary value, and the registry is not asked.
+_MOST_IDS = 1 << 20
 
 
 def schemas_for(settings: InputSettings) -> "SchemaReader | None":
@@ -39,6 +41,14 @@ class SchemaReader:
         ids = {frame[0] for frame in frames if frame and frame[0] is not None}
         decoders = self._registry.decoders(ids) if self._registry else {}
         return [self._object(each.value or b"", frame, decoders) for each, frame in zip(messages, frames, strict=True)]
+
+    def keys(self, keys: Collection[bytes]) -> dict[bytes, Any]:
+        """Eight bytes may as well be a Java long, and are left as they are."""
+        ids = {key: int.from_bytes(key[:5]) for key in keys if len(key) > 5 and len(key) != 8}
+        ids = {key: number for key, number in ids.items() if 0 < number < _MOST_IDS}
+        decoders = self._registry.decoders(set(ids.values())) if self._registry else {}
+        found = {key: decoders[number](key[5:]) for key, number in ids.items() if number in decoders}
+        return {key: value for key, value in found.items() if not isinstance(value, Unreadable)}
 
     def _object(self, value: bytes, frame: tuple[int | str | None, bytes] | None, decoders: dict[Any, Any]) -> Any:
         if len(value) > MAX_RECORD_BYTES:

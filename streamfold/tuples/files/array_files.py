@@ -12,7 +12,7 @@ from streamfold.errors import InputError
 from streamfold.tuples.files.streams import Stream
 from streamfold.tuples.limits import CHUNK_BYTES
 from streamfold.tuples.records import Records
-from streamfold.tuples.values.in_memory import from_array, from_columns
+from streamfold.tuples.values.arrays import from_array, from_columns
 
 
 class _Rows:

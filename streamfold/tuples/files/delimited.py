@@ -15,7 +15,7 @@ from streamfold.tuples.files.streams import Chunk
 from streamfold.tuples.limits import MAX_QUOTED_BYTES, MAX_ROW_LINES
 from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.settings import Decimal, InputSettings
-from streamfold.tuples.values.in_memory import unique_names
+from streamfold.tuples.values.frames import unique_names
 from streamfold.tuples.values.numbers import decimal_marks
 from streamfold.tuples.values.raw import pc, present, to_mask
 

@@ -27,7 +27,7 @@ from streamfold.tuples.files.svmlight import from_svmlight, is_svmlight, uses_ze
 from streamfold.tuples.limits import CHUNK_CELLS
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import InputSettings
-from streamfold.tuples.values.in_memory import from_arrow
+from streamfold.tuples.values.frames import from_arrow
 from streamfold.tuples.values.nesting import Fields
 from streamfold.tuples.values.types import is_large
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ _IDS |= {"ip", "addr", "address", "mac", "saddr", "daddr", "srcip", "dstip", "sr
 _IDS |= {"phone", "hash", "mmsi", "timestamp", "date", "datetime", "sku", "ean", "upc", "gtin", "isbn", "barcode"}
 _IDS |= {"ssn", "msisdn", "iccid"}
 _IDS |= {f"{thing}id" for thing in ("user", "customer", "device", "session", "order", "product", "item", "account")}
-#: Whole numbers are ids too where another word comes before one of these, as in `order_no`.
+#: A name is an id's too where another word comes before one of these, as in `order_no`.
 _NUMBERED = {"no", "nr", "nbr", "key"}
 _LABELS = {"label", "labels", "class", "target", "index", "key"}
 _CODES = {"port", "sport", "dport", "srcport", "dstport", "dsport", "proto", "protocol", "code", "status", "type"}
@@ -38,9 +39,10 @@ _ADDRESS = (
 _DATE_OR_JSON = r"^\d{4}-\d\d-\d\d|^\d\d?:\d\d|^[\[{]"
 
 
-def words(name: str) -> list[str]:
+@lru_cache(1 << 13)
+def words(name: str) -> tuple[str, ...]:
     """The words of a name in snake, camel or any other case."""
-    return [word.lower() for word in re.findall(r"[A-Z]{2,}(?![a-z])|[A-Z]?[a-z]+|[A-Z]|\d+", name)] or [""]
+    return tuple(map(str.lower, re.findall(r"[A-Z]{2,}(?![a-z])|[A-Z]?[a-z]+|[A-Z]|\d+", name))) or ("",)
 
 
 def is_named_as_time(name: str) -> bool:
@@ -75,10 +77,8 @@ def text_role(name: str, text: pa.Array) -> Role:
 def number_role(name: str, values: np.ndarray) -> Role:
     """`values` are finite, in their order of arrival."""
     whole = is_whole(values)
-    *before, last = words(name)
+    last = words(name)[-1]
     if is_named_as_id(name) and (whole or last in ("timestamp", "date", "datetime", "id", "label")):
-        return "kept"
-    if whole and before and last in _NUMBERED:
         return "kept"
     if is_named_as_time(name) and are_recent_times(values):
         return "kept"
@@ -121,7 +121,14 @@ def positions(names: list[str]) -> list[tuple[str, str]]:
 
 def is_named_as_id(name: str) -> bool:
     parts = words(name)
-    return parts[-1] in _IDS or parts[0] == "id" or parts[-1] in ("label", "labels") or "".join(parts) in _LABELS
+    numbered = len(parts) > 1 and parts[-1] in _NUMBERED
+    return (
+        numbered
+        or parts[-1] in _IDS
+        or parts[0] == "id"
+        or parts[-1] in ("label", "labels")
+        or "".join(parts) in _LABELS
+    )
 
 
 def _has_few_values(array: pa.Array) -> bool:

@@ -15,7 +15,8 @@ from streamfold.errors import InputError
 from streamfold.tuples.limits import MAX_BLOCK_BYTES, MAX_BLOCK_TUPLES, MAX_COLUMNS
 from streamfold.tuples.profile import VECTOR
 from streamfold.tuples.records import Hints, Records
-from streamfold.tuples.values.in_memory import as_matrix, check_matrix, from_numpy, unique_names
+from streamfold.tuples.values.arrays import as_matrix, check_matrix, from_numpy
+from streamfold.tuples.values.frames import unique_names
 from streamfold.tuples.values.nesting import is_too_deep
 from streamfold.tuples.values.objects import Unreadable, decode_json
 from streamfold.tuples.values.raw import RawColumn, is_matrix, is_number, is_objects, take, to_json, to_mask, to_text

@@ -21,8 +21,9 @@ from streamfold.tuples.records import Records, Reject
 from streamfold.tuples.reshaping import without_dropped
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import first_records, report
-from streamfold.tuples.values.in_memory import from_numpy, plain_tuple
+from streamfold.tuples.values.arrays import from_numpy
 from streamfold.tuples.values.narrowing import any_match, are_quantities, narrowest
+from streamfold.tuples.values.own_records import plain_tuple
 from streamfold.tuples.values.raw import RawColumn, is_objects, to_scalars
 from streamfold.tuples.values.times import UNREADABLE, to_ticks
 from streamfold.tuples.values.vectors import element_type, inexact_rows, stored_values, to_matrix, usual_shape

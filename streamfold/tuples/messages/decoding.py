@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,7 +18,7 @@ from streamfold.tuples.inference.infer import infer, is_sample
 from streamfold.tuples.inference.overrides import given_profile
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_BLOCK_BYTES, MAX_BLOCK_CELLS
 from streamfold.tuples.messages.block_format import decode_block, is_block
-from streamfold.tuples.messages.envelope import Message, enveloped, envelopes
+from streamfold.tuples.messages.envelope import Message, Schemas, enveloped, envelopes
 from streamfold.tuples.messages.expected import as_expected
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.records import Records, Reject
@@ -43,16 +43,6 @@ _KINDS |= dict.fromkeys([*range(0x90, 0xA0), 0xDC, 0xDD], "array")
 _FIRST_BYTE = itemgetter(slice(1))
 
 
-class Schemas(Protocol):
-    """Reads the messages that need a schema, which may have to be fetched."""
-
-    def explains(self, message: Message) -> bool: ...
-
-    def objects(self, messages: Sequence[Message]) -> list[Any]:
-        """Each message as plain values, or `Unreadable`."""
-        ...
-
-
 class _Part(NamedTuple):
     records: Records
     #: A message for each record, or the one block that holds them all.
@@ -69,7 +59,7 @@ def infer_profile(
     sample: list[Records] = []
     for part in _parts(messages, schemas):
         if part.records.columns:
-            sample.append(_enveloped(part, None, settings))
+            sample.append(_enveloped(part, None, settings, schemas))
             if is_sample(sample):
                 break
     profile = infer(sample, settings, live=True)
@@ -95,7 +85,7 @@ def decode(
     batches, rejects = [], []
     width = profile.row_size
     for part in _parts(messages, schemas, min(STEP, 4 * CHUNK_CELLS // width + 1), profile):
-        records = _enveloped(part._replace(records=_bounded(part, width)), profile, settings)
+        records = _enveloped(part._replace(records=_bounded(part, width)), profile, settings, schemas)
         batch, faults = convert(records, profile, settings)
         rejects += _rejects(part._replace(records=records), faults)
         if len(batch):
@@ -184,8 +174,8 @@ def _bounded(part: _Part, width: int) -> Records:
     return part.records
 
 
-def _enveloped(part: _Part, profile: Profile | None, settings: InputSettings) -> Records:
-    envelope = envelopes(part.messages, settings.headers)
+def _enveloped(part: _Part, profile: Profile | None, settings: InputSettings, schemas: Schemas | None) -> Records:
+    envelope = envelopes(part.messages, settings.headers, schemas)
     if part.block and sum(array.nbytes for array in envelope.values()) * part.records.length > 16 * MAX_BLOCK_BYTES:
         return Records(1, {}, {0: "its key and headers are too long to be stored with each of its tuples"})
     return enveloped(part.records, envelope, profile)

@@ -1,8 +1,8 @@
 """A message's key and headers as columns, beside those of its value."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamfold.tuples.patterns import matches
 from streamfold.tuples.profile import Profile
 from streamfold.tuples.records import Records
+from streamfold.tuples.values.raw import to_text
 
 
 class Message(Protocol):
@@ -25,9 +26,26 @@ class Message(Protocol):
     def headers(self) -> Sequence[tuple[str, bytes]]: ...
 
 
-def envelopes(messages: Sequence[Message], headers: Sequence[str]) -> dict[str, pa.Array]:
+class Schemas(Protocol):
+    """Reads the messages that need a schema, which may have to be fetched."""
+
+    def explains(self, message: Message) -> bool: ...
+
+    def objects(self, messages: Sequence[Message]) -> list[Any]:
+        """Each message as plain values, or `Unreadable`."""
+        ...
+
+    def keys(self, keys: Collection[bytes]) -> dict[bytes, Any]:
+        """Those of the keys that name a schema, with their plain values."""
+        ...
+
+
+def envelopes(messages: Sequence[Message], headers: Sequence[str], schemas: Schemas | None) -> dict[str, pa.Array]:
     """`key`, and `headers.NAME` for each header that the patterns match. Of a repeated header the last counts."""
     found: dict[str, list[bytes | None]] = {"key": [message.key for message in messages]}
+    if schemas and (decoded := schemas.keys({key for key in found["key"] if key and not key[0]})):
+        spelled = dict(zip(decoded, to_text(list(decoded.values())).fill_null("").to_pylist(), strict=True))
+        found["key"] = [spelled[key].encode() if key in spelled else key for key in found["key"]]
     wanted: dict[str, bool] = {}
     for row, message in enumerate(messages if headers else ()):
         for name, value in message.headers or ():

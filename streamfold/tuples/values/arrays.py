@@ -1,0 +1,80 @@
+"""Records from numpy's arrays and scipy's matrices."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from streamfold.errors import InputError
+from streamfold.tuples.batch import Matrix
+from streamfold.tuples.limits import CHUNK_CELLS, MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
+from streamfold.tuples.profile import VECTOR
+from streamfold.tuples.records import Hints, Records
+from streamfold.tuples.values.frames import plain_cells
+from streamfold.tuples.values.nesting import Fields
+from streamfold.tuples.values.own_records import from_python
+from streamfold.tuples.values.raw import RawColumn
+from streamfold.tuples.values.vectors import canonical
+
+
+def from_array(array: Matrix) -> Iterator[Records]:
+    """Rows are tuples. One that needs no conversion is cut into few, large views."""
+    if not sp.issparse(array):
+        if array.dtype.names:
+            yield from from_columns({name: array[name] for name in array.dtype.names})
+            return
+        masked = np.ma.is_masked(array) and array.dtype.kind in "biuf"
+        array = np.asarray(array.astype(np.result_type(array.dtype, np.float32)).filled(np.nan) if masked else array)
+    array = array.reshape(-1, 1) if array.ndim == 1 else array
+    if array.ndim == 2 and array.dtype.kind in "OUS":
+        yield from from_python(array.astype(str).tolist() if array.dtype.kind == "S" else array.tolist(), Fields())
+        return
+    check_matrix(array.shape, array.dtype, sp.issparse(array))
+    if sp.issparse(array):
+        array = sp.csr_array(array)
+    ready = isinstance(array, np.ndarray) and array.flags.carray and array.dtype in (np.float32, np.float64)
+    # The size of a sparse matrix counts its stored values.
+    width = array.size // max(array.shape[0], 1)
+    step = int(np.clip(CHUNK_CELLS * (16 if ready else 1) // max(width, 1), 1, 1 << 20))
+    for start in range(0, array.shape[0], step):
+        part = as_matrix(array if step >= array.shape[0] else array[start : start + step])
+        yield Records(part.shape[0], {VECTOR: part})
+
+
+def check_matrix(shape: tuple[int, ...], dtype: np.dtype, sparse: bool) -> None:
+    if len(shape) != 2 or not shape[1]:
+        raise InputError(f"Tuples must be the rows of a two-dimensional array, and its shape is {shape}.")
+    if dtype.kind not in "biuf":
+        raise InputError(f"An array of {dtype} cannot be read: tuples are real numbers.")
+    if shape[1] > (widest := MAX_SPARSE_WIDTH if sparse else MAX_DENSE_WIDTH):
+        raise InputError(f"The tuples have {shape[1]:,} numbers each, and the limit is {widest:,}.")
+
+
+def as_matrix(matrix: Matrix) -> Matrix:
+    """In a number type that Arrow has too, in this machine's byte order."""
+    if matrix.dtype.itemsize > 8 or not matrix.dtype.isnative:
+        with np.errstate(over="ignore"):
+            matrix = matrix.astype(np.float64 if matrix.dtype.itemsize > 8 else matrix.dtype.newbyteorder("="))
+    return canonical(matrix) if sp.issparse(matrix) else matrix
+
+
+def from_columns(arrays: dict[str, np.ndarray]) -> Iterator[Records]:
+    """Named arrays of one length. A matrix among them is a vector column."""
+    if len(lengths := {len(array) for array in arrays.values()}) != 1:
+        raise InputError(f"The columns {', '.join(arrays)} differ in length.")
+    length, step = lengths.pop(), max(CHUNK_CELLS // sum(array[:1].size or 1 for array in arrays.values()), 1)
+    for start in range(0, length, step):
+        columns = {name: from_numpy(array[start : start + step]) for name, array in arrays.items()}
+        yield Records(min(step, length - start), columns, hints=Hints(typed=True))
+
+
+def from_numpy(array: np.ndarray, missing: np.ndarray | None = None) -> RawColumn:
+    """One column."""
+    if array.ndim > 1:
+        check_matrix(array.shape, array.dtype, sparse=False)
+        return as_matrix(array)
+    if array.dtype.kind in "OUSc":
+        return (array if array.dtype.kind == "O" else array.astype(str)).tolist()
+    coarse = array.dtype.kind in "Mm" and np.datetime_data(array.dtype)[0] not in ("s", "ms", "us", "ns")
+    return plain_cells(pa.array(array.astype(f"{array.dtype.kind}8[s]") if coarse else as_matrix(array), mask=missing))

@@ -1,0 +1,135 @@
+"""Records from data frames and Arrow tables."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamfold.tuples.limits import CHUNK_CELLS, MAX_CATEGORIES, MAX_DENSE_WIDTH
+from streamfold.tuples.profile import VECTOR, Levels
+from streamfold.tuples.records import Hints, Records
+from streamfold.tuples.values.raw import RawColumn, is_number, pc, to_mask, to_text
+
+
+def from_frame(frame: Any) -> Iterator[Records]:
+    """A pandas, polars or Arrow table, or anything else that Arrow can stream."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(frame, pandas.DataFrame | pandas.Series):
+        return _from_pandas(pandas.DataFrame(frame))
+    if isinstance(frame, pa.RecordBatch):
+        return from_arrow([frame])
+    try:
+        return from_arrow(
+            _large_batches(frame) if isinstance(frame, pa.Table) else pa.RecordBatchReader.from_stream(frame)
+        )
+    except pa.ArrowInvalid:
+        return from_frame(pa.table({getattr(frame, "name", None) or VECTOR: pa.chunked_array(frame)}))
+
+
+def _large_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    """Small chunks are joined, since each has a cost of its own."""
+    small = table.num_columns and len(table) < 4096 * (table[0].num_chunks - 1)
+    step = max(CHUNK_CELLS * 8 * len(table) // max(table.nbytes, 1), 1) if small else max(len(table), 1)
+    for start in range(0, len(table), step):
+        yield from (table.slice(start, step).combine_chunks() if small else table).to_batches()
+
+
+def from_arrow(batches: Any) -> Iterator[Records]:
+    for batch in batches:
+        step = max(CHUNK_CELLS * 8 * len(batch) // max(batch.nbytes, 1), 1)
+        for start in range(0, len(batch), step):
+            part = batch.slice(start, step)
+            yield _table(len(part), part.schema.names, part.columns)
+
+
+def unique_names(names: Sequence[Any]) -> list[str]:
+    """Trimmed names. A column with none is named by its position, and a repeated one gets .1, .2, ..."""
+    found: dict[str, None] = {}
+    for at, name in enumerate(names):
+        name = candidate = str(name).strip() or str(at)
+        while candidate in found:
+            suffix = int(candidate[len(name) + 1 :] or 0) + 1
+            candidate = f"{name}.{suffix}"
+        found[candidate] = None
+    return list(found)
+
+
+def _from_pandas(frame: Any) -> Iterator[Records]:
+    """An index that is more than the row numbers is a column too."""
+    if any(frame.index.names) or frame.index.dtype.kind not in "iu":
+        frame = frame.reset_index(allow_duplicates=True)
+    names = [".".join(filter(None, map(str, name))) if type(name) is tuple else name for name in frame.columns]
+    step = max(CHUNK_CELLS // max(len(names), 1), 1)
+    for start in range(0, len(frame), step):
+        part = frame.iloc[start : start + step]
+        yield _table(len(part), names, [_from_series(series) for _, series in part.items()])
+
+
+def _from_series(series: Any) -> Any:
+    series = series.dt.to_timestamp() if str(series.dtype).startswith("period") else series
+    try:
+        array = pa.array(series.sparse.to_dense() if hasattr(series, "sparse") else series)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return [None if absent else value for value, absent in zip(series.tolist(), series.isna(), strict=True)]
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _table(length: int, names: Sequence[str], arrays: Sequence[Any]) -> Records:
+    leaves = list(_leaves(unique_names(names), arrays))
+    columns = dict(zip(unique_names([name for name, _ in leaves]), (array for _, array in leaves), strict=True))
+    levels = {name: _levels(array) for name, array in columns.items() if isinstance(array, pa.DictionaryArray)}
+    cells = {name: plain_cells(array) if isinstance(array, pa.Array) else array for name, array in columns.items()}
+    return Records(length, cells, hints=Hints(typed=True, levels=levels))
+
+
+def _levels(array: pa.DictionaryArray) -> Levels:
+    values = tuple(to_text(plain_cells(array.dictionary[: MAX_CATEGORIES + 1])).drop_null().to_pylist())
+    return msgspec.convert({"ordered": array.type.ordered, "index": str(array.type.index_type)}, Levels).holding(values)
+
+
+def _leaves(names: Sequence[str], arrays: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """The columns, with the fields of structs under dotted names."""
+    for name, array in zip(names, arrays, strict=True):
+        fields = [field.name for field in array.type] if isinstance(array, pa.StructArray) else []
+        if fields and not {"indices", "values"} <= set(fields):
+            yield from _leaves([f"{name}.{field}" for field in fields], array.flatten())
+        else:
+            yield name, array
+
+
+def plain_cells(array: Any) -> RawColumn:
+    """Single values in their own type, though with one layout for text and one for bytes; a matrix; or objects."""
+    kind, types = array.type, pa.types
+    if types.is_dictionary(kind):
+        values = array.dictionary.cast(pa.string()) if _is_text(kind.value_type) else array.dictionary
+        return plain_cells(values.take(array.indices))
+    if isinstance(array, pa.ExtensionArray) and not types.is_fixed_size_binary(kind.storage_type):
+        return plain_cells(array.storage)
+    if _is_text(kind) or types.is_null(kind):
+        return array.cast(pa.string())
+    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or types.is_fixed_size_binary(kind):
+        return array.cast(pa.binary())
+    if types.is_decimal(kind):
+        return array if kind.bit_width >= 128 else array.cast(pa.decimal128(kind.precision, kind.scale))
+    if is_number(kind) or types.is_boolean(kind) or (types.is_temporal(kind) and not types.is_interval(kind)):
+        return array
+    listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    if listed and is_number(kind.value_type):
+        lengths, items = pc.min_max(pc.list_value_length(array)).as_py(), array.flatten()
+        # Only floats have a way to say that a value is missing.
+        complete = types.is_floating(kind.value_type) or not (array.null_count or items.null_count)
+        if complete and 0 < (lengths["min"] or 0) == lengths["max"] <= MAX_DENSE_WIDTH:
+            rows = items.to_numpy(zero_copy_only=False).reshape(-1, lengths["max"])
+            if not array.null_count:
+                return rows
+            matrix = np.full((len(array), rows.shape[1]), np.nan, rows.dtype)
+            matrix[to_mask(array.is_valid())] = rows
+            return matrix
+    return array.to_pylist() if types.is_nested(kind) else to_text(array.to_pylist())
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
