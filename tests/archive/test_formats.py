@@ -18,7 +18,11 @@ from streamfold.app.local.demo_stream import demo_stream
 from streamfold.app.local.ingest import LocalInput, ingest
 from streamfold.archive.folder import Folder
 from streamfold.archive.format.journal import FORMAT
+from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.history import read_updates
+from streamfold.archive.read.parts import Parts
+from streamfold.archive.write.resealing import without
+from streamfold.archive.write.writer import Writer
 
 from .support import groups
 
@@ -74,6 +78,31 @@ def test_stored_updates_still_lead_to_their_members(tmp_path, version):
     assert len(found) >= 3
     with sf.open(tmp_path / "run") as archive:
         assert [len(archive.members(cluster.id, seq)) for seq, cluster in found] == [each.tuples for _, each in found]
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_error": 0.1}])
+def test_what_is_added_to_format_1_is_exact_unless_a_bound_is_given_and_the_old_tuples_never_change(tmp_path, settings):
+    shutil.unpack_archive(FORMATS / "1.zip", tmp_path)
+    old, new = sf.open(tmp_path / "records").table(), next(demo_stream(700)).select(range(11))
+    with sf.fold(new, tmp_path / "records", append=True, **settings) as archive:
+        sections = len(archive.sections)
+        archive.compact()
+        found = archive.table()
+        assert len(archive.sections) < sections and np.isfinite(archive.cluster(3).centroids).all()
+    assert found[: len(old)].equals(old)
+    floats = [field.name for field in new.schema if pa.types.is_floating(field.type)]
+    assert found[len(old) :].select(floats).equals(new.select(floats)) == (not settings)
+
+
+@pytest.mark.parametrize("kind", ["records", "vectors", "pure", "sparse"])
+def test_a_section_of_format_1_can_lose_tuples_and_keep_the_others_as_they_were(tmp_path, kind):
+    shutil.unpack_archive(FORMATS / "1.zip", tmp_path)
+    with sf.open(tmp_path / kind) as archive:
+        for part in archive.parts:
+            erased, store = np.arange(len(part)) % 9 == 0, MemoryStore()
+            store.apply(Writer(store, 0).append(without(part.stored, erased)))
+            left = sf.Archive(store).table()
+            assert left.equals(archive.selected(Parts(part.source, [part])).table(~erased).cast(left.schema))
 
 
 if __name__ == "__main__":

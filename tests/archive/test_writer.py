@@ -122,10 +122,11 @@ def test_the_manifest_survives_any_removal(seed):
 def test_the_manifest_follows_appends_and_cuts_at_either_end(seed, monkeypatch):
     monkeypatch.setattr(manifest, "_PAGE_ITEMS", 4)
     store, random = MemoryStore(), np.random.default_rng(seed)
-    writer, sealed = Writer(store, 0, SETTINGS), seal(batch_of(groups(3)), SETTINGS)
+    writer = Writer(store, 0, SETTINGS)
+    provisional, final = (seal(batch_of(groups(3)), each) for each in (SETTINGS, FactorSettings(max_error=None)))
     for _ in range(25):
         for _ in range(random.integers(40)):
-            store.apply(writer.append(sealed))
+            store.apply(writer.append(final if random.random() < 0.15 else provisional))
         count = len(writer.entries)
         start, stop = sorted(random.choice([0, count, *random.integers(count + 1, size=2)], 2))
         store.apply(writer.rewrite([*writer.entries[:start], *writer.entries[stop:]]))

@@ -186,7 +186,7 @@ def test_merged_sections_are_final_so_each_tuple_is_rewritten_once():
 
 def test_a_slow_stream_keeps_few_sections_at_a_bounded_cost():
     outlines, rewrites = run_periodically(outline(50, 0, provisional=True), 3000, FactorSettings())
-    assert len(outlines) <= 40 and rewrites <= 3
+    assert len(outlines) <= 50 and rewrites <= 2
 
 
 def test_full_sections_under_a_bound_are_left_alone():

@@ -14,6 +14,9 @@ from streamfold.archive.format.store import side_by_side
 from streamfold.factors.section.outline import Outline
 
 _PAGE_ITEMS = 32
+#: A slow stream commits a few tuples at a time. Its last provisional sections are listed in small pages that are
+#: written once, so that the root stays small.
+_RECENT_ITEMS, _MOST_RECENT = 3, 64
 
 
 class Position(NamedTuple):
@@ -88,6 +91,9 @@ class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class Page(msgspec.Struct, frozen=True, omit_defaults=True):
     entries: Sequence[Entry] = ()
     pages: Sequence[Blob] = ()
+    #: In the root only: the pages of the provisional sections at the end, and the entries after those.
+    recent: Sequence[Blob] = ()
+    latest: Sequence[Entry] = ()
 
 
 class _Level(NamedTuple):
@@ -122,19 +128,21 @@ class Manifest:
         self._levels: list[_Level] = []
         pages = [root]
         while blobs := [blob for page in pages for blob in page.pages]:
-            pages = side_by_side(journal.store.remote, lambda blob: unpack(blob.read(journal.store), Page), blobs)
+            pages = self._read(blobs)
             self._levels.insert(0, level := _Level([], [], []))
             for blob, page in zip(blobs, pages, strict=True):
-                level.add(blob, tuple(item.key for item in (*page.entries, *page.pages)))
+                level.add(blob, _keys([*page.entries, *page.pages]))
+        settled, recent = [entry for page in pages for entry in page.entries], self._read(root.recent)
+        self._recent = {_keys(page.entries): blob for page, blob in zip(recent, root.recent, strict=True)}
         self.entries: list[Entry] = []
         self._saved = 0
-        self.replace([entry for page in pages for entry in page.entries])
-        #: So many of the first entries are as they were last saved.
-        self._saved = len(self.entries)
+        self.replace([*settled, *(entry for page in recent for entry in page.entries), *root.latest])
+        #: So many of the first entries are as they were last saved in the tree.
+        self._saved = len(settled)
 
     @property
     def pages(self) -> list[Blob]:
-        return [blob for level in self._levels for blob in level.blobs]
+        return [blob for level in self._levels for blob in level.blobs] + list(self._recent.values())
 
     def append(self, entry: Entry) -> None:
         self.entries.append(entry)
@@ -147,22 +155,49 @@ class Manifest:
 
     def save(self) -> Page:
         """Stage the pages that have changed, drop those that they replace, and return the root."""
-        items: list[Any] = self.entries
+        entries, start = self.entries, len(self.entries)
+        while (
+            start > (len(entries) - 1) // _MOST_RECENT * _MOST_RECENT >= 0
+            and entries[start - 1].extent.outline.provisional
+        ):
+            start -= 1
+        tree = self._save_tree(entries[:start], _PAGE_ITEMS if start == len(entries) else 1)
+        stop = len(entries) - (len(entries) - start) % _RECENT_ITEMS
+        old, self._recent = self._recent, {}
+        for group in (entries[at : at + _RECENT_ITEMS] for at in range(start, stop, _RECENT_ITEMS)):
+            self._recent[_keys(group)] = old.pop(_keys(group), None) or self._put(Page(group))
+        for blob in old.values():
+            self._journal.drop(blob)
+        return msgspec.structs.replace(tree, recent=list(self._recent.values()) or (), latest=entries[stop:] or ())
+
+    def _save_tree(self, items: list[Any], most: int) -> Page:
+        """Its root has at `most` so many items."""
         old, self._levels, dropped = self._levels, [], []
-        field, same, self._saved = "entries", self._saved, len(items)
-        while len(items) > _PAGE_ITEMS:
+        field, same, self._saved = "entries", min(self._saved, len(items)), len(items)
+        while len(items) > most:
             self._levels.append(level := old.pop(0) if old else _Level([], [], []))
             same = bisect_left(level.ends, same)
             later = level.cut(same)
             for group in _groups(items[level.end :]):
-                keys = tuple(item.key for item in group)
-                blob = later.pop(keys, None) or self._journal.put(pack(Page(**{field: group})), spare=True)
+                keys = _keys(group)
+                blob = later.pop(keys, None) or self._put(Page(**{field: group}))
                 level.add(blob, keys)
             dropped += later.values()
             items, field = level.blobs, "pages"
         for blob in chain(dropped, *(level.blobs for level in old)):
             self._journal.drop(blob)
         return Page(**{field: items})
+
+    def _put(self, page: Page) -> Blob:
+        return self._journal.put(pack(page), spare=True)
+
+    def _read(self, blobs: Sequence[Blob]) -> list[Page]:
+        store = self._journal.store
+        return side_by_side(store.remote, lambda blob: unpack(blob.read(store), Page), blobs)
+
+
+def _keys(items: Sequence[Entry | Blob]) -> tuple[bytes, ...]:
+    return tuple(item.key for item in items)
 
 
 def _groups(items: list[Any]) -> Iterator[list[Any]]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from streamfold.archive.format import columns
@@ -16,12 +17,14 @@ from streamfold.factors.columns.decoding import StoredTable, head_size
 from streamfold.factors.section.approximated import Approximated, Contents
 from streamfold.factors.section.codec import decode, encode
 from streamfold.factors.section.leaves import Leaves
+from streamfold.factors.section.outline import Outline
 from streamfold.factors.section.packing import Packed, narrow
 from streamfold.factors.section.share import Share
 from streamfold.tuples.batch import columns_of
 
 #: So many bytes hold the head of all but very wide tables.
 _HEAD_BYTES = 2048
+_FEW_TO_DESCRIBE = 256
 
 
 class SectionRecords(Protocol):
@@ -47,6 +50,11 @@ class _Factors(Packed, frozen=True):
     leaves: Leaves | None
 
 
+def is_brief(outline: Outline) -> bool:
+    """Whether the reader works out the summary from the columns, since storing it would double their bytes."""
+    return outline.provisional and outline.tuples < _FEW_TO_DESCRIBE
+
+
 def factor_bytes(share: Share, approximated: Approximated | None, leaves: Leaves | None) -> bytes:
     elements = {name: None if own is None else narrow(own) for name, own in share.elements.items()}
     contents = approximated.contents if approximated else None
@@ -60,7 +68,12 @@ class CurrentRecords:
 
     @cached_property
     def summary(self) -> Summary:
-        return Summary.from_bytes(self.entry.summary.read(self.store))
+        stored = self._stored_summary
+        if not is_brief(self.entry.extent.outline):
+            return stored
+        scalars = stored.profile.scalars
+        table = pa.table({name[1:]: array for name, array in self.columns(columns.stored_names(scalars)).items()})
+        return stored.describing(scalars, table)
 
     def columns(self, names: Sequence[str]) -> columns.Stored:
         table, held = self._table
@@ -78,6 +91,10 @@ class CurrentRecords:
         labels = self.columns([columns.LEAF]).get(columns.LEAF)
         return replace(leaves, labels=np.zeros(self.entry.tuples, np.uint8) if labels is None else labels.to_numpy())
 
+    @cached_property
+    def _stored_summary(self) -> Summary:
+        return Summary.from_bytes(self.entry.summary.read(self.store))
+
     def _factors(self) -> _Factors:
         return decode(self.entry.factors.read(self.store), _Factors)
 
@@ -87,5 +104,5 @@ class CurrentRecords:
         [head] = blob.read_ranges(self.store, [(0, min(_HEAD_BYTES, blob.size))])
         if (size := min(head_size(head), blob.size)) > len(head):
             [head] = blob.read_ranges(self.store, [(0, size)])
-        table = StoredTable(head, columns.known_names(self.summary.profile))
+        table = StoredTable(head, columns.known_names(self._stored_summary.profile))
         return table, set(table.names)

@@ -52,8 +52,8 @@ class StoredSection:
         changed = [column for column in judged if _feature(column) != _feature(named[column.name])]
         if not changed and [column.name for column in judged] == list(named):
             return own
-        profile = msgspec.structs.replace(self.roles, columns=tuple(judged))
-        return own.in_roles(profile, changed, pa.table(self.read_columns([column.name for column in changed])))
+        own = msgspec.structs.replace(own, profile=msgspec.structs.replace(self.roles, columns=tuple(judged)))
+        return own.describing(changed, pa.table(self.read_columns([column.name for column in changed])))
 
     def read_columns(self, names: Collection[str]) -> dict[str, pa.Array | pa.ChunkedArray]:
         """Those of the named columns, other than vectors, that the section has, in the types of its own profile."""

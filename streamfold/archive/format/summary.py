@@ -23,7 +23,7 @@ from streamfold.factors.settings import EXACT, Promise
 from streamfold.tuples.batch import Batch, Matrix, columns_of, values_of
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Column, Profile
-from streamfold.tuples.values.raw import pc
+from streamfold.tuples.values.raw import WHOLE_LIMIT, pc
 
 #: A value that `pyarrow.array` takes for its column's type. Times and durations are counts of their unit.
 Plain: TypeAlias = Any
@@ -77,14 +77,14 @@ class Summary(msgspec.Struct, frozen=True, array_like=True):
         features = to_features(batch.values, batch.profile) if features is None else features
         return _described(batch.profile, batch.table, features, room)
 
-    def in_roles(self, profile: Profile, changed: Sequence[Column], table: pa.Table) -> Summary:
-        """The section's summary under `profile`. `table` has the columns whose roles have `changed`."""
-        only = replace(profile, columns=tuple(changed))
+    def describing(self, changed: Sequence[Column], table: pa.Table) -> Summary:
+        """With what it says of the `changed` columns worked out anew from `table`, which has just those."""
+        only = replace(self.profile, columns=tuple(changed))
         new = _described(only, table, to_features(values_of(table, only, len(table)), only), 0)
-        same = profile.by_name.keys() - only.by_name.keys()
+        same = self.profile.by_name.keys() - only.by_name.keys()
         numbers = {name: each for name, each in self.numbers.items() if name in same} | new.numbers
         categories = {name: each for name, each in self.categories.items() if name in same} | new.categories
-        return replace(self, profile=profile, numbers=numbers, categories=categories)
+        return replace(self, numbers=numbers, categories=categories, ranges=self.ranges | new.ranges)
 
     def may_hold(self, name: str, keys: pa.Array) -> bool:
         """False if the column's filter shows that it has none of `keys`, which are of its type and not null."""
@@ -145,7 +145,9 @@ def _described(profile: Profile, table: pa.Table, features: Matrix, room: int) -
             summary.categories[name] = list(zip(distinct.to_pylist(), counts.field("counts").to_pylist(), strict=True))
         elif role == "kept" and room and (keys := key_filter(column.combine_chunks(), room)):
             summary.keys[name], room = keys, room - len(keys)
-        if limits := _range(_ordered(distinct)):
+        if limits := _known_range(column, profile.by_name[name], summary.numbers.get(name)) or _range(
+            _ordered(distinct)
+        ):
             summary.ranges[name] = limits
     return summary
 
@@ -164,6 +166,15 @@ def _ordered(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     if pa.types.is_temporal(column.type):
         return column.cast(pa.int64() if column.type.bit_width == 64 else pa.int32())
     return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+
+
+def _known_range(cells: pa.ChunkedArray, column: Column, known: Statistics | None) -> tuple[Plain, Plain] | None:
+    """The range of a number's feature, where that is the range of its values too."""
+    if known is None or column.transform != "none" or known.count + cells.null_count < len(cells):
+        return None
+    if pa.types.is_integer(cells.type) and max(-known.least, known.greatest) < WHOLE_LIMIT:
+        return int(known.least), int(known.greatest)
+    return (known.least, known.greatest) if pa.types.is_floating(cells.type) else None
 
 
 def _range(column: pa.Array | pa.ChunkedArray) -> tuple[Plain, Plain] | None:

@@ -12,7 +12,7 @@ import xxhash
 from streamfold.archive.format import columns
 from streamfold.archive.format.journal import FORMAT
 from streamfold.archive.format.manifest import Extent, Position, Times
-from streamfold.archive.format.records import factor_bytes
+from streamfold.archive.format.records import factor_bytes, is_brief
 from streamfold.archive.format.summary import Summary
 from streamfold.factors import rule
 from streamfold.factors.coding.exact_factors import find_leaves, leaf_count
@@ -100,6 +100,7 @@ class Draft:
         data = encode(table, columns.known_names(batch.profile))
         summary = self._summary(features if exact.is_whole else None, int(_FILTERS * len(data)))
         extent = self._extent(self._outline(summary, leaves), arrived)
+        summary = Summary(batch.profile, promise=self.promise) if is_brief(extent.outline) else summary
         return Sealed(extent, summary.to_bytes(), factor_bytes(self.share, self.approximated, leaves), data)
 
     def _summary(self, features: Matrix | None, room: int) -> Summary:

@@ -15,6 +15,7 @@ from streamfold.factors.pddp.splitting import means, pddp
 from streamfold.factors.section.leaves import Leaves
 from streamfold.factors.section.packing import narrow
 from streamfold.factors.settings import Method
+from streamfold.kernels import kernel
 from streamfold.tuples.batch import Matrix, stack
 from streamfold.tuples.profile import Profile
 
@@ -25,13 +26,15 @@ _SAMPLE = 512
 _FARTHEST = 8
 #: The terms that a sparse centroid keeps.
 _TERMS = 32
+#: Up to so many values in all centroids, a loop finds the nearest sooner than a matrix product does.
+_FEW_VALUES = 512
 #: `hybrid` rebuilds once factoring would leave this many times the squared error that the old centroids left.
 _TOO_COARSE = 1.25
 
 
 def leaf_count(tuples: int, width: int, asked: int | None) -> int:
     """Unless `asked`, so few that the bits which name a tuple's centroid are a small share of those of its values."""
-    return min(asked, _MOST) if asked else int(min(np.clip(width // 2, 4, 16), tuples // _TUPLES_EACH + 1))
+    return min(asked, _MOST) if asked else int(min(np.clip(width // 6, 4, 32), tuples // _TUPLES_EACH + 1))
 
 
 def find_leaves(features: Matrix, profile: Profile, count: int) -> Leaves:
@@ -100,8 +103,11 @@ class _Space:
         groups = pddp(self.sample, count, steps=4).labels()
         centroids = _cut(means(self.sample, groups, np.ones(len(groups))))
         labels = np.zeros(features.shape[0], np.uint8)
-        if centroids.shape[0] > 1:
-            transposed, halves = dense(centroids).T.copy(), (squared_norms(centroids) / 2).astype(np.float32)
+        halves = (squared_norms(centroids) / 2).astype(np.float32)
+        if len(halves) > 1 and not sp.issparse(features) and centroids.size <= _FEW_VALUES:
+            _nearest(np.require(features, None, ["C", "W"]), self.centre, 1 / self.scales, centroids, halves, labels)
+        elif len(halves) > 1:
+            transposed = dense(centroids).T.copy()
             for part in blocks(len(labels), 64 if sp.issparse(features) else len(self.columns)):
                 labels[part] = (self.scaled(features[part]) @ transposed - halves).argmax(axis=1)
         return self.leaves(centroids, labels)
@@ -120,3 +126,33 @@ class _Space:
 
 def _cut(centroids: Matrix) -> Matrix:
     return largest_terms(centroids, _TERMS) if sp.issparse(centroids) else centroids
+
+
+@kernel
+def _nearest(
+    rows: np.ndarray,
+    centre: np.ndarray,
+    factors: np.ndarray,
+    centroids: np.ndarray,
+    halves: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Each row's nearest centroid, once it is scaled. Rows go a run at a time, so that the loops vectorise."""
+    scaled, scores, farthest = np.empty(256, np.float32), np.empty((len(halves), 256), np.float32), float(_FARTHEST)
+    for start in range(0, len(rows), 256):
+        run = rows[start : start + 256]
+        for centroid in range(len(halves)):
+            scores[centroid] = -halves[centroid]
+        for column in range(len(centre)):
+            for row in range(len(run)):
+                value = (run[row, column] - centre[column]) * factors[column]
+                scaled[row] = min(max(value, -farthest), farthest) if value == value else 0.0
+            for centroid in range(len(halves)):
+                own, weight = scores[centroid], centroids[centroid, column]
+                for row in range(256):
+                    own[row] += weight * scaled[row]
+        for row in range(len(run)):
+            best = 0
+            for centroid in range(1, len(halves)):
+                best = centroid if scores[centroid, row] > scores[best, row] else best
+            out[start + row] = best

@@ -11,7 +11,7 @@ _MERGED = 8.5
 #: A query decodes a section's columns whole, so exact sections are merged to no more tuples than this.
 _MOST_EXACT = 1.5 * SECTION_SIZE
 #: While tuples keep coming, provisional sections are merged this many at a time: each merge writes its tuples again.
-_FAN_IN = 16
+_FAN_IN = 32
 
 
 def plan(
@@ -75,7 +75,7 @@ def _provisional_runs(sizes: list[int], settings: FactorSettings, closed: bool, 
         newest = sizes[start:]
         # Those that make up much of a ripe section are soon merged anyway.
         worthwhile = max(newest) <= share * sum(newest) and (paused or sum(newest) < ripe(settings) / 4)
-        if worthwhile or len(newest) >= 4 * _FAN_IN:
+        if worthwhile or len(newest) >= 2 * _FAN_IN:
             yield range(start, len(sizes))
             return
 
