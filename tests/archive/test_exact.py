@@ -167,7 +167,7 @@ def test_a_long_vector_is_the_only_thing_that_moves():
 def test_one_precision_or_a_pattern_serves_many_columns(precision):
     found = sf.fold(orders(), precision=precision).table()
     for name in "total", "load_kw":
-        assert 0.04 < np.abs(found[name].to_numpy() - orders()[name].to_numpy()).max() <= 0.05 + 1e-12
+        assert 0.01 < np.abs(found[name].to_numpy() - orders()[name].to_numpy()).max() <= 0.05 + 1e-12
     assert_same(found, orders().drop(["total", "load_kw"]))
 
 

@@ -59,16 +59,19 @@ def no_longer_exact(entries: Sequence[Entry], settings: FactorSettings, now: int
 
 def _older(entries: Sequence[Entry], limit: float, now: int | None) -> list[Entry]:
     """No tuple counts as later than its arrival, so one that is dated years ahead does not hold its section back."""
-    if now is None:
-        newest = entries[-1].extent
-        if newest.times is None:
-            return []
-        now = min(newest.times.median, newest.arrived or newest.times.median)
-    older, arrived = [], math.inf
+    newest, older, arrived = entries[-1].extent, [], math.inf
     for entry in reversed(entries):
         # Format 1 does not say when a section arrived, but it came before the next one.
-        arrived = entry.extent.arrived or arrived
-        if min(entry.extent.times.last if entry.extent.times else arrived, arrived) < now - limit:
+        times, arrived = entry.extent.times, entry.extent.arrived or arrived
+        if now is not None:
+            age = now - min(times.last if times else arrived, arrived)
+        elif not (times and newest.times):
+            continue
+        elif times.median > arrived:  # simulated tuples may all lie in the future
+            age = newest.times.median - times.last
+        else:
+            age = min(newest.times.median, newest.arrived or math.inf) - min(times.last, arrived)
+        if age > limit:
             older.append(entry)
     return older[::-1]
 

@@ -105,7 +105,7 @@ def _may_be_time(name: str, cells: RawColumn, settings: InputSettings) -> bool:
     values = to_floats(head, markers=settings.missing)
     words_among, values = np.isinf(values).sum(), values[np.isfinite(values)]
     if words_among > len(values):
-        return any_match(head, r"\d.*\d.*\d")
+        return head.type == pa.string() and any_match(head, r"\d.*\d.*\d")
     if not len(values) or (is_named_as_time(name) and (settings.time_format or _date_format(name, values))):
         return len(values) > 0
     times = to_ticks(pa.array(values))
