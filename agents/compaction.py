@@ -1,13 +1,18 @@
-"""The compaction agent: retention, compaction and the move to a bucket of each partition, while tuples keep flowing."""
+"""The compaction agent: erasure, retention, compaction and the move to a bucket, while tuples keep flowing."""
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 import faust
 from aiokafka.errors import KafkaError
 
+from streamfold.archive.erasure import cleaning
+from streamfold.archive.erasure.cleaning import Cleaning, Purge
+from streamfold.archive.format.store import Commit
 from streamfold.archive.write import upkeep
+from streamfold.archive.write.upkeep import Rewrite
 from streamfold.errors import ArchiveError, BrokerError
 from streamfold.timers import seconds
 
@@ -27,7 +32,7 @@ def add_compaction_agent(app: faust.App, tasks: Tasks) -> None:
 
     @app.agent(triggers, name="compaction")
     async def compaction(rounds: faust.StreamT[bytes]) -> None:
-        """Merges neighbouring sections, drops those that retention no longer keeps, and moves finished ones away."""
+        """Erases tuples on request, drops old sections, merges small ones, and moves finished ones to the bucket."""
         async for _ in rounds:
             # A worker with no messages, or no partitions, learns only here of what the others have agreed on.
             with suppress(KafkaError, BrokerError):
@@ -39,33 +44,36 @@ def add_compaction_agent(app: faust.App, tasks: Tasks) -> None:
 
 
 async def _round(task: FactorTask) -> None:
-    await _tend(task)
-    await task.bucket.round()
+    writer, config, erasures = task.shelf.writer, task.config, list(task.context.agreement.erasures)
+    await _carry_out(task, cleaning.steps(writer, erasures))
+    await _carry_out(task, upkeep.steps(writer, config.kept_for, config.factoring, time.time_ns() // 1000))
+    await task.bucket.round(erasures)
 
 
-async def _tend(task: FactorTask) -> None:
-    shelf, config = task.shelf, task.config
-    steps = upkeep.steps(shelf.writer, config.kept_for, config.factoring, time.time_ns() // 1000)
-    rewritten = False
+async def _carry_out(task: FactorTask, steps: Iterator[Commit | Rewrite | Cleaning | Purge]) -> None:
+    shelf, step = task.shelf, None
     while True:
         async with shelf.turn:
-            before = len(shelf.writer.entries)
-            if (step := next(steps, None)) is None:
-                return
-            if not isinstance(step, upkeep.Rewrite):
+            before, sections = step, len(shelf.writer.entries)
+            if isinstance(step := next(steps, None), Commit):
                 await shelf.commit(step)
-                task.figures.compactions += rewritten
-                task.figures.dropped_sections += 0 if rewritten else before - len(shelf.writer.entries)
-        # Only this agent removes sections, so the run stays in the store while it is merged outside the lock.
-        if rewritten := isinstance(step, upkeep.Rewrite):
-            await off_loop(task.context.compacting, _work, step, task.where.partition)
+                task.figures.compactions += isinstance(before, Rewrite)
+                task.figures.dropped_sections += sections - len(shelf.writer.entries) if before is None else 0
+        # Only this agent removes sections, so they stay in the store while they are worked on outside the lock.
+        match step:
+            case Rewrite() | Cleaning():
+                await off_loop(task.context.compacting, _work, step, task.where.partition)
+            case Purge():
+                await task.replica.reclaim()
+            case None:
+                return
 
 
-def _work(rewrite: upkeep.Rewrite, partition: int) -> None:
+def _work(step: Rewrite | Cleaning, partition: int) -> None:
     try:
-        rewrite.work()
+        step.work()
     except ArchiveError:
         raise
     except Exception:
         # The sections are whole as they are, so this is no reason to stop archiving.
-        log.exception("Compaction failed, and leaves these sections alone", extra={"partition": partition})
+        log.exception("%s failed, and leaves its sections alone", type(step).__name__, extra={"partition": partition})

@@ -98,7 +98,7 @@ class GridTask(Task[GridFigures]):
         if host is None or terms is None:
             return
         request, sooner = None, None
-        if self.where.partition >= terms.grids:
+        if host.run != terms.run:
             request = Retire(terms.version)
         elif host.settings.timed:
             # An idle partition has been quiet for long enough already.

@@ -1,7 +1,7 @@
 """Agreeing through NAME-profile: any worker may append a proposal, and all read the log the same way.
 
 The first record names the application, and the first profile brings the settings that go with it. Later proposals
-grow or revise the profile, or replace the settings.
+grow or revise the profile, or replace the settings. `streamfold erase` appends its requests here too.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ import zstandard
 from aiokafka import AIOKafkaProducer, TopicPartition
 from msgspec.structs import replace
 
+from streamfold.archive.erasure.record import Erasure
 from streamfold.archive.format.journal import pack, unpack
 from streamfold.errors import BrokerError, SettingError
 from streamfold.kafka.connection import Connection
@@ -25,6 +26,7 @@ from streamfold.kafka.topics import Topics
 from streamfold.tuples.profile import Profile
 
 from .changelog import differ, opened
+from .erasures import erasure_in
 from .terms import Proposal, Shared, Terms
 
 
@@ -38,6 +40,7 @@ class Agreement:
         self.first_here = 0
         #: What is added to the source's offsets to make positions.
         self.shift = 0
+        self.erasures: list[Erasure] = []
         #: The ids of the source and of NAME-points at the last `refresh`; empty if the broker gives none.
         self.source_id = self.points_id = ""
         #: This worker's settings, and the partitions of NAME-points that they would use.
@@ -109,7 +112,15 @@ class Agreement:
         await writes.finish()
         await self.refresh()
 
+    def _restart(self, terms: Terms, run: str) -> None:
+        self.versions.append(replace(terms, version=terms.version + 1, run=run))
+
     def _adopt(self, record: Record) -> None:
+        if erasure := erasure_in(record):
+            self.erasures.append(erasure)
+            if self.terms and self.terms.shows_keys_of(erasure):
+                self._restart(self.terms, erasure.salt[:4].hex())
+            return
         try:
             proposal = unpack(record.value or b"", Proposal)
         except (zstandard.ZstdError, msgspec.DecodeError):
@@ -121,7 +132,7 @@ class Agreement:
             )
         self.origin, self.shift = self.origin or proposal.run, max(self.shift, proposal.shift)
         if self.terms and differ(proposal.points_id, self._noted_points_id):
-            self.versions.append(self.terms.after(replace(proposal, profile=self.terms.profile, restarts=True)))
+            self._restart(self.terms, proposal.run)
             self.first_here = self.terms.version
         elif self.terms and proposal.profile:
             if (later := self.terms.after(proposal)) is not self.terms:

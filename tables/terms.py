@@ -6,6 +6,7 @@ import msgspec
 import xxhash
 from msgspec.structs import replace
 
+from streamfold.archive.erasure.record import Erasure
 from streamfold.grid.settings import GridSettings
 from streamfold.tuples.inference.overrides import given_profile
 from streamfold.tuples.profile import Profile
@@ -77,6 +78,11 @@ class Terms(msgspec.Struct, frozen=True):
         if proposal.restarts or later.settings.grid != self.settings.grid or not later.makes_points_as(self):
             later = replace(later, run=proposal.run)
         return self if later == self else replace(later, version=self.version + 1)
+
+    def shows_keys_of(self, erasure: Erasure) -> bool:
+        """Whether the grid holds the erased values as text, which only a new run is free of."""
+        texts = {column.name for column in self.profile.categories} | set(self.settings.grid.group_by)
+        return any(test.column in texts for test in erasure.keys)
 
     def makes_points_as(self, other: "Terms") -> bool:
         """Whether a grid under these terms can take points that were made under the `other`."""

@@ -78,7 +78,8 @@ class GridCheckpoints:
     async def save_if_due(self, read_bytes: int) -> None:
         self.since.size += read_bytes
         if self._saving is None or self._saving.done():
-            if self.since.outweighs(self._snapshot):
+            # A run that has ended may hold erased keys, so its snapshot and its points go at once.
+            if self.since.outweighs(self._snapshot) or self.follower.version > self._version:
                 self.since = Cost()
                 # Packing takes ten times as long as copying, and updates need not wait for it.
                 self._begin(await off_loop(self._task.context.clustering, copy.deepcopy, self.follower))
@@ -110,6 +111,7 @@ class GridCheckpoints:
         started, saved, context = time.thread_time(), self._saved, self._task.context
         snapshot = saved.snapshot.read(self._journal.store) if saved.snapshot else b""
         self.follower = Follower(context.config.name, context.agreement.versions, snapshot, saved.first_version)
+        self._version = self.follower.version
         self.since, self._snapshot = Cost(), Cost(len(snapshot), min(time.thread_time() - started, 0.1))
 
     async def _saved_all(self) -> None:
@@ -131,6 +133,9 @@ class GridCheckpoints:
         await task.commit(self._journal.commit(msgspec.msgpack.encode(saved)))
         task.context.app.consumer.report(task.where, offset)
         if copied:
+            if copied.version > self._version:
+                self._version = copied.version
+                await task.replica.reclaim()
             try:
                 async with clients.admin(task.config.connection) as admin:
                     await admin.delete_records({task.where: RecordsToDelete(before_offset=offset)})

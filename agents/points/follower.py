@@ -47,6 +47,11 @@ class Follower:
         """The updates made so far, in all runs and groups."""
         return self._state.earlier_slides + (self.host.slides if self.host else 0)
 
+    @property
+    def version(self) -> int:
+        """It rises when a run ends."""
+        return self._state.version
+
     def all_rest(self, partitions: int) -> bool:
         return self._state.resting.issuperset(range(partitions))
 
@@ -65,7 +70,7 @@ class Follower:
                 yield from self.host.flush()
             case Tick() if self.host:
                 yield from self.host.tick()
-            case Retire(version) if version > self._state.version:
+            case Retire(version) if version > self.version and self.host and self.host.run != versions[version].run:
                 yield from self._end_run(version)
             case Idle(partition, end) if end == self._mark(partition):
                 self._state.resting.add(partition)
@@ -92,11 +97,12 @@ class Follower:
         if block.points is None:
             return
         terms, own = versions[block.version], versions[state.version]
-        if terms.version < own.version and not (self.host and own.makes_points_as(terms)):
+        is_straggler = terms.run != own.run and terms.version < own.version
+        if is_straggler and not (self.host and own.makes_points_as(terms)):
             return
         state.resting.discard(block.partition)
-        if self.host is None or (terms.version > own.version and terms.run != own.run):
-            yield from self._end_run(terms.version)
+        if self.host is None or (terms.run != own.run and not is_straggler):
+            yield from self._end_run(max(terms.version, own.version))
             self.host = GridHost(terms.settings.grid, stream=self._stream, run=terms.run, partitions=block.partitions)
             for partition in sorted(state.resting):
                 yield from self.host.idle(partition)

@@ -55,7 +55,7 @@ class Resume(msgspec.Struct, tag=4, array_like=True):
 
 
 class Retire(msgspec.Struct, tag=5, array_like=True):
-    """From this version of the terms on, no group is sent to this partition of NAME-points."""
+    """A run has ended before this version of the terms, and no point of the next has come to show it."""
 
     version: int
 

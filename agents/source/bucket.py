@@ -2,7 +2,9 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
+from streamfold.archive.erasure.record import Erasure
 from streamfold.archive.write.tier import Moved, Recent, Tier
 from streamfold.errors import ArchiveError
 
@@ -22,8 +24,8 @@ class BucketMover:
         url = task.config.worker.archive_url or (moved and moved.url)
         self._tier = Tier(url, task.where.partition, task.context.agreement.origin) if url else None
 
-    async def round(self) -> None:
-        """Retention and compaction in the bucket, and then the move. While the bucket is away, sections wait."""
+    async def round(self, erasures: Sequence[Erasure]) -> None:
+        """Tend what the bucket has, and then move sections there. While it is away, they wait."""
         task, shelf, tier = self._task, self._shelf, self._tier
         if tier is None:
             return
@@ -31,7 +33,7 @@ class BucketMover:
             recent = Recent.of(shelf.writer)
         try:
             settings = task.config.kept_for, task.config.factoring
-            position = await on_own_thread(tier.round, recent, *settings, time.time_ns() // 1000)
+            position = await on_own_thread(tier.round, recent, *settings, time.time_ns() // 1000, erasures)
         except ArchiveError as error:
             task.figures.bucket_failures += 1
             log.error("Sections stay in Kafka for now: %s", error, extra={"partition": tier.partition})
