@@ -60,7 +60,9 @@ def _code_group(members: list[Sampled], lent: int) -> dict[int, Coded]:
             if one.mode != PLAIN:
                 one.start = int(residuals[0]) if one.mode >= DIFFERENCE else 0
                 residuals = to_residuals(residuals, member.tokens, predictors.link(choice.key), one.mode, one.start)
-            coded[member.number], chain = one, contexts.write(one, Binned.of(residuals, member.tokens), choice.chain)
+            binned = Binned.of(residuals, member.tokens)
+            charges = chains.charges(choice.bits / len(member.sample), 1)
+            coded[member.number], chain = one, contexts.write(one, binned, choice.chain, charges)
         predictors.done(rank, chain | 1 << place)
         contexts.offer(member, chain | 1 << place)
     return coded
@@ -83,12 +85,15 @@ class _Contexts:
             self._classes[row + 1] = classes(value_contexts(member.wide_sample[:CONTEXT_SAMPLE]))
             self._chains[row : row + 2] = chain
 
-    def write(self, coded: Coded, binned: Binned, chain: int) -> int:
-        """Give `coded` its data, with the context that saves most. Returns its chain, which may have grown."""
+    def write(self, coded: Coded, binned: Binned, chain: int, charges: np.ndarray) -> int:
+        """Give `coded` its data, with the context that saves most. Returns its chain, which may have grown.
+
+        `charges` are in bits a tuple, by the length of the chain.
+        """
         if self._size >= _FEWEST:
             before = tokens_before(binned.tokens)
             self._classes[TOKEN_BEFORE] = classes(before.take(self._rows))
-            prices = chains.CHARGES[np.bitwise_count(self._chains | chain)] - chains.CHARGES[chain.bit_count()]
+            prices = charges[np.bitwise_count(self._chains | chain)] - charges[chain.bit_count()]
             prices[1:] += chains.PRICE / 4 + chains.NAMING / self._size
             tried, tokens = np.flatnonzero(prices < np.inf), classes(binned.tokens.take(self._rows))
             row = int(tried[(context_bits(tokens, self._classes, tried) + prices[tried] * len(tokens)).argmin()])

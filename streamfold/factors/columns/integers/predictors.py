@@ -41,7 +41,8 @@ class Predictors:
         """The first `lent` members are coded already. Unless they are `related`, each is on its own."""
         self._members, self._related, self._size = members, related, len(members[0].values)
         self._rows = sample_rows(self._size)[:SAMPLE]
-        self._charges = chains.CHARGES * len(self._rows)
+        #: For the series that is being planned.
+        self._charges = chains.charges(0, len(self._rows))
         self._price, self._naming = chains.PRICE * len(self._rows), chains.NAMING * len(self._rows) / self._size
         self._links: dict[Key, np.ndarray] = {(): UNKEYED}
         self._pools: dict[Key | None, tuple[np.ndarray, np.ndarray]] = {}
@@ -69,6 +70,7 @@ class Predictors:
     def choose(self, rank: int) -> Choice:
         member, bits = self._members[self.order[rank]], self._key_bits[self.order[rank]]
         keys, key_chains = self._keys, self._key_chains
+        self._charges = chains.charges(min(member.plain_bits, *bits[0]), len(self._rows))
         if pair := self._pair(bits):
             keys = [*keys, tuple(sorted(self._key_places[column - 1] for column in pair))]
             key_chains = np.append(key_chains, key_chains[pair[0]] | key_chains[pair[1]])
@@ -167,7 +169,7 @@ class Predictors:
     def _fit(self, rank: int, member: Sampled, key: Key | None, chain: int) -> Choice | None:
         """A regression in integers, fitted to the values or to their changes by `key`, whose chain is `chain`."""
         (pool, norms), chosen = self._pool(key), np.empty(MOST_TERMS, np.int64)
-        limits = self._chains, chain, chains.LONGEST, self._price, self._naming + 4
+        limits = self._chains, chain, chains.LONGEST, self._charges[1], self._naming + 4
         weights, scale = fit(pool, norms, rank, member.present.astype(np.float64), *limits, chosen)
         if not len(weights) or not all(abs(weight) < 2**30 for weight in weights.tolist()):
             return None
