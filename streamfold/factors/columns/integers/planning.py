@@ -61,7 +61,7 @@ def _code_group(members: list[Sampled], lent: int) -> dict[int, Coded]:
                 one.start = int(residuals[0]) if one.mode >= DIFFERENCE else 0
                 residuals = to_residuals(residuals, member.tokens, predictors.link(choice.key), one.mode, one.start)
             binned = Binned.of(residuals, member.tokens)
-            charges = chains.charges(choice.bits / len(member.sample), 1)
+            charges = chains.charges(choice.bits / len(member.sample), size)
             coded[member.number], chain = one, contexts.write(one, binned, choice.chain, charges)
         predictors.done(rank, chain | 1 << place)
         contexts.offer(member, chain | 1 << place)

@@ -42,7 +42,7 @@ class Predictors:
         self._members, self._related, self._size = members, related, len(members[0].values)
         self._rows = sample_rows(self._size)[:SAMPLE]
         #: For the series that is being planned.
-        self._charges = chains.charges(0, len(self._rows))
+        self._charges = chains.charges(0, self._size)
         self._price, self._naming = chains.PRICE * len(self._rows), chains.NAMING * len(self._rows) / self._size
         self._links: dict[Key, np.ndarray] = {(): UNKEYED}
         self._pools: dict[Key | None, tuple[np.ndarray, np.ndarray]] = {}
@@ -70,7 +70,7 @@ class Predictors:
     def choose(self, rank: int) -> Choice:
         member, bits = self._members[self.order[rank]], self._key_bits[self.order[rank]]
         keys, key_chains = self._keys, self._key_chains
-        self._charges = chains.charges(min(member.plain_bits, *bits[0]), len(self._rows))
+        self._charges = len(self._rows) * chains.charges(min(member.plain_bits, *bits[0]) / len(self._rows), self._size)
         if pair := self._pair(bits):
             keys = [*keys, tuple(sorted(self._key_places[column - 1] for column in pair))]
             key_chains = np.append(key_chains, key_chains[pair[0]] | key_chains[pair[1]])
