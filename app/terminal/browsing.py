@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _WIDEST_CELL = 40
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the file if it is there already.")
+values_option = click.option("--values", "whole", is_flag=True, help="Show each tuple's numbers and vectors too.")
 
 
 def on_archive(command: Callable[..., None]) -> Callable[..., None]:
@@ -55,15 +56,30 @@ def on_archive(command: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
+def on_features(command: Callable[..., None]) -> Callable[..., None]:
+    """As `on_archive`, with the flags that choose what the tuples are mined on."""
+
+    @on_archive
+    @click.option("--columns", metavar="A,B", multiple=True, help="Mine on these columns only.")
+    @click.option("--keep", metavar="A,B", multiple=True, help="Columns to leave out of the features.")
+    @click.option("--categories", metavar="A,B", multiple=True, help="Columns to treat as categories.")
+    @functools.wraps(command)
+    def call(archive: Archive, **arguments: Any) -> None:
+        roles = {name: ",".join(arguments.pop(name)) or None for name in ("columns", "keep", "categories")}
+        command(archive=archive.features(**roles), **arguments)
+
+    return call
+
+
 @contextmanager
 def watched(archive: Archive, doing: str) -> Iterator[None]:
     """Show how far a pass over the archive's tuples has come."""
     with progress(doing, len(archive)) as shown:
-        archive.parts.report = lambda done: shown.show(done, done)
+        archive.parts.report = archive.mined.report = lambda done: shown.show(done, done)
         try:
             yield
         finally:
-            archive.parts.report = lambda done: None
+            archive.parts.report = archive.mined.report = lambda done: None
 
 
 def events(archive: Archive, rows: Any, whole: bool = False, **figures: Any) -> list[dict[str, Any]]:
@@ -106,8 +122,8 @@ def as_vector(archive: Archive, matrix: Any, row: int) -> Any:
     return {"indices": own.indices, "values": own.data, "dim": matrix.shape[1]}
 
 
-def leading(archive: Archive, matrix: Any, sizes: Any = None) -> list[str]:
-    """Each row's three greatest features, with signs. Centroids, given their `sizes`, are measured from their mean."""
+def leading(archive: Archive, matrix: Any) -> list[str]:
+    """Each row's three greatest features, with signs."""
     import numpy as np
     import scipy.sparse as sp
 
@@ -116,14 +132,19 @@ def leading(archive: Archive, matrix: Any, sizes: Any = None) -> list[str]:
     matrix = sp.csr_array(matrix)
     used, names = np.unique(np.append(matrix.indices, 0)), []
     rows = take_columns(matrix, used).toarray()
-    if sizes is not None:
-        rows = (rows - np.average(rows, axis=0, weights=sizes)) / archive.scales[used]
     for row in rows:
         places = [place for place in np.argsort(-abs(row))[:3] if abs(row[place]) > abs(row).max() / 4]
         names.append(
-            " ".join("+-"[int(row[place] < 0)] + archive.parts.layout.name(int(used[place])) for place in places)
+            " ".join("+-"[int(row[place] < 0)] + archive.mined.layout.name(int(used[place])) for place in places)
         )
     return names
+
+
+def show_records(name: str, records: list[dict[str, Any]], as_json: bool, **figures: Any) -> None:
+    if as_json:
+        print_json(figures | {name: records})
+    else:
+        print_table(records)
 
 
 def print_json(result: Any) -> None:
@@ -142,6 +163,8 @@ def print_table(records: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _cell(value: Any) -> str:
+    if hasattr(value, "traits"):  # an explanation, which comes last and is shown whole
+        return printable(str(value))
     text = "" if value is None else str(value)
     if isinstance(value, float):
         text = f"{value:.0f}" if 1e6 <= abs(value) < 1e16 else f"{value:.6g}"

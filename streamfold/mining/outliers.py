@@ -2,8 +2,8 @@
 
 Each tuple is measured against nested samples of the archive, by the distance to its ninth nearest in each. A small
 sample holds too few of a group of anomalies for them to vouch for each other; a large one shows a tuple that lies just
-off its own cluster. Mahalanobis's distance from the sample's ordinary tuples shows one that breaks a correlation.
-The score is the greatest of those distances, each in units of what is usual for it.
+off its own cluster. How far its numbers lie in their tails, as in Li et al.'s ECOD, shows one that is a little extreme
+in many columns. The score is the greatest of those measures, each in units of what is usual for it.
 
 As in Bay and Schwabacher's ORCA, a distance only falls as more of the sample is seen. So a search for the top few
 drops most tuples early.
@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from streamfold.archive.read.parts import Part, Parts
-from streamfold.factors.matrices import blocks, squared_norms
+from streamfold.factors.matrices import blocks
+from streamfold.kernels import kernel
 from streamfold.mining.pieces import loops, probe, tables
 from streamfold.mining.pieces.piece import Piece
 from streamfold.mining.pieces.space import Space
@@ -28,9 +29,9 @@ _RANK = 9
 #: A sample's usual distance is this quantile of its own tuples'.
 _USUAL = 0.75
 #: So many of them are measured for that.
-_MEASURED = 1024
-#: Mahalanobis's distance is taken for up to so many numbers, with this share of their mean variance added to each.
-_WIDEST, _RIDGE = 256, 0.02
+_MEASURED = 512
+#: Tails are measured for up to so many dense numbers.
+_WIDEST = 256
 
 
 def outliers(parts: Parts, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -85,32 +86,24 @@ class _Reference:
         self.nbytes = sample.nbytes if isinstance(sample, np.ndarray) else 2 * sample.data.nbytes
         piece = tables.piece_of(sample[-_MEASURED:].copy())
         least, usual = np.full((len(piece), self.rank), np.inf), []
-        scores = np.zeros(len(piece.members))
         for level in range(len(self.sizes)):
             distances = piece.for_tuples(self.meet(piece, piece.rows, level, least))
             # Among copies the usual distance is 0. Even on a line, it falls only as the sample grows.
             floor = usual[-1] * self.sizes[level - 1] / self.sizes[level] if usual else 0.0
             usual.append(max(np.quantile(distances, _USUAL), floor) or distances.mean() or 1.0)
-            scores = np.maximum(scores, distances / usual[-1])
         self.usual = np.array(usual)
-        #: The ordinary tuples' axes, each divided by their usual spread along it, and their mean along those.
-        self._axes, self._middle = np.zeros((0, sample.shape[1])), np.zeros(0)
-        ordinary = sample[-_MEASURED:][scores <= np.quantile(scores, _USUAL)]
-        if not piece.sparse and 0 < numbers <= min(_WIDEST, ordinary.shape[0] // 4):
-            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(ordinary[:, :numbers].T / usual[0])))
-            variances += _RIDGE * max(variances.mean(), 0.25 / numbers)
-            self._axes = np.zeros((numbers, sample.shape[1]))
-            self._axes[:, :numbers] = axes.T / (usual[0] * np.sqrt(variances[:, None]))
-            self._middle = self._axes @ ordinary.mean(axis=0)
-            spread = max(np.quantile(piece.for_tuples(self.mahalanobis(piece)), _USUAL), 1.0)
-            self._axes, self._middle = self._axes / spread, self._middle / spread
+        #: A rising row for each number, and the surprise of a value that so many of the sample reach.
+        self._sorted = np.zeros((0, count)) if piece.sparse or numbers > _WIDEST else np.sort(sample[:, :numbers].T)
+        self._surprises = -np.log(np.arange(1, count + 2) / (count + 1))
+        self._surprises /= max(np.quantile(piece.for_tuples(self.tails(piece, piece.rows)), _USUAL), 1.0)
+        self.greatest_tail = len(self._sorted) * self._surprises[0]
 
-    def mahalanobis(self, piece: Piece) -> np.ndarray:
-        distances = np.zeros(len(piece))
-        for run, along in probe.products(piece, self._axes, rough=True).scores() if len(self._axes) else ():
-            along -= self._middle
-            distances[run] = np.sqrt(squared_norms(along))
-        return distances
+    def tails(self, piece: Piece, rows: np.ndarray) -> np.ndarray:
+        sums, numbers = np.zeros(len(rows)), len(self._sorted)
+        for run in blocks(len(rows), len(piece.columns)) if numbers else ():
+            values = np.ascontiguousarray((piece.formed(rows[run])[:, :numbers] + piece.centre[:numbers]).T)
+            _add_surprises(values, np.ascontiguousarray(self._sorted), self._surprises, sums[run])
+        return sums
 
     def meet(self, piece: Piece, rows: np.ndarray, level: int, least: np.ndarray) -> np.ndarray:
         """Merge what a sample adds to the one before into the `least` squares of `rows`, and give their distances."""
@@ -139,11 +132,14 @@ class _Ranking:
     def __init__(self, piece: Piece, reference: _Reference, unseen: np.ndarray) -> None:
         self._piece, self._reference, self._unseen = piece, reference, unseen
         self._least = np.full((len(piece), reference.rank), np.inf)
-        self._scores, self.bounds = reference.mahalanobis(piece), np.empty(len(piece))
+        self._scores, self.bounds = np.zeros(len(piece)), np.empty(len(piece))
         self._meet(piece.rows, 0)
 
     def finish(self, rows: np.ndarray, bar: float) -> np.ndarray:
         """Take `rows` through the other samples, and return those that stay above the `bar`."""
+        if bar < self._reference.greatest_tail:
+            self._scores[rows] = np.maximum(self._scores[rows], self._reference.tails(self._piece, rows))
+            self.bounds[rows] = np.maximum(self.bounds[rows], self._scores[rows])
         for level in range(1, len(self._reference.sizes)):
             if len(rows := rows[self.bounds[rows] > bar]):
                 self._meet(rows, level)
@@ -165,3 +161,31 @@ def _unseen(space: Space, part: Part, piece: Piece) -> np.ndarray:
     own = np.arange(0, section.profile.width, section.profile.width // 1000 + 1)
     ratios = section.scales[own] * space.factors[space.layout.places(section.profile, own)]
     return part.of(section.errors)[piece.members[piece.firsts[:-1]]] * np.median(ratios)
+
+
+@kernel
+def _add_surprises(values: np.ndarray, samples: np.ndarray, surprises: np.ndarray, sums: np.ndarray) -> None:
+    """For each value of each number, by how many of that number's rising `samples` lie as far out on its side."""
+    count = samples.shape[1]
+    for number in range(len(values)):
+        sample = samples[number]
+        spread = sample[count - 1 - count // 20] - sample[count // 20]
+        for place in range(len(sums)):
+            value = values[number, place]
+            # Equal values may differ by rounding.
+            side = 1e-6 * spread + 1e-14 * abs(value)
+            up_to = _count_below(sample, value + side)
+            tied = up_to and sample[up_to - 1] >= value - side
+            below = _count_below(sample, np.nextafter(value - side, -np.inf)) if tied else up_to
+            sums[place] += surprises[min(up_to, count - below)]
+
+
+@kernel
+def _count_below(rising: np.ndarray, limit: float) -> int:
+    """How many are at most `limit`, by a bisection that does not branch."""
+    first, size = np.uint64(0), np.uint64(len(rising))
+    while size > 1:
+        half = size >> np.uint64(1)
+        first += half * np.uint64(rising[first + half] <= limit)
+        size -= half
+    return np.int64(first) + (rising[first] <= limit)

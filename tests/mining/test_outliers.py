@@ -12,27 +12,29 @@ from tests.mining.archives import archive_of, blobs, flows, scaled
 def defined(X, unseen, numbers):
     """The score of the manual, the slow way."""
     drawn = np.random.default_rng(0).choice(len(X), min(2048, len(X)), replace=False)
-    scores, usual, before, measured = np.zeros((2, len(X))), [0.0], 0, drawn[-1024:]
+    scores, usual, before, measured = np.zeros(len(X)), 0.0, 0, drawn[-512:]
     for size in sorted({min(size, len(X)) for size in (32, 128, 512, 2048)}):
         ninth = np.sort(cdist(X, X[drawn[:size]]))[:, 8]
-        usual.append(max(np.quantile(ninth[measured], 0.75), usual[-1] * before / size))
-        scores, before = np.maximum(scores, np.array([ninth, np.hypot(ninth, unseen)]) / usual[-1]), size
-    if not numbers:
-        return scores[1]
-    ordinary = X[measured, :numbers][scores[0, measured] <= np.quantile(scores[0, measured], 0.75)]
-    covariance = np.cov(ordinary.T)
-    covariance += np.eye(numbers) * 0.02 * max(np.trace(covariance), usual[1] ** 2 / 4) / numbers
-    far = cdist(X[:, :numbers], [ordinary.mean(axis=0)], "mahalanobis", VI=np.linalg.inv(covariance))[:, 0]
-    return np.maximum(scores[1], far / max(np.quantile(far[measured], 0.75), 1))
+        usual, before = max(np.quantile(ninth[measured], 0.75), usual * before / size), size
+        scores = np.maximum(scores, np.hypot(ninth, unseen) / usual)
+    tails = np.zeros(len(X))
+    for values in X.T[:numbers]:
+        sample = np.sort(values[drawn])
+        reached = np.minimum(sample.searchsorted(values, "right"), len(sample) - sample.searchsorted(values))
+        tails -= np.log((reached + 1) / (len(sample) + 1))
+    return np.maximum(scores, tails / max(np.quantile(tails[measured], 0.75), 1))
 
 
 def test_outliers_differ_from_their_definition(archive):
     unseen = archive.errors if archive.sections[0].tolerance is None else 0
     expected = defined(scaled(archive), unseen, 0 if archive.profile.sparse else archive.profile.width)
-    np.testing.assert_allclose(archive.outlier_scores(), expected, rtol=1e-3)
+    found = archive.outlier_scores()
+    # Far out in a tail, a value that rounding has moved past its neighbour counts for a little more or less.
+    np.testing.assert_allclose(found, expected, rtol=0.05)
+    assert np.median(abs(found / expected - 1)) < 1e-3
     rows, scores = archive.outliers(12)
-    np.testing.assert_allclose(scores, np.sort(expected)[::-1][:12], rtol=1e-3)
-    np.testing.assert_allclose(scores, expected[rows], rtol=1e-3)
+    np.testing.assert_allclose(scores, np.sort(found)[::-1][:12], rtol=1e-4)
+    np.testing.assert_allclose(scores, found[rows], rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["blobs", "sparse", "sparse records", "selection"])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 @click.option("--out", metavar="FILE", help="The same as FILE.")
 @click.option("--format", "kind", metavar="FORMAT", help="parquet, csv, npy or svmlight. By default, as FILE ends.")
 @click.option("--label", metavar="NAME", help="For svmlight: the kept column of numbers that starts each line.")
+@click.option("--columns", metavar="A,B", multiple=True, help="Write only these columns.")
 @overwrite_option
 @json_option
 def export(
@@ -28,6 +29,7 @@ def export(
     out: str | None,
     kind: str | None,
     label: str | None,
+    columns: tuple[str, ...],
     overwrite: bool,
     as_json: bool,
 ) -> None:
@@ -45,11 +47,12 @@ def export(
     target = file or out
     if target is None or (file and out):
         raise click.UsageError("Name one file to write, such as tuples.parquet.")
+    names = [name.strip() for each in columns for name in each.split(",")] or None
     with watched(archive, "Exporting"):
         if target == "-":
-            archive.export(sys.stdout.buffer, kind or "csv", label=label)
+            archive.export(sys.stdout.buffer, kind or "csv", columns=names, label=label)
             return
-        archive.export(target, kind, overwrite=overwrite, label=label)
+        archive.export(target, kind, columns=names, overwrite=overwrite, label=label)
     if as_json:
         print_json({"tuples": len(archive), "file": target})
     else:

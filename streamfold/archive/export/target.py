@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from streamfold.archive.export import formats
 from streamfold.archive.export.whole_file import whole_file
+from streamfold.archive.query.conditions import projected
 from streamfold.archive.read import arrow
 from streamfold.archive.read.parts import Parts
 from streamfold.errors import SettingError
@@ -51,7 +52,11 @@ class ExportTarget:
         target._require_free()
         return target
 
-    def write(self, parts: Parts, label: str | None = None) -> None:
+    @property
+    def tabular(self) -> bool:
+        return self.format in ("parquet", "csv")
+
+    def write(self, parts: Parts, label: str | None = None, columns: str | Sequence[str] | None = None) -> None:
         if self.format == "npy" and parts.layout.sparse:
             raise SettingError("These tuples are sparse, and npy would spell out every zero. Use svmlight or Parquet.")
         if self.format == "svmlight":
@@ -63,7 +68,7 @@ class ExportTarget:
             with self._opened() as file:
                 formats.write_npy(parts, file)
         else:
-            self.write_tables(arrow.tables(parts, arrow.schema(parts)), parts.layout.profile)
+            self.write_tables(arrow.tables(parts, projected(arrow.schema(parts), columns)), parts.layout.profile)
 
     def write_beside(self, parts: Parts, results: Mapping[str, np.ndarray]) -> None:
         """Write `results`, which have a value for each tuple, beside what leads back to its event."""

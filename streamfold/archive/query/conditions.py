@@ -88,7 +88,7 @@ def projected(schema: pa.Schema, names: str | Sequence[str] | None) -> pa.Schema
     names = [names] if isinstance(names, str) else list(map(str, names))
     if not names or len(set(names)) < len(names):
         raise SettingError("columns must name one column or more, and none twice.")
-    return pa.schema([column(schema, name) for name in names])
+    return pa.schema([column(schema, name) for name in names], schema.metadata)
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:

@@ -7,6 +7,7 @@ guarantee that is true of all its tuples, and Arrow drops the fragments whose gu
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -32,6 +33,10 @@ def possible(parts: Parts, expression: Expression, needed: pa.Schema) -> list[Pa
     left = [parts[place] for place in _satisfiable(expression, needed, guarantees)]
     for column in needed:
         left = _with_keys(left, expression, needed, column)
+        if filtered := [part for part in left if column.name in part.stored.summary.keys and _same_type(part, column)]:
+            keys = _only_value(expression, column)
+            lacking = {p for p in filtered if keys is not None and not p.stored.summary.may_hold(column.name, keys)}
+            left = [part for part in left if part not in lacking]
     return left
 
 
@@ -73,6 +78,14 @@ def _with_keys(parts: list[Part], expression: Expression, needed: pa.Schema, col
         return parts  # a missing value may match, and summaries do not list those
     wanted = {keys[place] for place in found}
     return [part for part in parts if part not in listed or not wanted.isdisjoint(listed[part])]
+
+
+def _only_value(expression: Expression, column: pa.Field) -> pa.Array | None:
+    """The value that the `expression` requires of a column, if there is just one."""
+    only = ds.get_partition_keys(expression).get(column.name)
+    with suppress(pa.ArrowException, OverflowError):
+        return None if only is None else pa.array([only], value_type(column.type))
+    return None
 
 
 def _same_type(part: Part, column: pa.Field) -> bool:

@@ -14,6 +14,8 @@ Value = TypeVar("Value")
 
 #: The share of the memory that one archive's cache may take.
 _SHARE = 1 / 8
+#: The latest value is held for so many kinds. Each choice of columns is one.
+_KINDS = 16
 
 
 class Cache:
@@ -39,7 +41,10 @@ class Cache:
                 _count(self._used, made.nbytes)
                 weakref.finalize(owner, _count, self._used, -made.nbytes)
             else:
+                self._latest.pop(kind, None)
                 self._latest[kind] = owner, made
+                if len(self._latest) > _KINDS:
+                    del self._latest[next(iter(self._latest))]
         return made
 
     def held(self, owner: Any, kind: str) -> Any:

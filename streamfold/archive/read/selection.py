@@ -65,3 +65,17 @@ def row_at(parts: Parts, partition: int, position: Position) -> int:
                 return int(start + found[0])
     row = f", row {position.row}" if position.row else ""
     raise SettingError(f"There is no tuple at partition {partition}, offset {position.offset}{row}.")
+
+
+def rows_of(parts: Parts, some: Parts) -> np.ndarray:
+    """The rows among `parts` of a selection from them."""
+    homes = {part.stored.entry.key: (part, start) for part, start in zip(parts, parts.starts, strict=False)}
+    rows = [np.arange(0)]
+    for part in some:
+        every, (home, start) = np.arange(part.stored.entry.tuples), homes.get(part.stored.entry.key, (None, 0))
+        same = home is not None and part.stored.entry == home.stored.entry
+        found = np.flatnonzero(np.isin(home.of(every), part.of(every))) if home and same else every[:0]
+        if len(found) < len(np.unique(part.of(every))):
+            raise SettingError("That selection has tuples which are not in this archive.")
+        rows.append(start + found)
+    return np.concatenate(rows)

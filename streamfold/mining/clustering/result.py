@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,9 @@ from streamfold.mining.pieces.dataset import Dataset
 from streamfold.mining.pieces.space import Space
 from streamfold.mining.queries import answers
 from streamfold.tuples.batch import Matrix
+
+if TYPE_CHECKING:
+    from streamfold.mining.explaining import Explanation
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,12 @@ class Clustering:
         """The cluster with the nearest centroid, for each vector or record of `data`."""
         centroids = self._space.scaled(sp.csr_array(self.centroids) if self._space.layout.sparse else self.centroids)
         return answers(data, self._space, lambda piece: piece.for_tuples(probe.nearest(piece, centroids)[0]))
+
+    def explain(self) -> list[Explanation]:
+        """What sets each cluster apart from the others."""
+        from streamfold.mining.explaining import explain_labels
+
+        return explain_labels(self._space.parts, self.labels, len(self.sizes))
 
     @property
     def scatter(self) -> float:
