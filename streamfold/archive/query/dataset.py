@@ -40,12 +40,9 @@ class ArchiveDataset(ds.FileSystemDataset):
         return ArchiveDataset(matching(self._parts, expression))
 
     def _batches(self, test: Filter, wanted: pa.Schema) -> Iterator[pa.RecordBatch]:
-        rest = pa.schema([column for column in wanted if test.schema.get_field_index(column.name) < 0])
         try:
-            for part, tested in test.matches(self._parts):
-                others = arrow.table(Parts(part.source, [part]), rest) if rest.names else tested
-                columns = [(others if rest.get_field_index(name) >= 0 else tested)[name] for name in wanted.names]
-                yield from pa.table(columns, schema=wanted).to_batches()
+            for table in test.tables(self._parts, wanted):
+                yield from table.to_batches()
         except StreamfoldError as error:
             self.fault = error
             raise

@@ -38,15 +38,27 @@ class Filter:
             raise SettingError(f"The filter {self.expression} cannot be evaluated: {error}.") from None
         return found.fill_null(False).to_numpy()
 
-    def matches(self, parts: Parts) -> Iterator[tuple[Part, pa.Table]]:
-        """What matches of each part that has a match, with its values in the filter's columns."""
+    def matches(self, parts: Parts) -> Iterator[Part]:
+        """What matches of each part that has a match."""
         for part in possible(parts, self.expression, self.schema):
             if not self.schema.names:  # a constant, which `possible` has found true
-                yield part, pa.table({})
-                continue
-            table = arrow.table(Parts(parts.source, [part]), self.schema)
-            if len(rows := np.flatnonzero(self.mask(table))):
-                yield part.take(rows), table if len(rows) == len(table) else table.take(rows)
+                yield part
+            elif len(rows := np.flatnonzero(self.mask(_read(part, self.schema)))):
+                yield part.take(rows)
+
+    def tables(self, parts: Parts, wanted: pa.Schema) -> Iterator[pa.Table]:
+        """The `wanted` columns of each part's matches."""
+        rest = pa.schema([column for column in wanted if self.schema.get_field_index(column.name) < 0])
+        both, likely = pa.schema([*self.schema, *rest]), False
+        for part in possible(parts, self.expression, self.schema):
+            # Columns are predicted from each other, so one read is cheaper than two where there will be a match.
+            table = _read(part, both if likely or not self.schema.names else self.schema)
+            if self.schema.names and len(rows := np.flatnonzero(self.mask(table))) < len(table):
+                part, table = part.take(rows), table.take(rows)
+            if likely := len(table) > 0:
+                if table.num_columns < len(both):
+                    table = pa.table([*table.columns, *_read(part, rest).columns], schema=both)
+                yield table.select(wanted.names)
 
     def _fault(self, fields: list[pa.Field]) -> str | None:
         try:
@@ -56,8 +68,12 @@ class Filter:
         return None
 
 
+def _read(part: Part, columns: pa.Schema) -> pa.Table:
+    return arrow.table(Parts(part.source, [part]), columns)
+
+
 def matching(parts: Parts, expression: Expression) -> Parts:
-    return Parts(parts.source, [part for part, _ in Filter(expression, arrow.schema(parts)).matches(parts)])
+    return Parts(parts.source, list(Filter(expression, arrow.schema(parts)).matches(parts)))
 
 
 def column_of(parts: Parts, name: str) -> pa.ChunkedArray:

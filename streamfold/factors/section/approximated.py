@@ -23,6 +23,8 @@ from streamfold.tuples.profile import Profile
 
 #: The share of all values that a refinement may change, for mining still to hold those changes.
 _FEW_CHANGES = 0.02
+#: So many changes are few however small the section is.
+_ALWAYS_FEW = 4096
 
 
 class Contents(Packed, frozen=True):
@@ -140,9 +142,8 @@ class Approximated:
         room = _FEW_CHANGES * self.contents.approximation.row_size(self.sparse)
         for rows in self._runs(distinct):
             changes.append(_filled(self._changes(rows, True), 0.0))
-            if sum(each.nnz for each in changes) > room * min(
-                2 * sum(each.shape[0] for each in changes), len(distinct)
-            ):
+            rows_seen = min(2 * sum(each.shape[0] for each in changes), len(distinct))
+            if sum(each.nnz for each in changes) > max(room * rows_seen, _ALWAYS_FEW):
                 marked = self._runs(distinct) if len(refinement.markers) else ()
                 changes = [_filled(self._changes(rows, False), 0.0) for rows in marked]
                 return stack(changes) if changes else nothing, False

@@ -147,13 +147,9 @@ def narrow_entries(matrix: Matrix, dtype: DTypeLike) -> Entries:
     return Entries(matrix.indptr.astype(np.uint32), picks, matrix.data.astype(dtype))
 
 
-def counting(length: int, dtype: type = np.int64) -> np.ndarray:
-    """0, 1, 2 and so on."""
-    return _shared(1 << length.bit_length(), None, dtype)[:length]
-
-
-def filled(length: int, value: int, dtype: type) -> np.ndarray:
-    return _shared(1 << length.bit_length(), value, dtype)[:length]
+def counting(length: int, dtype: type = np.int64, first: int = 0, step: int = 1) -> np.ndarray:
+    """By default 0, 1, 2 and so on. Do not write into it."""
+    return _shared(1 << length.bit_length(), first, step, dtype)[:length]
 
 
 class _Shared(bytearray):
@@ -161,8 +157,8 @@ class _Shared(bytearray):
 
 
 @lru_cache(maxsize=16)
-def _shared(length: int, value: int | None, dtype: type) -> np.ndarray:
-    array = np.arange(length, dtype=dtype) if value is None else np.full(length, value, dtype)
+def _shared(length: int, first: int, step: int, dtype: type) -> np.ndarray:
+    array = (first + step * np.arange(length)).astype(dtype)
     return np.ndarray(length, dtype, _Shared(array.data))
 
 

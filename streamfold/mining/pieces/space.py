@@ -17,7 +17,7 @@ from streamfold.mining.pieces.piece import FARTHEST, Piece, scaled
 from streamfold.mining.pieces.unpacking import is_factored, unpack
 from streamfold.tuples.batch import Matrix, stack
 
-#: A piece is held exactly if it then takes at most this share of its features as an array.
+#: A piece is held exactly if it then takes at most this share of an array that has each category as one column.
 _HELD_SHARE = 1 / 4
 #: Vectors of a spread outside this range are mined in a unit of their own, so that squares keep their digits.
 _ORDINARY = 1e-60, 1e60
@@ -141,7 +141,8 @@ class Space:
 
 def _is_small(piece: Piece, part: Part) -> bool:
     layout = part.source.layout
-    return piece.nbytes <= _HELD_SHARE * len(part) * layout.width * layout.dtype.itemsize
+    columns = layout.profile.width + len(layout.profile.categories)
+    return piece.nbytes <= _HELD_SHARE * len(part) * columns * layout.dtype.itemsize
 
 
 def _unit(parts: Parts) -> float:

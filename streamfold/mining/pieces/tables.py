@@ -14,7 +14,7 @@ from streamfold.factors.matrices import squared_norms, take_columns
 from streamfold.factors.section.copies import Copies
 from streamfold.kernels import summing_kernel
 from streamfold.mining.pieces.loops import DenseBlock, Entries
-from streamfold.mining.pieces.piece import Piece, counting, filled, narrow_entries
+from streamfold.mining.pieces.piece import Piece, counting, narrow_entries
 from streamfold.tuples.batch import Matrix
 
 #: Squared norms that float32 can hold, with room to spare.
@@ -47,11 +47,15 @@ def piece_of(numbers: Matrix, categories: Matrix | None = None) -> Piece:
     centre, norms = np.zeros(width), np.empty(rows)
     centre[:covered] = np.median(numbers[:: rows // 63 + 1], axis=0)
     _centre(numbers, centre[:covered], norms)
-    entries = Entries(filled(rows + 1, 0, np.uint32), np.zeros(0, np.uint16), np.zeros(0, np.float32))
+    entries = Entries(counting(rows + 1, np.uint32, step=0), np.zeros(0, np.uint16), np.zeros(0, np.float32))
     if categories is not None and categories.nnz:
         entries = narrow_entries(categories, np.float32)
         norms += squared_norms(categories)
-    block = DenseBlock(numbers, filled(rows, 1, np.float64), np.ones(covered)) if covered else DenseBlock.empty()
+        if (entries.weights == 1).all():
+            entries = entries._replace(weights=counting(categories.nnz, np.float32, 1, 0))
+        if np.array_equal(entries.starts, even := counting(rows + 1, np.uint32, step=categories.nnz // rows)):
+            entries = entries._replace(starts=even)
+    block = DenseBlock(numbers, counting(rows, np.float64, 1, 0), np.ones(covered)) if covered else DenseBlock.empty()
     return Piece(np.arange(width), centre, np.zeros((0, covered)), entries, block, firsts, members, norms, plain=True)
 
 
