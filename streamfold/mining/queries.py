@@ -56,13 +56,12 @@ def _in_runs(given: Any, layout: Layout) -> tuple[Iterable[Matrix], bool]:
         raise SettingError(
             f"The archive has {layout.width:,} features, and these vectors have the shape {vectors.shape}.{hint}"
         )
-    matrix = vectors.reshape(1, -1) if vectors.ndim == 1 else vectors
+    matrix: Matrix = vectors.reshape(1, -1) if vectors.ndim == 1 else vectors
     matrix = sp.csr_array(matrix) if layout.sparse else dense(matrix)
     if np.isinf(entries(matrix)).any():
         raise SettingError("A vector holds an infinite value.")
-    return [matrix] if matrix.shape[0] <= 64 else (
-        matrix[run] for run in _runs(matrix.shape[0], layout)
-    ), vectors.ndim == 1
+    count = 1 if vectors.ndim == 1 else vectors.shape[0]
+    return [matrix] if count <= 64 else (matrix[run] for run in _runs(count, layout)), vectors.ndim == 1
 
 
 def _runs(count: int, layout: Layout) -> Iterator[slice]:

@@ -93,7 +93,7 @@ class Dataset:
         factors = self.weights[rows] if factors is None else factors
         sums, cuts = np.zeros((count, self.width)), np.searchsorted(rows, self.firsts)
         for place in np.flatnonzero(np.diff(cuts)):
-            piece, run = self._piece(place), slice(*cuts[place : place + 2])
+            piece, run = self._piece(int(place)), slice(*cuts[place : place + 2])
             own = piece.sums(rows[run] - self.firsts[place], labels[run], factors[run], count)
             if piece.sparse:
                 sums[:, piece.columns] += own
