@@ -7,12 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from streamfold.tuples.profile import Column
+from streamfold.tuples.values.lists import as_lists, shaped_type
 from streamfold.tuples.values.numbers import cast
 from streamfold.tuples.values.raw import pc, to_mask
 
 
 def declared_type(column: Column) -> pa.DataType:
     """The type in which a column that is no vector comes back."""
+    if column.lists and not column.blank:
+        return shaped_type(column.lists)
     levels = column.levels
     if levels is None:
         return column.arrow_type
@@ -21,9 +24,11 @@ def declared_type(column: Column) -> pa.DataType:
 
 def as_declared(array: pa.Array | pa.ChunkedArray, column: Column) -> pa.Array | pa.ChunkedArray:
     """A column of `Batch.table` in its `declared_type`."""
-    if column.levels is None:
+    if declared_type(column) == array.type:
         return array
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    if column.levels is None or column.lists:
+        return as_lists(array, column.lists) if column.lists else array
     present = array.unique().drop_null().sort()
     # The listed values may not be of the type that the column has come to have.
     listed = cast(pa.array(column.levels.values, pa.string()), array.type)

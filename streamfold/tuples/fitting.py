@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from streamfold.tuples.profile import Column, Levels
 from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.values.lists import are_lists
 from streamfold.tuples.values.narrowing import NAME, any_match, narrowest, with_points
 from streamfold.tuples.values.numbers import cast, without_markers, without_missing
 from streamfold.tuples.values.raw import RawColumn, is_number, pc, to_scalars, to_text
@@ -17,7 +18,7 @@ def fitted(cells: RawColumn, column: Column, settings: InputSettings, untyped: b
     written = to_scalars(cells)
     if column.role in ("number", "time"):
         written = without_markers(written, settings.missing)
-    if written.type == column.arrow_type != pa.string() and not column.levels:
+    if written.type == column.arrow_type != pa.string() and not (column.levels or column.lists):
         return written, replace(column, large=True) if not column.large and is_large(written) else column
     kind, untyped = column.arrow_type, untyped and written.type == pa.string()
     array = written if column.type == "string" else _parsed(written, column, settings, untyped)
@@ -34,7 +35,8 @@ def fitted(cells: RawColumn, column: Column, settings: InputSettings, untyped: b
         array = with_points(written, settings.decimal, column.unit) if untyped and column.role == "number" else written
     array = widened_to(array, kind)
     levels = column.levels and _with_values(column.levels, array)
-    return array, replace(column, type=type_name(kind), large=large and kind != pa.string(), levels=levels)
+    lists = column.lists if column.lists and are_lists(array, column.lists) else None
+    return array, replace(column, type=type_name(kind), large=large and kind != pa.string(), levels=levels, lists=lists)
 
 
 def _parsed(written: pa.Array, column: Column, settings: InputSettings, untyped: bool) -> pa.Array:

@@ -106,6 +106,8 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     #: It is one half of a position on the globe.
     degrees: Literal["latitude", "longitude"] | None = None
     levels: Levels | None = None
+    #: Its JSON comes back as lists of this shape.
+    lists: str | None = None
     #: It holds objects whose keys are data, as JSON.
     map: bool = False
     #: It holds the messages' key, or one of their headers.
@@ -163,7 +165,8 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
         large = self.large or later.large
         kind = type_name(common_type(self.arrow_type, later.arrow_type, large))
         levels = self.levels and self.levels.merged(later.levels or Levels())
-        return replace(self, type=kind, large=large and kind != "string", levels=levels, map=self.map or later.map)
+        lists, is_map = self.lists if self.lists == later.lists else None, self.map or later.map
+        return replace(self, type=kind, large=large and kind != "string", levels=levels, lists=lists, map=is_map)
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, omit_defaults=True, forbid_unknown_fields=True):

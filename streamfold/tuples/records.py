@@ -57,6 +57,8 @@ class Hints(msgspec.Struct, frozen=True, omit_defaults=True):
     levels: dict[str, Levels] = {}
     #: The records come with no time, unlike messages, so a column that looks like their time is taken for it.
     untimed: bool = False
+    #: The shapes of the columns that it declares to be lists.
+    lists: dict[str, str] = {}
     #: The source has a type for everything, so its text is nothing but text.
     typed: bool = False
     #: The source has none but text, which may spell numbers, except in the columns that it marks as `strings`.
@@ -71,9 +73,9 @@ class Hints(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def joined(self, later: Hints) -> Hints:
         """These hints, with the columns that `later` marks."""
-        lists = ("labels", "codes", "strings", "maps", "envelope")
-        both = {name: tuple(dict.fromkeys(getattr(self, name) + getattr(later, name))) for name in lists}
-        return msgspec.structs.replace(self, levels=later.levels | self.levels, **both)
+        marks = ("labels", "codes", "strings", "maps", "envelope")
+        both = {name: tuple(dict.fromkeys(getattr(self, name) + getattr(later, name))) for name in marks}
+        return msgspec.structs.replace(self, levels=later.levels | self.levels, lists=later.lists | self.lists, **both)
 
 
 @dataclass(frozen=True)

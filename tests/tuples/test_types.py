@@ -41,6 +41,9 @@ TYPED = pa.table(
         "figure": ["1.10", "2", "n/a"],
         "looks": ["[1,2]", "[3,4]", "[5,6]"],
         "dated": ["2024-01-01", "2024-01-02", None],
+        "tags": [["a", None], None, []],
+        "series": [[], [np.inf, 0.1, None], None],
+        "items": [[{"sku": "007", "count": 2**62 + 1}], [], None],
         "size": pa.DictionaryArray.from_arrays(pa.array([2, None, 0], pa.int8()), ["S", "M", "L"], ordered=True),
     }
 )
@@ -91,6 +94,12 @@ def test_a_data_frame_comes_back_with_its_categories_in_order():
     )
     back = declared(whole(frame)).to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
     pd.testing.assert_frame_equal(back, frame)
+
+
+def test_lists_come_back_as_json_once_a_value_is_no_such_list():
+    first = whole(pa.table({"tags": [["a"]], "x": [1.5]}))
+    for later, expected in ((["b", "c"], [["a"], ["b", "c"]]), ([7], ['["a"]', "[7]"]), ("1,2", ['["a"]', "1,2"])):
+        assert declared(concatenate([first, whole([{"tags": later}], first.profile)]))["tags"].to_pylist() == expected
 
 
 def test_a_categorical_column_takes_later_values():

@@ -37,7 +37,7 @@ def infer_column(
     written = to_scalars(cells)
     untyped = untyped and written.type == pa.string()
     array = narrowest(written, settings.decimal, by_value=True) if untyped else written
-    column = Column(name=name, role="kept", type="null", envelope=name in hints.envelope)
+    column = Column(name=name, role="kept", type="null", envelope=name in hints.envelope, lists=hints.lists.get(name))
     column = column.declared_as(hints.levels.get(name), name in hints.maps)
     if array.null_count == len(array):
         return assigned(replace(column, type="float64" if wanted else "null"), asked)

@@ -9,6 +9,7 @@ import tomli_w
 from msgspec.structs import replace
 
 from streamfold.errors import SettingError
+from streamfold.tuples.declared import declared_type
 from streamfold.tuples.limits import MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
 from streamfold.tuples.profile import Column, Profile
 from streamfold.tuples.values.raw import is_number
@@ -73,7 +74,7 @@ def _checked(column: Column) -> Column:
         raise ValueError(f"the width of {column.name!r} must be from 1 to {widest:,}")
     if not (0 < column.knee < math.inf and 0 < column.scale < math.inf and 0 <= (column.precision or 0) < math.inf):
         raise ValueError(f"the knee and scale of {column.name!r} must be above 0, and its precision 0 or more")
-    kind = column.arrow_type
+    kind, _ = column.arrow_type, declared_type(column)  # Each raises if there is no such type.
     if column.role == "vector":
         return column if column.type in _NUMBER_TYPES else replace(column, type="float64")
     if column.role == "number":

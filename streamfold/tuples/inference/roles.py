@@ -42,7 +42,7 @@ _DATE_OR_JSON = r"^\d{4}-\d\d-\d\d|^\d\d?:\d\d|^[\[{]"
 @lru_cache(1 << 13)
 def words(name: str) -> tuple[str, ...]:
     """The words of a name in snake, camel or any other case."""
-    return tuple(map(str.lower, re.findall(r"[A-Z]{2,}(?![a-z])|[A-Z]?[a-z]+|[A-Z]|\d+", name))) or ("",)
+    return tuple(map(str.lower, re.findall(r"[A-Z]{2,}(?![a-z])|[A-Z]?[a-z]+|[A-Z]|\d+", name) or [""]))
 
 
 def is_named_as_time(name: str) -> bool:
@@ -121,7 +121,7 @@ def positions(names: list[str]) -> list[tuple[str, str]]:
 
 def is_named_as_id(name: str) -> bool:
     parts = words(name)
-    numbered = len(parts) > 1 and parts[-1] in _NUMBERED
+    numbered = bool(parts[:-1]) and parts[-1] in _NUMBERED
     return (
         numbered
         or parts[-1] in _IDS

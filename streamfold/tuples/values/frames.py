@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_CATEGORIES, MAX_DENSE_WIDTH
 from streamfold.tuples.profile import VECTOR, Levels
 from streamfold.tuples.records import Hints, Records
+from streamfold.tuples.values.lists import list_shape
 from streamfold.tuples.values.raw import RawColumn, is_number, pc, to_mask, to_text
 
 
@@ -81,8 +82,10 @@ def _table(length: int, names: Sequence[str], arrays: Sequence[Any]) -> Records:
     leaves = list(_leaves(unique_names(names), arrays))
     columns = dict(zip(unique_names([name for name, _ in leaves]), (array for _, array in leaves), strict=True))
     levels = {name: _levels(array) for name, array in columns.items() if isinstance(array, pa.DictionaryArray)}
+    shapes = ((name, list_shape(array.type)) for name, array in columns.items() if isinstance(array, pa.Array))
+    lists = {name: shape for name, shape in shapes if shape}
     cells = {name: plain_cells(array) if isinstance(array, pa.Array) else array for name, array in columns.items()}
-    return Records(length, cells, hints=Hints(typed=True, levels=levels))
+    return Records(length, cells, hints=Hints(typed=True, levels=levels, lists=lists))
 
 
 def _levels(array: pa.DictionaryArray) -> Levels:

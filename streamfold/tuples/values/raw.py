@@ -125,15 +125,15 @@ def text_bytes(text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def to_json(value: Any) -> str:
-    """An infinity is spelled as Python's own encoder spells it, since JSON has no word for it."""
+    """Infinities and NaN are spelled as Python's own encoder spells them, since JSON has no words for them."""
     try:
         text = msgspec.json.encode(value, enc_hook=_encodable).decode()
     except TypeError:
         return repr(value)  # A map of msgpack's may have any key.
     if "null" in text:
         plain = msgspec.to_builtins(value, enc_hook=_encodable, str_keys=True)
-        if "Infinity" in (other := json.dumps(plain, ensure_ascii=False, separators=(",", ":"))):
-            return other
+        other = json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
+        return text if other.count("null") == text.count("null") else other
     return text
 
 
