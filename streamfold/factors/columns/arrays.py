@@ -43,7 +43,7 @@ def split(column: pa.Array | pa.ChunkedArray) -> tuple[Form, list[Series]]:
     if _is_text(kind):
         form, codes = split_text(array.cast(_VIEWS[kind]) if kind in _VIEWS else array, marks)
         return form, [codes]
-    if pa.types.is_fixed_size_list(kind) and 0 < kind.list_size <= max(len(array), 16):
+    if pa.types.is_fixed_size_list(kind) and 0 < kind.list_size <= _most_elements(len(array)):
         flat, size = array.values.slice(array.offset * kind.list_size), kind.list_size
         places = np.arange(len(array)) * size
         parts = [split(flat.take(pa.array(places + i, mask=None if marks is None else marks > 0))) for i in range(size)]
@@ -53,7 +53,10 @@ def split(column: pa.Array | pa.ChunkedArray) -> tuple[Form, list[Series]]:
         lengths = array.value_lengths().fill_null(0).to_numpy().astype(np.int64)
         if marks is not None:
             fill_holes(lengths, marks)
-        return ListForm(_nest(array.flatten())), [Series(lengths, marks)]
+        flat = array.flatten()
+        transposed = pa.types.is_fixed_size_list(kind) and _steadier_down(flat, kind.list_size)
+        form = ListForm(_nest(_transposed(flat, len(flat) // kind.list_size) if transposed else flat), transposed)
+        return form, [Series(lengths, marks)]
     values = _numbers(array)
     if values.ndim > 1:
         if ((values[:, 1:] != values[:, :1] >> 63).any(axis=1) & (True if marks is None else marks == 0)).any():
@@ -85,19 +88,45 @@ def join(form: Form, kind: pa.DataType, size: int, series: Iterator[Series]) -> 
         case ElementsForm():
             validity = _validity(next(series).marks)
             elements = [_whole(join(element, kind.value_type, size, series)) for element in form.elements]
-            flat = pa.concat_arrays(elements).take(np.arange(size * len(elements)).reshape(-1, size).T.ravel())
+            flat = _transposed(pa.concat_arrays(elements), len(elements))
             return pa.Array.from_buffers(kind, size, [validity], children=[flat])
         case ListForm():
             lengths, flat = next(series), _unnest(form.values, kind)
             present = np.ones(size, bool) if lengths.marks is None else lengths.marks != NULL
             buffers = [_validity(lengths.marks)]
             if pa.types.is_fixed_size_list(kind):
-                held = np.repeat(present, kind.list_size)
-                flat = flat.take(pa.array(np.cumsum(held) - 1, mask=~held))
+                flat, held = (
+                    _transposed(flat, kind.list_size) if form.transposed else flat,
+                    present.repeat(kind.list_size),
+                )
+                flat = flat if present.all() else flat.take(pa.array(np.cumsum(held) - 1, mask=~held))
             else:
                 offsets = np.append(0, np.cumsum(lengths.values * present))
                 buffers.append(pa.py_buffer(offsets if pa.types.is_large_list(kind) else offsets.astype(np.int32)))
             return pa.Array.from_buffers(kind, size, buffers, children=[flat])
+
+
+def _most_elements(size: int) -> int:
+    """The longest lists that get a column for each element: each costs some bytes, and some time to plan."""
+    return max(16, min(size, 256), size // 32)
+
+
+def _steadier_down(flat: pa.Array, width: int) -> bool:
+    """Whether a number is more like the same element of the list before than like the element before it."""
+    if (
+        flat.null_count
+        or not 0 < 4 * width <= len(flat)
+        or not (pa.types.is_floating(flat.type) or pa.types.is_integer(flat.type))
+    ):
+        return False
+    grid = _numbers(flat).reshape(-1, width)[:64].astype(np.float64)
+    with np.errstate(all="ignore"):
+        down, along = np.abs(grid[1:, 1:] - grid[:-1, 1:]), np.abs(grid[1:, 1:] - grid[1:, :-1])
+    return bool(np.count_nonzero(down < along) > 1.2 * np.count_nonzero(along < down))
+
+
+def _transposed(flat: pa.Array, rows: int) -> pa.Array:
+    return flat.take(np.arange(len(flat)).reshape(rows, -1).T.ravel())
 
 
 def _is_text(kind: pa.DataType) -> bool:

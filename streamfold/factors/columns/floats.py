@@ -63,8 +63,11 @@ def to_floats(form: NumberForm, integers: np.ndarray, dtype: np.dtype) -> np.nda
 
 
 def _in_order(bits: np.ndarray) -> np.ndarray:
-    """Turns floats' bits into integers in the floats' order, and back."""
-    return bits ^ (bits >> 8 * bits.itemsize - 1) & np.iinfo(bits.dtype).max
+    """Turns floats' bits into integers in the floats' order, and back. Trailing zeros stay, and so does -0.0."""
+    negative = bits >> 8 * bits.itemsize - 1
+    ordered = (bits ^ negative & np.iinfo(bits.dtype).max) - negative
+    np.copyto(ordered, bits, where=ordered == 0)
+    return ordered
 
 
 def _costs(sample: np.ndarray, multiples: np.ndarray, restored: np.ndarray) -> np.ndarray:

@@ -67,6 +67,8 @@ class ListForm(_Form, tag=5):
     """A series of lengths, and all values in one column."""
 
     values: Nested
+    #: Whether `values` has all first elements, then all second ones, and so on.
+    transposed: bool = False
 
 
 class OpaqueForm(_Form, tag=6):

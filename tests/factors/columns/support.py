@@ -89,7 +89,10 @@ def column(random, values):
         lambda: pa.array([value.tobytes() for value in values], pa.binary(8), mask=mask),
         lambda: pa.StructArray.from_arrays([whole], ["a"], mask=nulls),
         lambda: pa.nulls(size),
-    ][random.integers(11)]()
+        lambda: pa.FixedSizeListArray.from_arrays(
+            np.tile(values[:1].sum() * np.arange(270) % 997, size), 270, mask=nulls
+        ),
+    ][random.integers(12)]()
 
 
 def table(seed, size, shapes, repeats=False):

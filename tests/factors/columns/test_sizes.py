@@ -21,6 +21,7 @@ CASES = [
     ("a walk", [np.cumsum(BYTE - 128)], 8),
     ("decimals", [BYTE / 100], 8),
     ("singles widened to doubles", [(BYTE / 100).astype(np.float32).astype(np.float64)], 8),
+    ("halves widened to singles", [random.normal(size=SIZE).astype(np.float16).astype(np.float32)], 13.6),
     ("a converter's steps", [WIDE / 1024 * 3.3 / 7], 17),
     ("milliseconds as nanoseconds", [np.cumsum(BYTE) * 10**6 + COIN], 9),
     ("a smooth curve", [np.rint(np.sin(TURN / 300) * 2**40).astype(np.int64)], 5),
@@ -42,6 +43,14 @@ def test_a_table_takes_little_more_than_it_holds(columns, bits):
     data = encode(given)
     assert_same(decode(data), given)
     assert 8 * len(data) / SIZE < 1.05 * bits + 0.3
+
+
+def test_long_lists_are_predicted_in_the_direction_in_which_they_are_steady():
+    walks = np.cumsum(COIN.reshape(10, -1), axis=1) + LEVELS[:10, None]
+    for grid in walks, np.cumsum(COIN.reshape(25, -1), axis=0) + WIDE[:400]:
+        given = pa.table({"spectrum": pa.FixedSizeListArray.from_arrays(grid.ravel(), grid.shape[1])})
+        assert_same(decode(data := encode(given)), given)
+        assert 8 * len(data) / SIZE < 2.5
 
 
 def test_a_few_tuples_have_little_overhead():
