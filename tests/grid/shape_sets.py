@@ -1,6 +1,6 @@
 """Generated shape sets, after the usual benchmarks of density clustering. The label -1 is noise.
 
-`PRACTICE` was in view while automatic mode's rules were chosen. `HELD_OUT` was not: it is only ever scored.
+The weights of automatic mode are not fitted to them, but they gate its tests, so their scores are no forecast.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ TURN = 2 * np.pi
 def generate(name, seed=0, times=1):
     """The points and labels of one set, in random order, with `times` its usual number of points."""
     draw = Draw(seed, times)
-    parts = (PRACTICE | HELD_OUT)[name](draw)
+    parts = SHAPES[name](draw)
     X = np.concatenate(parts)
     labels = np.repeat([-1 if part is draw.clutter else i for i, part in enumerate(parts)], [len(p) for p in parts])
     order = draw.random.permutation(len(X))
@@ -74,7 +74,7 @@ def _moons(d, n, width):
     return [d.arc(n, [0, 0], 1, width, 0, 0.5, True), d.arc(n, [1, 0.5], 1, width, 0.5, 1, True)]
 
 
-PRACTICE = {
+SHAPES = {
     "moons": lambda d: _moons(d, 500, 0.07),
     "small moons": lambda d: _moons(d, 100, 0.05),
     "circles": lambda d: [d.arc(750, [0, 0], radius, 0.05, even=True) for radius in (0.5, 1)],
@@ -120,9 +120,6 @@ PRACTICE = {
         d.noise(500, [-9, -9], [9, 9]),
     ],
     "300 blobs": lambda d: [d.blob(40, [10 * (i % 20), 10 * (i // 20)]) for i in range(300)],
-}
-
-HELD_OUT = {
     "thick moons": lambda d: _moons(d, 1000, 0.1),
     "target": lambda d: [d.ball(400, [0, 0], 0.5), d.ball(370, [0, 0], 1.8, 0.8)],
     "blob in an arc": lambda d: [

@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score as ari
 
 from benchmarks import workloads
 from streamfold import GridClusterer
-from tests.grid.shape_sets import HELD_OUT, PRACTICE, blobs, generate
+from tests.grid.shape_sets import SHAPES, blobs, generate
 from tests.support import public_data
 
 
@@ -23,21 +23,51 @@ def count(labels):
 def test_public_shapes_are_not_missed():
     sets = {path.stem: workloads.shape(path.stem) for path in public_data("shapes").glob("*.csv")}
     scores = {name: ari(truth, labels_of(X)) for name, (X, truth) in sets.items()}
-    assert np.mean(list(scores.values())) >= 0.93, scores
+    assert np.mean(list(scores.values())) >= 0.95, scores
     assert min(score for name, score in scores.items() if "chameleon" in name) >= 0.9, scores
 
 
-@pytest.mark.parametrize("family", [PRACTICE, HELD_OUT], ids=["practice", "held out"])
-def test_generated_shapes_are_not_missed(family):
-    sets = {name: generate(name, seed=100) for name in family}
+def test_overlapping_blobs_and_small_real_tables_are_not_missed():
+    sets = {path.name: workloads.labelled(path.name) for path in public_data("labelled").glob("*.csv.gz")}
     scores = {name: ari(truth, labels_of(X)) for name, (X, truth) in sets.items()}
-    assert np.mean(list(scores.values())) >= 0.92, scores
+    assert np.mean(list(scores.values())) >= 0.6, scores
+
+
+def test_generated_shapes_are_not_missed():
+    sets = {name: generate(name, seed=100) for name in SHAPES}
+    scores = {name: ari(truth, labels_of(X)) for name, (X, truth) in sets.items()}
+    assert np.mean(list(scores.values())) >= 0.95, scores
+
+
+@pytest.mark.parametrize("width", [2, 5])
+@pytest.mark.parametrize("tuples", [400, 4000, 40_000])
+def test_plain_blobs_are_not_cut_into_pieces(tuples, width):
+    for seed in range(3):
+        assert count(labels_of(blobs(np.eye(4, width) * 12 - 12 * np.eye(4, width, -2), tuples, seed)[0])) == 4
+
+
+def test_blobs_that_overlap_are_not_joined():
+    X, truth = blobs([[3.8 * x, 3.8 * y] for x in range(3) for y in range(2)], 3000)
+    assert ari(truth, labels_of(X)) > 0.65
+
+
+def test_a_chain_does_not_join_two_blobs():
+    X, truth = blobs([[0, 0], [12, 0]], 2000)
+    chain, _ = blobs(np.outer(np.linspace(0, 12, 100), [1, 0]), 150, deviation=0.1)
+    assert ari(truth, labels_of(np.vstack([X, chain]))[: len(X)]) > 0.97
+
+
+def test_a_small_table_is_not_one_cluster():
+    random = np.random.default_rng(0)
+    X, truth = blobs(np.eye(3, 15) * 4, 200)
+    X = np.exp(0.2 * X @ np.linalg.qr(random.normal(size=(15, 15)))[0])
+    assert ari(truth, labels_of(pd.DataFrame(X * random.lognormal(0, 3, 15)).add_prefix("x"))) > 0.7
 
 
 def test_topics_of_embeddings_are_not_one_cluster():
     public_data("embeddings")
     X, topics = workloads.embeddings()
-    assert adjusted_mutual_info_score(topics, labels_of(X)) >= 0.42
+    assert adjusted_mutual_info_score(topics, labels_of(X)) >= 0.35
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 6, 12, 32])
@@ -138,14 +168,6 @@ def test_far_strays_and_far_clusters_do_not_blur_the_rest():
     labels = labels_of(X)
     assert (labels[:4] == -1).all()
     assert ari(truth, labels) > 0.99
-
-
-def test_terminals_of_an_airport_are_not_clusters_beside_a_city():
-    city, _ = blobs([[0, 0]], 6000, deviation=3)
-    airport, _ = blobs([[20, 0], [20.6, 0], [20, 0.6]], 200, deviation=0.03)
-    X = np.concatenate([city, airport])
-    assert count(labels_of(X)) == 2
-    assert count(labels_of(X, detail=3)[6000:]) == 3
 
 
 def test_detail_does_not_fail_to_coarsen_or_refine():

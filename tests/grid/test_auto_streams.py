@@ -49,6 +49,12 @@ def test_a_steady_noisy_stream_does_not_flicker(window):
     assert events_of(updates) == ["appear"] * 3
 
 
+@pytest.mark.parametrize(("apart", "width"), [(20, 2), (4, 2), (5, 12)])
+def test_a_steady_stream_raises_no_event_in_a_thousand_slides(apart, width):
+    X, _ = blobs(np.eye(3, width) * apart, 101_000)
+    assert events_of(GridClusterer(1000, 100).update(X)[10:]) == []
+
+
 @pytest.mark.parametrize("width", [2, 128])
 def test_a_late_group_is_not_missed_or_taken_for_a_split(width):
     centres = np.random.default_rng(3).normal(0, 3, (11, width)) if width > 2 else np.array([*CORNERS, [40, 40]])

@@ -4,10 +4,12 @@ Between drawings a tuple costs one search for its cell, and the clusters cannot 
 quick and free of flicker.
 """
 
+from functools import cache
+
 import numpy as np
 
 from streamfold.grid.auto.centroids import most_cells, unit_of_mass
-from streamfold.grid.auto.draw import draw_map
+from streamfold.grid.auto.draw import draw_map, drawn_from, survey_of
 from streamfold.grid.auto.map import Map
 from streamfold.grid.auto.merge import LEAST_MASS
 from streamfold.grid.mode import Grouping, WindowContents
@@ -15,15 +17,25 @@ from streamfold.grid.snapshot import State
 
 #: A region has changed when its count has moved by this many standard errors, and by this factor.
 _SURPRISE, _FACTOR = 4.6, 1.4
-#: However fast the stream drifts, a map lasts until this share of the window has changed, or for this many slides.
-_LEAST_CHANGE, _PATIENCE = 0.02, 10
+#: A map that merely fits less well lasts until this share of the window is new, or for this many slides.
+_TURNOVER, _PATIENCE = 0.5, 10
+#: One that leaves tuples out of reach lasts only until this share is new.
+_LEAST_TURNOVER = 0.02
+#: The coordinates that are placed in one step.
+_CACHED = 1 << 16
+
+
+@cache
+def _blank_map(width: int) -> Map:
+    """The map before the first: one cell, which is noise."""
+    return draw_map(survey_of(np.zeros((1, width)), np.zeros(width, bool), 1.0), np.full(1, -1), 1.0).map
 
 
 class Automatic:
     def __init__(self, own_units: np.ndarray, detail: float) -> None:
         """`own_units` has an entry for each coordinate: True for a named number, whose scale means nothing."""
         self._own_units, self._detail = np.asarray(own_units, bool), detail
-        self._map = draw_map(np.zeros((1, len(own_units))), np.full(1, -1), self._own_units, detail).map
+        self._map = _blank_map(len(own_units))
         #: The tuples in each cell.
         self.counts = np.zeros(2, np.int64)
         #: The tuples in the window, and in each region, when the map was drawn.
@@ -36,7 +48,7 @@ class Automatic:
         self.filling = True
 
     def add(self, window: WindowContents, slots: np.ndarray) -> np.ndarray:
-        cells = self._map.cells(window.at(slots))
+        cells = self._cells(window, slots)
         self._count(cells, 1)
         return cells
 
@@ -77,6 +89,13 @@ class Automatic:
     def labeller(state: State) -> Map:
         return Map.from_state(state)
 
+    def _cells(self, window: WindowContents, slots: np.ndarray) -> np.ndarray:
+        """A few tuples at a time, so that their coordinates stay in the processor's cache."""
+        cells, step = np.empty(len(slots), np.int32), _CACHED // len(self._own_units)
+        for at in range(0, len(slots), step):
+            cells[at : at + step] = self._map.cells(window.at(slots[at : at + step]))
+        return cells
+
     def _count(self, cells: np.ndarray, sign: int) -> None:
         self.counts = self.counts + sign * np.bincount(cells, minlength=len(self.counts))
         self.changes += len(cells)
@@ -85,8 +104,11 @@ class Automatic:
         slots = np.flatnonzero(window.placed)
         # Early maps are drawn from too few tuples to deserve loyalty.
         early = self.filling and self.drawn_tuples < max(2 * most_cells(len(self._own_units)), len(slots) / 2)
-        before = np.full(len(slots), -1) if early else self._map.clusters_of(window.cells[slots])
-        self._map, cells, self.firm, self.apart = draw_map(window.at(slots), before, self._own_units, self._detail)
+        some = drawn_from(slots, len(self._own_units))
+        before = np.full(len(some), -1) if early else self._map.clusters_of(window.cells[some])
+        survey = survey_of(window.at(some), self._own_units, self._detail)
+        self._map, self.firm, self.apart = draw_map(survey, before, self._detail)
+        cells = self._cells(window, slots)
         self.counts = np.bincount(cells, minlength=2 * len(self._map))
         self.drawn_tuples, self.drawn_regions = len(slots), self._by_region()
         self.changes = self.slides = 0
@@ -96,20 +118,22 @@ class Automatic:
 
     def _is_stale(self) -> bool:
         tuples, drawn_tuples, width = int(self.counts.sum()), self.drawn_tuples, len(self._own_units)
-        if not tuples or (self.changes < _LEAST_CHANGE * tuples and self.slides < _PATIENCE):
+        if not tuples:
             return False
-        # A small window is cheap to map, and each further tuple tells more.
-        if self.filling and drawn_tuples + 50 <= tuples <= 4 * most_cells(width):
+        fewer, more = sorted([tuples, drawn_tuples])
+        turnover = 1.0 if self.slides >= _PATIENCE else (self.changes + more - fewer) / (2 * more)
+        # Until there are more tuples than cells, further tuples tell much more.
+        if more >= fewer * (5 if fewer > most_cells(width) else 1.2 if self.slides >= _PATIENCE else 2):
             return True
-        if max(tuples, drawn_tuples) >= (1.2 if min(tuples, drawn_tuples) <= most_cells(width) else 5) * min(
-            tuples, drawn_tuples
-        ):
-            return True
+        least_cluster = LEAST_MASS * unit_of_mass(tuples, width, self._detail)
+        if turnover < _LEAST_TURNOVER or (turnover < _TURNOVER and self.counts[len(self._map) :].sum() < least_cluster):
+            return False
         inside, beyond = self._by_region()
         expected, expected_beyond = self.drawn_regions * (tuples / drawn_tuples)
-        least_cluster = LEAST_MASS * unit_of_mass(tuples, width, self._detail)
         if (beyond - expected_beyond >= least_cluster + 0.03 * expected).any():
             return True
+        if turnover < _TURNOVER:
+            return False
         moved = np.flatnonzero(np.abs(inside - expected) >= least_cluster)
         low, high = np.sort([inside[moved], expected[moved]], axis=0)
         error = 0.5 * (1 + tuples / drawn_tuples) ** 0.5  # of the difference between the roots of two such counts

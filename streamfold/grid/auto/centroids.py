@@ -4,39 +4,41 @@ Boxes of one size are too coarse where tuples crowd and too fine where they are 
 all of them are empty. These cells are small where the window is dense, in any number of dimensions.
 """
 
+import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from streamfold.grid.auto.kd_tree import KdTree, box_means
-from streamfold.grid.auto.lists import Lists, moments, settled
+from streamfold.grid.auto.lists import Lists, moments, moved_to_means
 
 #: The most coordinates for which cuts along the axes serve.
-NARROW = 8
+NARROW = 4
+
+Index = KdTree | Lists
 
 
-class CellFinder(NamedTuple):
+class CellMoments(NamedTuple):
     means: np.ndarray
     #: The mean squared distance of a cell's tuples from their mean.
     variances: np.ndarray
-    #: A cell's tuples, in units of `unit` tuples. A large window is weighed in large units, so that it is judged by
-    #: the same rules as a small one, and detail that only its size makes significant is passed over.
+    #: The tuples that it was measured from.
+    tuples: np.ndarray
+    #: The same, in units of mass. A large window is weighed in large units, so that it is judged by the same rules as
+    #: a small one, and detail that only its size makes significant is passed over.
     masses: np.ndarray
-    unit: float
 
     @classmethod
-    def of(cls, points: np.ndarray, cells: np.ndarray, unit: float) -> "CellFinder":
-        """`cells` gives each point's cell, and leaves no cell empty."""
+    def of(cls, points: np.ndarray, cells: np.ndarray, unit: float) -> "CellMoments":
+        """`cells` gives each point's cell, and leaves no cell empty. A unit of mass is `unit` points."""
         means, variances, counts = moments(points, cells)
-        return cls(means, variances, counts / unit, unit)
-
-    def take(self, chosen: np.ndarray) -> "CellFinder":
-        return CellFinder(self.means[chosen], self.variances[chosen], self.masses[chosen], self.unit)
+        return cls(means, variances, counts, counts / unit)
 
 
 def most_cells(width: int) -> int:
     """Wide tuples get fewer cells, because each costs more to search and to publish."""
-    return 4096 if width <= 4 else 2048 if width <= NARROW else 1024
+    return 4096 if width <= NARROW else 1024
 
 
 def unit_of_mass(tuples: int, width: int, detail: float) -> float:
@@ -44,11 +46,11 @@ def unit_of_mass(tuples: int, width: int, detail: float) -> float:
     return max(1.0, tuples / (2 * most_cells(width) * min(detail, 1)))
 
 
-def index_of(points: np.ndarray) -> KdTree | Lists:
+def index_of(points: np.ndarray) -> Index:
     return KdTree.for_search(points) if points.shape[1] <= NARROW else Lists(points)
 
 
-def nearest_in(index: KdTree | Lists, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def nearest_in(index: Index, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     found, squares = index.nearest(points, 1)
     return found[:, 0], squares[:, 0]
 
@@ -69,9 +71,9 @@ def choose_centroids(points: np.ndarray) -> tuple[Centroids, np.ndarray]:
     if len(points) <= most:
         centroids = points
     elif points.shape[1] <= NARROW:
-        centroids = box_means(sample(points, 12 * most), most)
+        centroids = box_means(sample(points, 8 * most), most)
     else:
-        centroids = settled(sample(points, 8 * most), sample(points, most))
+        centroids = moved_to_means(sample(points, 6 * most), sample(points, most))
     squares = index_of(centroids).nearest(centroids, min(4, len(centroids)))[1]
     spacings = np.maximum(squares[:, -1], 1e-200)
     closest = np.where(squares > 0, squares, spacings[:, None]).min(axis=1)
@@ -80,9 +82,20 @@ def choose_centroids(points: np.ndarray) -> tuple[Centroids, np.ndarray]:
     return Centroids(np.rint(np.ldexp(centroids, -powers[:, None])).astype(np.int64), powers), spacings
 
 
+def fractions(*shape: int) -> np.ndarray:
+    """Random numbers from 0 to 1, the same at every call."""
+    count = math.prod(shape)
+    return _fractions(count.bit_length())[:count].reshape(shape)
+
+
+@cache
+def _fractions(bits: int) -> np.ndarray:
+    return np.random.default_rng(0).random(1 << bits)
+
+
 def sample(rows: np.ndarray, most: int) -> np.ndarray:
     """At most `most` rows: one from each equal stretch, at a random place, so as to keep time with no period."""
     if len(rows) <= most:
         return rows
     bounds = np.arange(most + 1) * len(rows) // most
-    return rows.take(bounds[:-1] + (np.random.default_rng(0).random(most) * np.diff(bounds)).astype(np.int64), axis=0)
+    return rows.take(bounds[:-1] + (fractions(most) * np.diff(bounds)).astype(np.int64), axis=0)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamfold.grid.auto.lanes import LANES, NO_KEY, hand_over, keep_least, key_of, square_of
 from streamfold.kernels import kernel
 
 #: The most centroids in a leaf of the search tree.
@@ -37,8 +38,8 @@ class KdTree:
     @classmethod
     def for_search(cls, points: np.ndarray) -> "KdTree":
         tree = cls(points, len(points))
-        while len(full := tree.leaves[(tree.counts(tree.leaves) > LEAF) & (tree.scatter[tree.leaves] > 0)]):
-            tree.halve(full)
+        count = _halve_full(tree.points, tree.order, tree.boxes, tree.means, tree.scatter)
+        tree.leaves = np.flatnonzero(tree.boxes[:count, HALF] == 0)
         return tree
 
     @property
@@ -53,8 +54,7 @@ class KdTree:
         first = 2 * len(self.leaves) - 1
         last = first + 2 * len(chosen)
         self.boxes[chosen, HALF] = np.arange(first, last, 2)
-        _halve(self.points, self.order, self.boxes, self.means, chosen)
-        _describe(self.points, self.boxes, self.means, self.scatter, first, last)
+        _halve_each(self.points, self.order, self.boxes, self.means, self.scatter, chosen)
         self.leaves = np.flatnonzero(self.boxes[:last, HALF] == 0)
 
     def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -63,10 +63,10 @@ class KdTree:
         Exact in up to three dimensions. In more, an exact search would visit most boxes, so it skips those that could
         bring a point only a little nearer.
         """
-        found, squares = np.zeros((len(queries), k), np.int64), np.full((len(queries), k), np.inf)
+        found, squares = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
         haste = max(1.0, self.points.shape[1] / 3)
-        stack, gaps = np.empty(len(self.leaves), np.uint64), np.empty(len(self.leaves))
-        _search(self.points, self.order, self.boxes, self.means, queries, haste, stack, gaps, found, squares)
+        scratch = np.empty(len(self.leaves), np.uint64), np.empty(len(self.leaves)), np.full((2, LANES), NO_KEY)
+        _search(self.points, self.order, self.boxes, self.means, queries, haste, *scratch, found, squares)
         return found, squares
 
 
@@ -93,19 +93,43 @@ def _describe(
 
 
 @kernel
-def _halve(points: np.ndarray, order: np.ndarray, boxes: np.ndarray, means: np.ndarray, chosen: np.ndarray) -> None:
+def _halve(
+    points: np.ndarray, order: np.ndarray, boxes: np.ndarray, means: np.ndarray, scatter: np.ndarray, box: int
+) -> None:
+    start, end, half, axis = boxes[box, START], boxes[box, END], boxes[box, HALF], boxes[box, AXIS]
+    cut, middle = means[box, axis], start
+    for i in range(start, end):  # Every point is swapped, because a branch here cannot be predicted.
+        below = points[i, axis] < cut
+        for j in range(points.shape[1]):
+            points[i, j], points[middle, j] = points[middle, j], points[i, j]
+        order[i], order[middle] = order[middle], order[i]
+        middle += below
+    middle = min(max(middle, start + 1), end - 1)  # The mean can round to the least or the greatest value.
+    boxes[half, START], boxes[half, END] = start, middle
+    boxes[half + 1, START], boxes[half + 1, END] = middle, end
+    _describe(points, boxes, means, scatter, half, half + 2)
+
+
+@kernel
+def _halve_each(
+    points: np.ndarray, order: np.ndarray, boxes: np.ndarray, means: np.ndarray, scatter: np.ndarray, chosen: np.ndarray
+) -> None:
     for box in chosen:
-        start, end, half, axis = boxes[box, START], boxes[box, END], boxes[box, HALF], boxes[box, AXIS]
-        cut, middle = means[box, axis], start
-        for i in range(start, end):  # Every point is swapped, because a branch here cannot be predicted.
-            below = points[i, axis] < cut
-            for j in range(points.shape[1]):
-                points[i, j], points[middle, j] = points[middle, j], points[i, j]
-            order[i], order[middle] = order[middle], order[i]
-            middle += below
-        middle = min(max(middle, start + 1), end - 1)  # The mean can round to the least or the greatest value.
-        boxes[half, START], boxes[half, END] = start, middle
-        boxes[half + 1, START], boxes[half + 1, END] = middle, end
+        _halve(points, order, boxes, means, scatter, box)
+
+
+@kernel
+def _halve_full(
+    points: np.ndarray, order: np.ndarray, boxes: np.ndarray, means: np.ndarray, scatter: np.ndarray
+) -> int:
+    """Halve boxes until no leaf is too full, and return the number of boxes."""
+    box, count = np.int64(0), 1
+    while box < count:
+        if boxes[box, END] - boxes[box, START] > LEAF and scatter[box] > 0:
+            boxes[box, HALF], count = count, count + 2
+            _halve(points, order, boxes, means, scatter, box)
+        box += 1
+    return count
 
 
 @kernel
@@ -118,6 +142,7 @@ def _search(
     haste: float,
     stack: np.ndarray,
     gaps: np.ndarray,
+    keys: np.ndarray,
     found: np.ndarray,
     squares: np.ndarray,
 ) -> None:
@@ -125,10 +150,10 @@ def _search(
     which are often all, are kept out of the loop over the rest.
     """
     zero, one, single = np.uint64(0), np.uint64(1), found.shape[1] == 1
-    second = np.uint64(points.shape[1] > 1)
+    second, enough = np.uint64(points.shape[1] > 1), min(LANES, found.shape[1] + 8)
     for q in range(np.uint64(len(queries))):
         box = depth = best = zero
-        gap, worst, x, y = 0.0, np.inf, queries[q, 0], queries[q, second]
+        count, gap, worst, x, y = 0, 0.0, np.inf, queries[q, 0], queries[q, second]
         while True:
             while boxes[box, HALF]:
                 half, axis = np.uint64(boxes[box, HALF]), np.uint64(boxes[box, AXIS])
@@ -143,8 +168,12 @@ def _search(
                     square += (queries[q, j] - points[i, j]) ** 2
                 if single:  # Every tuple comes this way, so it has no branch to mispredict.
                     best, worst = i if square < worst else best, min(worst, square)
-                elif square < worst:
-                    worst = keep_nearest(found, squares, np.int64(q), order[i], square)
+                else:
+                    keys[1, count] = key_of(square, order[i])
+                    count += square < worst
+                    if count == enough:
+                        keep_least(keys, count)
+                        count, worst = 0, square_of(keys[0, found.shape[1] - 1])
             while depth and gaps[depth - one] >= worst:
                 depth -= one
             if not depth:
@@ -153,14 +182,5 @@ def _search(
             box, gap = stack[depth], gaps[depth]
         if single:
             found[q, 0], squares[q, 0] = order[best], worst
-
-
-@kernel
-def keep_nearest(found: np.ndarray, squares: np.ndarray, q: int, point: int, square: float) -> float:
-    """Put a point in its place among a query's nearest, and return the squared distance of the last of them."""
-    place = last = found.shape[1] - 1
-    while place and squares[q, place - 1] > square:
-        squares[q, place], found[q, place] = squares[q, place - 1], found[q, place - 1]
-        place -= 1
-    squares[q, place], found[q, place] = square, point
-    return squares[q, last]
+        else:
+            hand_over(keys, count, found, squares, np.int64(q))

@@ -2,44 +2,75 @@
 
 import numpy as np
 
-from streamfold.grid.auto.kd_tree import keep_nearest
-from streamfold.kernels import summing_kernel
+from streamfold.grid.auto.lanes import LANES, NO_KEY, blocks_of, hand_over, keep_least, key_of, least_lane, measure
+from streamfold.kernels import kernel, summing_kernel
 
 #: The centroids in a list, on average.
 LIST = 32
-#: A search for one centroid reads at most this many lists.
-PROBES = 5
+#: A search for a few centroids reads at most this many lists, if they hold enough.
+PROBES, _FEW = 3, 4
 
 
 class Lists:
-    """Points filed under the nearest of a few heads, with the interface of `auto_tree.Tree`."""
+    """Points filed under the nearest of a few heads, with the interface of `KdTree`. They are at most `LIST` × `LANES`.
 
-    def __init__(self, points: np.ndarray, exact: bool = False) -> None:
+    A published map has only its centroids, so how they are filed and searched is part of its format.
+    """
+
+    def __init__(self, points: np.ndarray, probes: int = PROBES) -> None:
+        self.probes = probes
         heads, filed = points[:1], np.zeros(len(points), np.int64)
-        if len(points) > 2 * LIST and not exact:
-            heads = settled(points, points[::LIST])
-            used, filed = np.unique(Lists(heads).nearest(points, 1)[0][:, 0], return_inverse=True)
+        if len(points) > 2 * LIST:
+            heads = moved_to_means(points, moved_to_means(points, points[::LIST]))
+            filed, used = _renumbered(_nearest(heads, points))
             heads = heads[used]
-        self.order = np.argsort(filed, kind="stable")
-        ends = np.cumsum(np.bincount(filed))
-        self.regions = np.stack([np.append(0, ends[:-1]), ends], axis=1)
-        self._heads, self._points = _padded(heads), _padded(points[self.order])
+        self.order, sizes = np.argsort(filed, kind="stable"), np.bincount(filed)
+        ends = np.cumsum(sizes)
+        self.regions = np.stack([ends - sizes, ends], axis=1)
+        #: Each list starts a block of its own.
+        self._starts = np.append(0, np.cumsum(-(-sizes // LANES)))
+        places = np.arange(len(points)) + np.repeat(self._starts[:-1] * LANES - self.regions[:, 0], sizes)
+        self._heads, self._blocks = blocks_of(heads, np.arange(len(heads))), blocks_of(points[self.order], places)
+        self._numbers = np.zeros((len(self._blocks), LANES), np.int64)
+        self._numbers.put(places, self.order)
 
     def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        found, squares = np.zeros((len(queries), k), np.int64), np.full((len(queries), k), np.inf)
-        probes = min(len(self.regions), PROBES) if k == 1 else len(self.regions)
-        query = np.zeros(self._points.shape[1], np.float32)
-        gaps, near = np.empty(len(self._heads), np.float32), np.empty(len(self._points), np.float32)
-        _scan(self._heads, self.regions, self._points, self.order, queries, probes, query, gaps, near, found, squares)
+        """Each query's `k` nearest points, nearest first, and their squared distances. Exact if `k` is over `_FEW`."""
+        found, squares = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
+        lists, query = (self._heads, self._starts, self._blocks, self._numbers), np.empty(queries.shape[1], np.float32)
+        scratch = (
+            np.empty((1, LANES), np.float32),
+            np.empty(self._numbers.shape, np.float32),
+            np.full((2, LANES), NO_KEY),
+        )
+        _scan(*lists, queries, self.probes if k <= _FEW else LANES, query, *scratch, found, squares)
         return found, squares
 
 
-def settled(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
-    """Centroids after two rounds of k-means, less those that were left with no point."""
-    for _ in range(2):
-        cells = np.unique(Lists(centroids).nearest(points, 1)[0][:, 0], return_inverse=True)[1]
-        centroids = moments(points, cells)[0]
-    return centroids
+def _renumbered(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`cells` numbered without those that do not occur, and which do."""
+    used = np.bincount(cells) > 0
+    return (np.cumsum(used) - 1)[cells], np.flatnonzero(used)
+
+
+def moved_to_means(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
+    """Centroids after a round of k-means, less those that were left with no point."""
+    return moments(points, _renumbered(_nearest(centroids, points))[0])[0]
+
+
+def _nearest(centroids: np.ndarray, points: np.ndarray) -> np.ndarray:
+    if len(centroids) > LANES:
+        return Lists(centroids).nearest(points, 1)[0][:, 0]
+    found, block = np.empty(len(points), np.int64), blocks_of(centroids, np.arange(len(centroids)))
+    _nearest_in_block(block, points.astype(np.float32), np.empty((1, LANES), np.float32), found)
+    return found
+
+
+@kernel
+def _nearest_in_block(block: np.ndarray, points: np.ndarray, squares: np.ndarray, found: np.ndarray) -> None:
+    for i in range(len(points)):
+        measure(points[i], block, 0, squares)
+        found[i] = least_lane(squares, 0)
 
 
 def moments(points: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -56,64 +87,57 @@ def _moments(
 ) -> None:
     for i in range(len(points)):
         cell = cells[i]
-        for j in range(points.shape[1]):
+        for j in range(np.uint64(points.shape[1])):
             means[cell, j] += points[i, j] * shares[cell]
     for i in range(len(points)):
         cell, square = cells[i], 0.0
-        for j in range(points.shape[1]):
+        for j in range(np.uint64(points.shape[1])):
             square += (points[i, j] - means[cell, j]) ** 2
         variances[cell] += square * shares[cell]
 
 
-def _padded(points: np.ndarray) -> np.ndarray:
-    """With zeros that spare `_measure` the odd rows and columns at the end."""
-    padded = np.zeros((len(points) + 3, points.shape[1] + -points.shape[1] % 16), np.float32)
-    padded[: len(points), : points.shape[1]] = points
-    return padded
-
-
-@summing_kernel
-def _measure(query: np.ndarray, points: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
-    """Squared distances to a range of points, four at a time, since one sum would wait on itself."""
-    one = np.uint64(1)
-    for first in range(start, stop, 4):
-        i = np.uint64(first)
-        a = b = c = d = np.float32(0)
-        for j in range(np.uint64(len(query))):
-            a += (query[j] - points[i, j]) ** 2
-            b += (query[j] - points[i + one, j]) ** 2
-            c += (query[j] - points[i + one + one, j]) ** 2
-            d += (query[j] - points[i + one + one + one, j]) ** 2
-        out[i], out[i + one], out[i + one + one], out[i + one + one + one] = a, b, c, d
-
-
-@summing_kernel
+@kernel
 def _scan(
     heads: np.ndarray,
-    regions: np.ndarray,
-    points: np.ndarray,
-    order: np.ndarray,
+    starts: np.ndarray,
+    blocks: np.ndarray,
+    numbers: np.ndarray,
     queries: np.ndarray,
     probes: int,
     query: np.ndarray,
     gaps: np.ndarray,
     near: np.ndarray,
+    keys: np.ndarray,
     found: np.ndarray,
     squares: np.ndarray,
 ) -> None:
+    lists, last = len(starts) - 1, found.shape[1] - 1
     for q in range(len(queries)):
-        for j in range(queries.shape[1]):
+        for j in range(np.uint64(len(query))):
             query[j] = queries[q, j]
-        _measure(query, heads, 0, len(regions), gaps)
-        worst = limit = np.inf
-        for _ in range(probes):
-            best, gap = 0, gaps[0]
-            for head in range(len(regions)):
-                best, gap = head if gaps[head] < gap else best, min(gap, gaps[head])
-            if probes < len(regions) and gaps[best] > limit:  # A head that is much farther leads to another group.
+        measure(query, heads, 0, gaps)
+        best, worst, limit, count = 0, np.inf, np.inf, 0
+        for probe in range(lists):
+            head = least_lane(gaps, 0)
+            # A head that is much farther than the nearest leads to another group.
+            enough = not last or count > last or keys[0, last] < NO_KEY
+            if enough and probes < lists and (probe >= probes or gaps[0, head] > limit):
                 break
-            limit, gaps[best] = min(limit, 2.0 * gaps[best]), np.inf
-            _measure(query, points, regions[best, 0], regions[best, 1], near)
-            for i in range(np.uint64(regions[best, 0]), np.uint64(regions[best, 1])):
-                if near[i] < worst:
-                    worst = keep_nearest(found, squares, q, order[i], np.float64(near[i]))
+            limit, gaps[0, head] = min(limit, 2.0 * gaps[0, head]), np.inf
+            for block in range(starts[head], starts[head + 1]):
+                measure(query, blocks, block, near)
+                lane = least_lane(near, block)
+                square, bound = near[block, lane], keys[0, last]
+                if not last:
+                    best, worst = numbers[block, lane] if square < worst else best, min(worst, square)
+                elif key_of(square, 0) < bound:
+                    for other in range(LANES):
+                        keys[1, count] = key = key_of(near[block, other], numbers[block, other])
+                        count += key < bound
+                        if count == LANES:
+                            keep_least(keys, count)
+                            count, bound = 0, keys[0, last]
+        if last:
+            hand_over(keys, count, found, squares, q)
+        else:
+            found[q, 0], squares[q, 0] = best, worst

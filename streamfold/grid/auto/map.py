@@ -1,11 +1,12 @@
 """A map of the window: its cells and the cluster of each. It is drawn once, then only read, here and by subscribers."""
 
-from typing import Any
-
 import numpy as np
 
-from streamfold.grid.auto.centroids import Centroids, index_of, nearest_in
+from streamfold.grid.auto.centroids import Centroids, Index, nearest_in
+from streamfold.grid.auto.kd_tree import KdTree
+from streamfold.grid.auto.lists import Lists
 from streamfold.grid.auto.space import MapSpace
+from streamfold.grid.snapshot import State
 
 #: A reach is kept as the logarithm of a distance, in whole steps of this size.
 REACH_STEP = 0.125
@@ -16,18 +17,18 @@ class Map:
     which is noise.
     """
 
-    def __init__(self, space: MapSpace, centroids: Centroids, reaches: np.ndarray, clusters: np.ndarray) -> None:
+    def __init__(
+        self, space: MapSpace, centroids: Centroids, index: Index, reaches: np.ndarray, clusters: np.ndarray
+    ) -> None:
         self.space, self.centroids, self.reaches, self.clusters = space, centroids, reaches, clusters
-        self.index = index_of(centroids.places())
+        self.index = index
         self._limits = np.exp(2 * REACH_STEP * reaches)
 
     def __len__(self) -> int:
         return len(self.clusters)
 
     def cells(self, coordinates: np.ndarray) -> np.ndarray:
-        return self.cells_by_distance(*nearest_in(self.index, self.space.place(coordinates)))
-
-    def cells_by_distance(self, nearest: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        nearest, squares = nearest_in(self.index, self.space.place(coordinates))
         return (nearest + len(self) * (squares > self._limits[nearest])).astype(np.int32)
 
     def clusters_of(self, cells: np.ndarray) -> np.ndarray:
@@ -36,16 +37,19 @@ class Map:
     def label(self, coordinates: np.ndarray) -> np.ndarray:
         return self.clusters_of(self.cells(coordinates))
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> State:
         digits, powers = self.centroids
         # With the sign in the lowest bit and like bytes side by side, the high bytes compress away.
         folded = np.ascontiguousarray((digits << 1) ^ (digits >> 63), "<i8")
         planes = np.ascontiguousarray(folded[:, :, None].view(np.uint8).T)
         cells = {"digits": planes, "powers": powers, "reaches": self.reaches, "clusters": self.clusters}
-        return self.space._asdict() | cells
+        return self.space._asdict() | cells | {"probes": self.index.probes if isinstance(self.index, Lists) else 0}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Map":
+    def from_state(cls, state: State) -> "Map":
         folded = np.ascontiguousarray(state["digits"].T).view("<i8")[:, :, 0]
         centroids = Centroids((folded >> 1) ^ -(folded & 1), state["powers"])
-        return cls(MapSpace(state["origin"], state["scales"]), centroids, state["reaches"], state["clusters"])
+        # No probes means a tree. A map of format 1 does not say how it is searched: that went by its width.
+        probes = state.get("probes", 5 if len(state["origin"]) > 8 else 0)
+        index = Lists(centroids.places(), probes) if probes else KdTree.for_search(centroids.places())
+        return cls(MapSpace(state["origin"], state["scales"]), centroids, index, state["reaches"], state["clusters"])

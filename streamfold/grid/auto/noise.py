@@ -1,88 +1,95 @@
 """Which cells are noise.
 
-The thin edge of a cluster belongs to it, unless the space between clusters is as crowded. So the background is measured
-for itself, at places chosen with no regard to the tuples. Ratios of density are written as their logarithms; divided
-by the dimension, such a ratio is a difference of levels.
+The thin edge of a cluster belongs to it, unless the space between clusters is as crowded. So a network weighs each
+cell's density beside that of its group and that of the background.
 """
 
 import math
 
 import numpy as np
 
-from streamfold.grid.auto.density import CLOSE, NEAR, Density, Neighbourhoods
-from streamfold.grid.auto.merge import LEAST_MASS, VARIANCE, summarise
+from streamfold.grid.auto import groups as g
+from streamfold.grid.auto.density import CLOSE, Density
+from streamfold.grid.auto.evidence import WINDOW_TERMS, window_terms
+from streamfold.grid.auto.groups import GroupTable
+from streamfold.grid.auto.merge import LEAST_MASS
+from streamfold.grid.auto.network import Network
 
-_PROBES = 512
-#: The ratio of densities that makes an edge.
-_EDGE = math.log(3.5)
+#: Log odds against noise: what a cluster of the last map adds for itself, what the core of a cluster needs, and what
+#: the core of a firm one needs.
+_KNOWN, _LIKELY, _BEYOND_DOUBT = 1.0, 1.0, 3.0
 
 
 def without_noise(
-    density: Density, groups: np.ndarray, points: np.ndarray, before: np.ndarray
+    density: Density, groups: np.ndarray, before: np.ndarray, network: Network
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's group, or -1; and whether that group only just stands out from the background.
+    """Each cell's cluster, numbered from 0, or -1; and whether its group only just stands out from the background.
 
-    `points` are a sample of the window, and `before` is each cell's last cluster.
+    `before` is each cell's last cluster.
     """
-    masses, dimension = density.cells.masses, density.dimension
-    usual, variation = _usual(groups, density.near, masses)
-    background = _background(density, points)
-
-    # Clutter is not much denser than the background, and far thinner than the cluster that it lies by.
-    thin = density.near > background - _EDGE / dimension
-    kept = ~(thin & (density.near > (usual + 2.8 * variation + 0.25 / dimension)[groups]))
-    kept &= ~_strays(density, groups, usual - variation)
-    if density.mean(thin) > 0.015 and dimension > 1.5:
-        kept &= ~_streaks(density, groups)
-
-    # A group must stand out from the background by more than the best of the window's chance clumps would.
-    sizes, excesses = np.bincount(groups, masses * kept), (background - density.near) * dimension
-    excess = np.maximum(np.bincount(groups, masses * kept * excesses) / np.maximum(sizes, 1), 0)
-    likelihood = sizes * (excess - 1 + np.exp(-excess)) / math.log(max(masses.sum(), 2))
-    known = np.bincount(groups, masses * kept * (before >= 0)) > sizes / 2
-    stands_out = (excess > 0.8 + 0.05 * dimension) & (likelihood > np.where(known, 2, 4))
-    # Or else empty space must part it from the others, as it does the arms of a spiral that fills its box. Chance
-    # leaves space round a few clumps of clutter too, but not round a quarter of the window.
-    touches = (density.around.shares(CLOSE - 2) * (groups[density.neighbours] != groups[:, None])).sum(axis=1)
-    apart = np.bincount(groups, touches * masses) < 0.05 * np.minimum(sizes, 150)
-    apart &= np.count_nonzero(sizes >= LEAST_MASS) > 1
-    apart &= (likelihood > 2) | (sizes[apart & ~stands_out].sum() > masses.sum() / 4)
-    kept &= ((stands_out | apart) & (sizes >= LEAST_MASS))[groups]
-    return np.where(kept, groups, -1), ((likelihood < 8) & ~apart)[groups]
+    masses, odds = density.cells.masses, network.log_odds(noise_terms(density, groups))
+    known = _KNOWN * (before >= 0)
+    sizes, sure = (np.bincount(groups, masses * chosen) for chosen in (odds + _LIKELY < known, odds < -_BEYOND_DOUBT))
+    stays = sizes >= LEAST_MASS
+    return np.where((odds < known) & stays[groups], (np.cumsum(stays) - 1)[groups], -1), (sure < LEAST_MASS)[groups]
 
 
-def _strays(density: Density, groups: np.ndarray, dense: np.ndarray) -> np.ndarray:
-    """Cells far from the rest: by their neighbours' spacing, or by both their group's spacing and its size."""
-    far = math.log(2 + 3 / density.dimension)
-    diameters = 0.5 * np.log(4 * summarise(density, groups)[:, VARIANCE])
-    lonely = density.close > density.close[density.neighbours[:, 1:7]].mean(axis=1) + far
-    return lonely | (density.near > np.maximum(dense + 1.25 * far, diameters)[groups])
+def noise_terms(density: Density, groups: np.ndarray) -> np.ndarray:
+    """A row for each cell: terms of the window, of its group and of its own. None has units."""
+    table, masses, dimension = GroupTable.of(density, groups), density.cells.masses, density.dimension
+    columns, sizes = table.columns, table.columns[:, g.MASS]
+    dense, median = _quantiles(groups, density.near, masses)
+    excesses = (density.background - density.near) * dimension
+    excess = np.maximum(np.bincount(groups, masses * excesses) / sizes, 0)
+    thin, radii = excesses < 1.25, 0.5 * np.log(columns[:, g.VARIANCE])
+    outside = columns[:, g.OUTSIDE] / sizes
+    of_window = [
+        *window_terms(density)[:WINDOW_TERMS],
+        math.log(np.count_nonzero(sizes >= LEAST_MASS) + 1),
+        math.log(density.mean(thin) + 0.003),
+        math.log(density.mean(outside[groups]) + 0.01),
+        math.log(min(max(density.mean(excesses), 0) + 0.3, 100)),
+    ]
+    of_groups = [
+        np.log(sizes),
+        np.log(outside + 0.01),
+        columns[:, g.SLOPE] / sizes,
+        np.bincount(groups, masses * thin) / sizes,
+        np.log(np.minimum(sizes * (excess - 1 + np.exp(-excess)), 1e4) + 1),  # against its being a chance clump
+        _squashed(excess),
+        _squashed((median - dense) * dimension),
+        _squashed((median - density.usual) * dimension),
+        _squashed(radii - median),
+    ]
+    offsets = ((density.cells.means - table.centres[groups]) ** 2).sum(axis=1) + density.cells.variances
+    around = density.smoothed(density.close, CLOSE)
+    of_cells = [
+        excesses,
+        (density.close - median[groups]) * dimension,
+        (density.near - median[groups]) * dimension,
+        (density.wide - median[groups]) * dimension,
+        (density.broad - median[groups]) * dimension,
+        (density.close - around) * dimension,
+        (density.near - median[groups]) / (median - dense + 0.05 / dimension)[groups] / 2,
+        density.near - median[groups],
+        density.close - radii[groups],
+        0.5 * np.log(offsets) - radii[groups],
+        0.5 * np.log(density.gaps[:, 1] + density.cells.variances) - density.close,
+        density.slopes * dimension,
+    ]
+    terms = np.empty((len(groups), len(of_window) + len(of_groups) + len(of_cells)), np.float32)
+    terms[:, : len(of_window)] = of_window
+    terms[:, len(of_window) : -len(of_cells)] = np.array(of_groups).T[groups]
+    terms[:, -len(of_cells) :] = _squashed(np.array(of_cells)).T
+    return terms
 
 
-def _streaks(density: Density, groups: np.ndarray) -> np.ndarray:
-    """A cluster of even density has a sharp edge and no tail. What trails from it is clutter, however dense."""
-    usual, variation = _usual(groups, density.wide, density.cells.masses)
-    return (variation * density.dimension < 0.37)[groups] & (density.wide > usual[groups] + _EDGE / density.dimension)
-
-
-def _background(density: Density, points: np.ndarray) -> float:
-    """The level of the emptier places in the box that holds the tuples."""
-    cells, width = density.cells, points.shape[1]
-    low, high = np.quantile(points, [0.01, 0.99], axis=0, method="nearest")
-    held = np.abs(points - (low + high) / 2) <= 0.8 * (high - low)  # The tails, but not far strays.
-    low, high = points.min(axis=0, where=held, initial=np.inf), points.max(axis=0, where=held, initial=-np.inf)
-    # A thin box is widened: tuples that fill it evenly are a chain or a sheet, not noise.
-    sides = np.maximum(high - low, (high - low).max() / 8)
-    probes = (low + high) / 2 + sides * (np.random.default_rng(0).random((_PROBES, width)) - 0.5)
-    around = Neighbourhoods(cells, *density.index.nearest(probes, min(CLOSE, len(cells.masses))))
-    # Few neighbours, so that a probe between two clusters does not reach them. One probe in ten of a uniform
-    # background finds its nearest 3 as far off as the nearest 6 usually are.
-    return float(np.quantile(around.levels(3, width), 0.9)) + math.log(NEAR / 6) / width
-
-
-def _usual(groups: np.ndarray, levels: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's median level, and a deviation that is read from its dense half, where there is no clutter."""
+def _quantiles(groups: np.ndarray, levels: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """For each group, the level one deviation into its dense half, where there is no clutter; and the median."""
     order, sizes = np.lexsort((levels, groups)), np.bincount(groups, masses)
     wanted = np.cumsum(sizes) - np.outer([0.84, 0.5], sizes)
-    dense, median = levels[order[np.searchsorted(np.cumsum(masses[order]), wanted)]]
-    return median, median - dense
+    return levels[order[np.searchsorted(np.cumsum(masses[order]), wanted)]]
+
+
+def _squashed(values: np.ndarray) -> np.ndarray:
+    return values / (1 + np.abs(values) / 4)

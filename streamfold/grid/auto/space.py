@@ -15,11 +15,16 @@ class MapSpace(NamedTuple):
     scales: np.ndarray
 
     @classmethod
-    def learn(cls, sample: np.ndarray, own_units: np.ndarray) -> "MapSpace":
-        """Each coordinate with its own units gets its own scale. The others share one."""
-        low, origin, high = np.quantile(sample, [0.01, 0.5, 0.99], axis=0, method="nearest")
-        spreads = _deviations(np.clip(sample, low, high) - origin)
-        spreads = np.where(spreads > 0, spreads, _deviations(sample - origin))
+    def learn(cls, ranked: np.ndarray, own_units: np.ndarray) -> "MapSpace":
+        """Each coordinate with its own units gets its own scale. The others share one.
+
+        `ranked` is a sample of tuples, with each column sorted.
+        """
+        tail, origin = len(ranked) // 100, ranked[len(ranked) // 2]
+        offsets = ranked - origin
+        spreads = _deviations(np.minimum(np.maximum(offsets, offsets[tail]), offsets[-1 - tail]))
+        if not spreads.all():
+            spreads = np.where(spreads > 0, spreads, _deviations(offsets))
         # Beside named numbers, the shared coordinates together weigh half as much as those do.
         shared = np.hypot.reduce(spreads[~own_units], initial=0) / np.sqrt(max(1, own_units.sum() / 2))
         scales = np.where(own_units, spreads, shared)
@@ -31,24 +36,23 @@ class MapSpace(NamedTuple):
         return points
 
 
-def lattice_steps(sample: np.ndarray) -> np.ndarray:
-    """The step of each coordinate that was rounded to a run of evenly spaced values; 0 for the others."""
-    steps = np.zeros(sample.shape[1])
-    for axis, values in enumerate(np.sort(sample, axis=0).T):
-        gaps = np.diff(values)
-        gaps = gaps[gaps > 0]
-        if 5 <= len(gaps) <= len(values) / 8 and np.mean(gaps < 1.01 * gaps.min()) >= 0.7:
-            steps[axis] = gaps.min()
-    return steps
+def lattice_steps(ranked: np.ndarray) -> np.ndarray:
+    """The step of each sorted column that was rounded to a run of evenly spaced values; 0 for the others."""
+    gaps = np.diff(ranked, axis=0)
+    gaps[gaps == 0] = np.inf
+    steps, counts = gaps.min(axis=0, initial=np.inf), np.count_nonzero(gaps < np.inf, axis=0)
+    even = np.count_nonzero(gaps < 1.01 * steps, axis=0) >= 0.7 * counts
+    return np.where(even & (counts >= 5) & (counts <= len(ranked) / 8), steps, 0)
 
 
 def _deviations(offsets: np.ndarray) -> np.ndarray:
-    largest = np.abs(offsets).max(axis=0)
+    """Of sorted columns. They are scaled first, so that their squares neither overflow nor vanish."""
+    largest = np.maximum(-offsets[0], offsets[-1])
     return largest * (offsets / np.where(largest > 0, largest, 1)).std(axis=0)
 
 
 @kernel
 def _place(coordinates: np.ndarray, origin: np.ndarray, scales: np.ndarray, points: np.ndarray) -> None:
-    for i in range(len(coordinates)):
-        for j in range(len(origin)):
+    for i in range(np.uint64(len(coordinates))):
+        for j in range(np.uint64(len(origin))):
             points[i, j] = min(max((coordinates[i, j] - origin[j]) / scales[j], -_LIMIT), _LIMIT)

@@ -1,0 +1,1 @@
+"""Fits the weights of automatic mode to generated data: `python -m benchmarks.fitting`."""
