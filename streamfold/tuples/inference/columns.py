@@ -15,6 +15,7 @@ from streamfold.tuples.limits import CHUNK_CELLS, MAX_CATEGORIES
 from streamfold.tuples.profile import VECTOR, Asked, Column, Role
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.values.lists import shaped_element
 from streamfold.tuples.values.narrowing import NAME, any_match, are_quantities, narrowest
 from streamfold.tuples.values.numbers import common_unit, to_floats
 from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_matrix, is_number, pc, to_scalars, to_text
@@ -33,7 +34,8 @@ def infer_column(
     wanted = name in asked.features
     free = guess is None and not asked.leaves_out(name) and name not in asked.categories
     if free and (vector := _vector(name, as_arrays(cells) if hints.text else cells)):
-        return replace(vector, first_index=settings.first_index)
+        declared = shaped_element(hints.lists.get(name))
+        return replace(vector, type=declared or vector.type, first_index=settings.first_index)
     written = to_scalars(cells)
     untyped = untyped and written.type == pa.string()
     array = narrowest(written, settings.decimal, by_value=True) if untyped else written

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_CATEGORIES, MAX_DENSE_WIDTH
 from streamfold.tuples.profile import VECTOR, Levels
 from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.values.lists import list_shape
-from streamfold.tuples.values.raw import RawColumn, is_number, pc, to_mask, to_text
+from streamfold.tuples.values.raw import RawColumn, is_number, pc, to_text
 
 
 def from_frame(frame: Any) -> Iterator[Records]:
@@ -120,17 +119,10 @@ def plain_cells(array: Any) -> RawColumn:
     if is_number(kind) or types.is_boolean(kind) or (types.is_temporal(kind) and not types.is_interval(kind)):
         return array
     listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
-    if listed and is_number(kind.value_type):
+    if listed and is_number(kind.value_type) and not array.null_count:
         lengths, items = pc.min_max(pc.list_value_length(array)).as_py(), array.flatten()
-        # Only floats have a way to say that a value is missing.
-        complete = types.is_floating(kind.value_type) or not (array.null_count or items.null_count)
-        if complete and 0 < (lengths["min"] or 0) == lengths["max"] <= MAX_DENSE_WIDTH:
-            rows = items.to_numpy(zero_copy_only=False).reshape(-1, lengths["max"])
-            if not array.null_count:
-                return rows
-            matrix = np.full((len(array), rows.shape[1]), np.nan, rows.dtype)
-            matrix[to_mask(array.is_valid())] = rows
-            return matrix
+        if not items.null_count and 0 < (lengths["min"] or 0) == lengths["max"] <= MAX_DENSE_WIDTH:
+            return items.to_numpy().reshape(len(array), -1)
     return array.to_pylist() if types.is_nested(kind) else to_text(array.to_pylist())
 
 

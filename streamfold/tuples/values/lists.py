@@ -1,6 +1,7 @@
 """A data frame's lists, which are stored as JSON and come back in their own type."""
 
 import json
+import re
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,12 @@ def list_shape(kind: pa.DataType) -> str | None:
 
 def shaped_type(shape: str) -> pa.DataType:
     return _type(json.loads(shape))
+
+
+def shaped_element(shape: str | None) -> str | None:
+    """The type of the numbers in plain lists of them."""
+    found = re.fullmatch(r'\["(u?int(8|16|32|64)|float(16|32|64))"\]', shape or "")
+    return found[1] if found else None
 
 
 def as_lists(text: pa.Array, shape: str) -> pa.Array:
