@@ -13,6 +13,7 @@ from streamfold.archive.write.intake import Intake
 from streamfold.archive.write.marks import SourceFile
 from streamfold.archive.write.retention import require_times
 from streamfold.errors import InputError, StreamfoldError
+from streamfold.factors.rule import require_columns
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.host import check_fit
 from streamfold.grid.settings import GridSettings
@@ -86,12 +87,13 @@ def ingest(
 def _tried(source: LocalInput, given: dict[str, Any]) -> Prefetch:
     """Input that cannot be read, or does not suit the settings, must fail before an archive is replaced."""
     feed, grid = Prefetch(source.data, build(InputSettings, given)), build(GridSettings, given)
-    _require_fit(feed.first(), grid, build(ArchiveSettings, given))
+    _require_fit(feed.first(), grid, build(ArchiveSettings, given), build(FactorSettings, given))
     return feed
 
 
-def _require_fit(first: Batch, grid: GridSettings, kept_for: ArchiveSettings) -> None:
+def _require_fit(first: Batch, grid: GridSettings, kept_for: ArchiveSettings, factoring: FactorSettings) -> None:
     check_fit(grid, first.profile)
+    require_columns(first.profile, factoring.promise)
     if first.times is None and grid.timed:
         raise InputError(
             "A time window needs each tuple's time, and no column looks like it. Name one with --time-column."
@@ -110,7 +112,7 @@ def _pump(feed: Prefetch, size: int, intake: Intake, store: FileStore, job: Job,
                     elif isinstance(item, Batch) and len(item):
                         if not roles:
                             # Settings carry over to later runs, so they are kept only once tuples have borne them out.
-                            _require_fit(item, job.grid, job.kept_for)
+                            _require_fit(item, job.grid, job.kept_for, job.factoring)
                             ledger.notes["settings"] = _worth_remembering(values)
                         roles = _say_roles(item, roles)
                         runner.add(intake.admitted(item))

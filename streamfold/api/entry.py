@@ -16,6 +16,7 @@ from streamfold.archive.write.intake import Intake
 from streamfold.archive.write.marks import SourceFile
 from streamfold.archive.write.retention import require_times
 from streamfold.errors import InputError, SettingError
+from streamfold.factors.rule import require_columns
 from streamfold.factors.settings import FactorSettings
 from streamfold.settings import build, refuse_unknown
 from streamfold.tuples.batch import Batch
@@ -70,10 +71,12 @@ def open(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> Archive
 
 def _read(data: Any, settings: dict[str, Any], archived: Archived | None = None) -> Iterator[Batch | FileStart]:
     kept_for, starts = build(ArchiveSettings, settings), []
+    promise = build(FactorSettings, settings).promise
     before = (archived.profile, archived.last_time) if archived else (None, None)
     try:
         for batch in read(data, build(InputSettings, settings), *before, on_file=starts.append):
             require_times(batch, kept_for)
+            require_columns(batch.profile, promise)
             yield from (*starts, batch)
             starts.clear()
     except InputError:

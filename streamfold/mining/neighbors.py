@@ -92,8 +92,10 @@ class _Search:
                 loops.keep_nearest(scores, firsts, piece.members, start, *(each[group] for each in own))
             if len(asked) < self.count:
                 worst[asked], best[asked], found[asked] = own
-            if piece.plain:
+            if piece.plain or piece.limits is not None:
                 pairs = np.nonzero((start <= found) & (found < start + len(piece.members)))
+                if not len(pairs[0]):
+                    continue
                 best[pairs] = self._measured(pairs[0], found[pairs] - start, piece)
                 order = np.arange(self.count)[:, None], np.argsort(-best)  # a heap again
                 best[:], found[:], worst[:] = best[order], found[order], best.max(axis=1)
@@ -154,7 +156,8 @@ class _Search:
         rounding = 4 * float(np.finfo(self.space.layout.dtype).eps)
         if self.cosine:
             return np.full(len(piece), radius + 2 * rounding)
-        return (radius + rounding * np.sqrt(piece.norms + piece.centre @ piece.centre)) ** 2 + 1e-14 * piece.norms
+        reach = radius + piece.blur + rounding * np.sqrt(piece.norms + piece.centre @ piece.centre)
+        return reach**2 + 1e-14 * piece.norms
 
     def _scores(self, piece: Piece, asked: np.ndarray, rough: bool) -> Iterator[tuple[slice, slice, np.ndarray]]:
         """Groups of the `asked` queries and runs of rows, with their scores."""

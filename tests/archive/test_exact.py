@@ -171,6 +171,11 @@ def test_one_precision_or_a_pattern_serves_many_columns(precision):
     assert_same(found, orders().drop(["total", "load_kw"]))
 
 
+def test_a_precision_that_names_no_column_is_refused():
+    with pytest.raises(sf.SettingError, match=r"'totl', which matches no column.*total"):
+        sf.fold(orders(), max_error=0.1, precision={"totl": 0})
+
+
 def test_a_precision_bounds_each_element_of_a_vector():
     X = np.random.default_rng(0).normal(size=(600, 32))
     assert 0.009 < np.abs(sf.fold(X, precision=0.01).reconstruct() - X).max() <= 0.01
@@ -214,3 +219,16 @@ def test_a_filter_of_keys_has_all_that_are_there_and_few_others(kind):
     found = may_be_in(key_filter(keys[5000:10_000], 10_000), keys)
     assert found[5000:10_000].all() and found[10_000:].mean() < 0.05
     assert key_filter(keys, 10_000) is None
+
+
+@pytest.mark.parametrize("scales", [1, np.geomspace(1, 1e3, 40)], ids=["clipped", "corrected"])
+def test_neighbours_of_vectors_that_are_never_negative_lie_where_their_reconstructions_do(scales):
+    random = np.random.default_rng(0)
+    X = np.maximum(random.normal(size=(12, 40))[random.integers(12, size=3000)] + random.normal(0, 0.3, (3000, 40)), 0)
+    archive = sf.fold(np.repeat(X * scales, 2, axis=0))
+    restored = archive.reconstruct()
+    apart = np.linalg.norm(restored - restored[14], axis=1)
+    distances, rows = archive.neighbors(restored[14], 6)
+    assert distances == pytest.approx(apart[rows], abs=1e-5 * apart.mean()) and sorted(rows[:2]) == [14, 15]
+    radius = np.sort(apart)[40:44].mean()
+    assert sorted(archive.neighbors(restored[14], radius=radius)[1]) == list(np.flatnonzero(apart <= radius))

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from msgspec.structs import replace
 
 from streamfold.factors.coding.spread import moments
-from streamfold.factors.matrices import blocks, dense, take_columns
+from streamfold.factors.matrices import dense, find, take_columns
 from streamfold.factors.section.approximated import Approximated
 from streamfold.factors.section.packing import Quanta, narrow, shared
 from streamfold.factors.section.refinement import Refinement, range_ends
@@ -65,10 +65,14 @@ class Elements:
         suspects = np.flatnonzero(~(self._squares <= self._counts) & (self._inverses > 0))
         if not len(suspects):
             return clipped
-        columns, size = self._columns[suspects], approximated.contents.approximation.row_size(approximated.sparse)
-        runs = (np.arange(part.start, part.stop) for part in blocks(height, size))
-        found = np.concatenate([dense(take_columns(clipped.distinct_features(run), columns)) for run in runs])
-        steps, multiples = self._corrections(dense(take_columns(self._rows, columns)), found, suspects)
+        columns, approximation = self._columns[suspects], approximated.contents.approximation
+        truth = dense(take_columns(self._rows, columns))
+        found, (present, places) = np.zeros_like(truth), find(columns, approximation.columns)
+        formed = approximation.only_columns(places).features(np.arange(height), approximated.sparse, truth.dtype)
+        found[:, present] = dense(formed)
+        np.clip(found, least[self._places[suspects]], greatest[self._places[suspects]], out=found)
+        found[approximated.contents.verbatim_rows] = truth[approximated.contents.verbatim_rows]
+        steps, multiples = self._corrections(truth, found, suspects)
         used = multiples.any(axis=0)
         corrections = Quanta.of(multiples[:, used], refinement.corrections.steps) if used.any() else None
         changes = {"columns": narrow(columns[used]), "steps": steps[used], "corrections": corrections}

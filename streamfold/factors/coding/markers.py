@@ -23,10 +23,12 @@ def without_markers(rows: Matrix, least: np.ndarray, greatest: np.ndarray) -> tu
     chosen = np.random.default_rng(0).choice(len(cells), min(len(cells), size), replace=False)
     extremes = [[least.min()], [greatest.max()]] if sp.issparse(rows) else [least, greatest]
     sample = np.vstack([cells[chosen], np.array(extremes, cells.dtype)])
-    low, high = _usual(sample)
-    values, counts = np.unique(sample[((sample < low) | (sample > high)) & np.isfinite(sample)], return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:_MOST_MARKERS]
-    markers = values[commonest[counts[commonest] > 3]]
+    low, high, telling = _usual(sample)
+    far = ((sample < low) | (sample > high)) & np.isfinite(sample) & telling
+    values, counts = np.unique(sample[far], return_counts=True)
+    values = values[counts > 3][np.argsort(-counts[counts > 3], kind="stable")[: 8 * _MOST_MARKERS], None]
+    # It is far from most elements, and not only from one that hardly varies.
+    markers = values[((values < low) | (values > high)).mean(axis=1) > 0.5, 0][:_MOST_MARKERS]
     if not len(markers):
         return rows, markers, None
     codes = np.isnan(cells).astype(np.int8)
@@ -37,8 +39,11 @@ def without_markers(rows: Matrix, least: np.ndarray, greatest: np.ndarray) -> tu
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _usual(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each element, the limits past which a value is far. One of few values goes by the other elements'."""
+def _usual(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each element, the limits past which a value is far, and whether it has enough values to tell.
+
+    One that has too few goes by the other elements.
+    """
     lines = np.sort(sample.T, axis=1)
     fresh = np.isfinite(lines)
     fresh[:, 1:] &= lines[:, 1:] != lines[:, :-1]
@@ -46,10 +51,10 @@ def _usual(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     telling = counts >= _TELLING
     if not telling.any():
         pooled = sample.shape[1] > 1 and _usual(sample.reshape(-1, 1))
-        return pooled or (np.full(1, -np.inf), np.full(1, np.inf))
+        return pooled or (np.full(1, -np.inf), np.full(1, np.inf), telling[:1])
     distinct, firsts = lines[fresh].astype(np.float64), (np.cumsum(counts) - counts)[telling]
     lower, middle, upper = (distinct[firsts + counts[telling] * quarters // 4] for quarters in (1, 2, 3))
     low, high = middle - _FAR * (upper - lower), middle + _FAR * (upper - lower)
     limits = np.full(len(lines), low.min()), np.full(len(lines), high.max())
     limits[0][telling], limits[1][telling] = low, high
-    return limits
+    return *limits, telling

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,6 +26,9 @@ from streamfold.tuples.profile import Profile
 _FEW_CHANGES = 0.02
 #: So many changes are few however small the section is.
 _ALWAYS_FEW = 4096
+
+#: Nothing; only the clipping of each element to its range; or corrections too. Markers are never left out.
+Left: TypeAlias = Literal["nothing", "clipping", "more"]
 
 
 class Contents(Packed, frozen=True):
@@ -130,24 +134,29 @@ class Approximated:
         """
         return self._unrefined(np.arange(self.copies.rows) if distinct is None else distinct, 0.0, quantised)
 
-    def refinements(self, distinct: np.ndarray) -> tuple[Matrix, bool]:
-        """What the `distinct` rows' features have beyond `factored`, in CSR; and whether that is all of it.
-
-        Where the refinement changes many values, this has only the markers, so that it stays small.
-        """
+    def refinements(self, distinct: np.ndarray) -> tuple[Matrix, Left]:
+        """What the `distinct` rows' features have beyond `factored`, in CSR; and what that leaves out to stay small."""
         refinement, changes = self.contents.refinement, [sp.csr_array((0, self.profile.width))]
         nothing = sp.csr_array((len(distinct), self.profile.width))
         if refinement is None:
-            return nothing, True
+            return nothing, "nothing"
         room = _FEW_CHANGES * self.contents.approximation.row_size(self.sparse)
         for rows in self._runs(distinct):
             changes.append(_filled(self._changes(rows, True), 0.0))
-            rows_seen = min(2 * sum(each.shape[0] for each in changes), len(distinct))
-            if sum(each.nnz for each in changes) > max(room * rows_seen, _ALWAYS_FEW):
-                marked = self._runs(distinct) if len(refinement.markers) else ()
-                changes = [_filled(self._changes(rows, False), 0.0) for rows in marked]
-                return stack(changes) if changes else nothing, False
-        return stack(changes), True
+            if sum(each.nnz for each in changes) > room * min(2 * sum(c.shape[0] for c in changes), len(distinct)):
+                break
+        else:
+            return stack(changes), "nothing"
+        if len(refinement.markers):
+            return stack([_filled(self._changes(rows, False), 0.0) for rows in self._runs(distinct)]), "more"
+        if self.sparse or refinement.corrections.size > room * self.copies.rows:
+            return nothing, "more"
+        corrected = sp.csr_array(refinement.corrections.matrix(True, distinct))
+        if not len(rows := np.flatnonzero(np.diff(corrected.indptr))):
+            return nothing, "clipping"
+        cells = place_columns(corrected[rows], refinement.columns.astype(np.int64), self.profile.width) != 0
+        changed = _filled(self._changes(distinct[rows], True), 0.0) * cells
+        return place_rows(changed, rows, len(distinct)), "clipping"
 
     def distinct_features(self, distinct: np.ndarray) -> Matrix:
         return self._with_verbatim(self._approximate(distinct), distinct, lambda rows: to_features(rows, self.profile))

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamfold.factors.factored import Factored
-from streamfold.factors.matrices import as_type, blocks, csr, scaled_columns
+from streamfold.factors.matrices import as_type, blocks, csr, find, scaled_columns
 from streamfold.factors.section.packing import Packed, Quanta, narrow, shared
 from streamfold.kernels import kernel
 from streamfold.tuples.batch import Matrix, stack
@@ -68,6 +68,13 @@ class Approximation(Packed, frozen=True):
         for part in blocks(*factored.shape, cells=1 << 16):
             features[part] = factored.product(part)
         return features
+
+    def only_columns(self, places: np.ndarray) -> Approximation:
+        """Just those of its columns at `places`, which rise. They are formed to the same bits."""
+        moved, among = find(self.centre_columns.astype(np.int64), places)
+        frame = self.columns[places], among, self.centre[moved], self.scales[places], self.unit
+        centroids, residuals = (part.only_columns(places) for part in (self.centroids, self.residuals))
+        return Approximation(*frame, centroids, self.loadings, residuals, Quanta.empty(residuals.shape[0], len(places)))
 
     def trimmed(self, also: np.ndarray) -> Approximation:
         """Sparse data without the columns that nothing uses, but for those `also` named."""

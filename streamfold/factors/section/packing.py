@@ -17,6 +17,7 @@ from streamfold.factors.matrices import (
     greatest_in_rows,
     place_rows,
     scaled_rows,
+    take_columns,
     with_entries,
 )
 from streamfold.tuples.batch import Matrix
@@ -153,6 +154,12 @@ class Quanta(Packed, frozen=True):
         found, places = find(rows, self.block_rows)
         parts = self.counts[rows], self.columns[stored], self.multiples[stored], found
         return self._narrowed(Magnitudes(self.steps.top, narrow(self.steps.rungs[rows])), parts, self.block[places])
+
+    def only_columns(self, columns: np.ndarray) -> Quanta:
+        """The matrix of just these `columns`, which rise."""
+        rest = take_columns(csr(self.multiples, self.columns, self.counts, self.shape[1]), columns)
+        parts = np.diff(rest.indptr), rest.indices, rest.data, self.block_rows
+        return self._narrowed(self.steps, parts, self.block[:, columns])
 
     def cleared(self, rows: np.ndarray) -> Quanta:
         """The matrix with zeros in the `rows` of a mask."""

@@ -258,3 +258,13 @@ def least(scores: np.ndarray, places: np.ndarray, values: np.ndarray) -> None:
             place = column if score < value else place
             value = min(value, score)
         places[row], values[row] = place, value
+
+
+@kernel
+def rows_of(firsts: np.ndarray, members: np.ndarray, tuples: np.ndarray, out: np.ndarray) -> None:
+    """The row of each of `tuples`, given a piece's `firsts` and `members`."""
+    places = np.empty(len(members), np.uint32)
+    for place in range(len(members)):
+        places[members[place]] = place
+    for at in range(len(tuples)):
+        out[at] = np.searchsorted(firsts, places[tuples[at]], side="right") - 1

@@ -43,6 +43,10 @@ class Piece:
     plain: bool = False
     #: If it is a rounded copy: how far a row can be from its tuples, in steps of that row of the block.
     slack: float = 0.0
+    #: How far a row can be from its reconstructed tuples, where it lacks their refinement.
+    blur: float = 0.0
+    #: If all that it lacks is their clipping: each feature's least and greatest value, less the centre.
+    limits: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.firsts) - 1
@@ -101,8 +105,12 @@ class Piece:
         return places, self.members[np.arange(len(places)) + (ends - np.cumsum(copies))[places]].astype(np.int64)
 
     def tuples(self, tuples: np.ndarray, width: int) -> Matrix:
-        """Some tuples of a `plain` piece, less the centre, with all `width` features."""
-        rows = tuples if self.in_order else self.for_tuples(self.rows)[tuples]
+        """Some tuples of a piece that is `plain` or has `limits`, less the centre, with all `width` features."""
+        rows = tuples
+        if not self.in_order:
+            loops.rows_of(self.firsts, self.members, tuples, rows := np.empty(len(tuples), np.int64))
+        if self.limits is not None:
+            return self.formed(rows).clip(*self.limits)
         return place_columns(self.matrix()[rows], self.columns, width) if self.sparse else self.formed(rows)
 
     def matrix(self) -> Matrix:

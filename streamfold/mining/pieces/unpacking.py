@@ -42,7 +42,7 @@ def unpack(part: Part, factors: np.ndarray) -> Piece:
     approximation = section.contents.approximation
     quantised = approximation if len(approximation.residuals.block) and not layout.sparse else None
     distinct, codes, firsts, members = _distinct(section, part.tuples, part.codes())
-    refinements, faithful = section.refinements(distinct)
+    refinements, left = section.refinements(distinct)
     factored = section.factored(distinct, quantised=not quantised).plus(refinements)
     # A number that has no value in this section stays at its typical one.
     absent, present = layout.absent(part.stored.summary), factors
@@ -81,7 +81,17 @@ def unpack(part: Part, factors: np.ndarray) -> Piece:
     piece = Piece(columns, centre, centroids.astype(layout.dtype), joined, block, firsts, members)
     piece = replace(piece, norms=_norms(piece))
     rounded = layout.dtype == np.float32 and centre @ centre > 400 * piece.typical_norm
-    return replace(piece, delicate=bool(rounded or not faithful))
+    if left == "nothing":
+        return replace(piece, delicate=bool(rounded))
+    blur = 2 * float(
+        section.contents.tolerances.max() * present[layout.places(section.profile, approximation.columns)].max()
+    )
+    refinement = section.contents.refinement
+    if rounded or left == "more" or layout.sparse or refinement is None:
+        return replace(piece, delicate=True, blur=blur)
+    limits, places = np.outer([-np.inf, np.inf], np.ones(layout.width)), layout.places(section.profile)
+    limits[:, places] = np.array([refinement.least, refinement.greatest]) * present[places] - centre[places]
+    return replace(piece, limits=limits, blur=blur)
 
 
 def _distinct(
