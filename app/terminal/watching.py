@@ -15,18 +15,20 @@ _COLOURS = {"appear": "green", "vanish": "red", "merge": "blue", "split": "magen
 
 
 def update_lines(update: Update) -> str:
-    """A line with the largest clusters, and one for each event."""
+    """A line for the window, then one for each of the largest clusters and for each event."""
     window, largest = update.window, sorted(update.clusters, key=lambda cluster: -cluster.distinct)
-    sizes = [
-        f"{click.style(f'#{cluster.id}', bold=True)} {cluster.distinct:,}" for cluster in largest[:_SHOWN_CLUSTERS]
-    ]
-    sizes += [f"and {len(largest) - _SHOWN_CLUSTERS} more"] * (len(largest) > _SHOWN_CLUSTERS)
     counts = (
         f"{window.tuples:,} tuples, {window.distinct:,} distinct, {window.noise / max(window.distinct, 1):.0%} noise"
     )
     counts += f", {window.late:,} late" * bool(window.late)
-    line = f"{_when(update)}  {counts}  {'  '.join(sizes) or 'no clusters'}"
-    return "\n".join([line, *(f"    {_story(update, event)}" for event in update.events)])
+    counts += f", {window.overflow:,} past max_groups" * bool(window.overflow)
+    lines = [
+        f"{click.style(f'#{cluster.id}', bold=True)} {cluster.distinct:,}  {printable(cluster.description)}".rstrip()
+        for cluster in largest[:_SHOWN_CLUSTERS]
+    ]
+    lines += [f"and {len(largest) - _SHOWN_CLUSTERS} more"] * (len(largest) > _SHOWN_CLUSTERS)
+    lines += [_story(update, event) for event in update.events]
+    return "\n    ".join([f"{_when(update)}  {counts}" + "  no clusters" * (not largest), *lines])
 
 
 def event_lines(update: Update, event: Event, examples: list[dict[str, Any]]) -> str:
@@ -45,14 +47,15 @@ def event_lines(update: Update, event: Event, examples: list[dict[str, Any]]) ->
 
 def _when(update: Update) -> str:
     time = printable(update.window.end or "")[:19].replace("T", " ")
-    return click.style(f"{time} {update.seq:>6}", dim=True)
+    group = "".join(f"  {name}={value}" for name, value in (update.group or {}).items())
+    return click.style(f"{time} {update.seq:>6}", dim=True) + printable(group)
 
 
 def _story(update: Update, event: Event) -> str:
     before, after = (", ".join(f"#{each}" for each in ids) for ids in (event.from_, event.to))
     words = [f"{before} → {after}" if before and after else before or after]
+    words.append(printable(event.description) or _place(update, event) * (event.type == "appear"))
     if event.type == "appear":
-        words.append(_place(update, event))
         words.append("(start-up)" if event.startup else f"(seen before as #{event.previous})" * event.seen_before)
     if event.type == "flood":
         words.append(f"{event.copies:,} copies")
@@ -60,6 +63,7 @@ def _story(update: Update, event: Event) -> str:
 
 
 def _place(update: Update, event: Event) -> str:
+    """For updates of format 1, which have no descriptions."""
     cluster = next((cluster for cluster in update.clusters if cluster.id in event.to), None)
     if cluster is None or not update.columns or len(update.columns) > _SHOWN_COLUMNS:
         return ""

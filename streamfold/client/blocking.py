@@ -9,7 +9,7 @@ from streamfold.client.background import Background
 from streamfold.client.producer import AsyncProducer, Compression
 from streamfold.client.subscriber import AsyncSubscriber, Start
 from streamfold.errors import SettingError
-from streamfold.grid.publish.updates import Example, Update
+from streamfold.grid.publish.updates import Example, Update, WantedGroup
 from streamfold.kafka.connection import Connection
 from streamfold.tuples.messages.blocks import is_one_tuple
 
@@ -89,9 +89,10 @@ class Subscriber(_Blocking):
         *,
         start: Start = "newest",
         follow: bool = True,
+        group: WantedGroup = None,
         **connection: Any,
     ) -> None:
-        self._client = AsyncSubscriber(name, broker, start=start, follow=follow, **connection)
+        self._client = AsyncSubscriber(name, broker, start=start, follow=follow, group=group, **connection)
         super().__init__(self._client)
 
     def __iter__(self) -> Subscriber:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import msgspec
 
 from streamfold.errors import BrokerError, SettingError
-from streamfold.grid.publish.updates import Example, Update
-from streamfold.kafka import clients, update_feed
+from streamfold.grid.publish.updates import Example, Update, WantedGroup, in_group
+from streamfold.kafka import clients, update_feed, wire
 from streamfold.kafka.connection import NameSettings, connection_of
 from streamfold.kafka.reading import Log, OffsetsGoneError, open_log
 from streamfold.kafka.topics import Topics
@@ -28,13 +28,16 @@ Start = Literal["earliest", "newest", "next"]
 
 #: A subscriber is often started together with the first worker, which has yet to create the topics.
 _WAIT_SECONDS = 8
+#: The updates among which a group's newest is first looked for.
+_LOOK_BACK = 256
 
 
 class AsyncSubscriber:
     """Yields each `Update` of the application `name` once, in order. Use it in an `async with` block.
 
     It starts at the `earliest` update that Kafka has, at the `newest`, or with the `next` one to come. Unless it is to
-    `follow`, it ends at what was the last when it was opened. `connection` takes the keywords of `Connection`.
+    `follow`, it ends at what was the last when it was opened. With `group_by`, a `group` such as "tenant=t7" leaves out
+    the others' updates. `connection` takes the keywords of `Connection`.
     """
 
     def __init__(
@@ -44,6 +47,7 @@ class AsyncSubscriber:
         *,
         start: Start = "newest",
         follow: bool = True,
+        group: WantedGroup = None,
         **connection: Any,
     ) -> None:
         if start not in get_args(Start):
@@ -52,7 +56,7 @@ class AsyncSubscriber:
         self.update: Update | None = None
         self._topics = Topics(NameSettings(name=name).name)
         self._connection = connection_of(broker, connection)
-        self._start, self._follow = start, follow
+        self._start, self._follow, self._group = start, follow, group
         self._feed = update_feed.UpdateFeed()
         self._waiting: deque[tuple[bytes, int]] = deque()
         self._sent_at = 0
@@ -68,7 +72,7 @@ class AsyncSubscriber:
             log = self._updates = await self._log(self._topics.clusters, _WAIT_SECONDS if self._follow else 0)
             extent = (await log.extents())[0]
             starts = {"earliest": extent.start, "next": extent.stop}
-            start = starts[self._start] if self._start in starts else await update_feed.newest_offset(log, extent)
+            start = starts[self._start] if self._start in starts else await self._newest(extent)
             log.seek({0: start}, None if self._follow else {0: extent.stop})
             self._stack = self._stack.pop_all()
         return self
@@ -113,10 +117,14 @@ class AsyncSubscriber:
         update = self.update or await anext(self, None)
         if update is None:
             raise BrokerError(f"{self._topics.name} has published no update yet.")
-        if self._cells is None or (self._cells.run, self._cells.seq) != (update.run, update.seq):
+        if self._cells is None or (self._cells.run, self._cells.key, self._cells.seq) != (
+            update.run,
+            update.key,
+            update.seq,
+        ):
             with clients.explained(self._connection):
                 value = await update_feed.find(
-                    await self._log(self._topics.cells), update.run, update.seq, self._sent_at
+                    await self._log(self._topics.cells), update.run, update.seq, self._sent_at, update.key
                 )
             if value is None:
                 raise BrokerError(f"The cells of update {update.seq} have expired from {self._topics.cells}.")
@@ -155,7 +163,27 @@ class AsyncSubscriber:
                     self._feed = update_feed.UpdateFeed()
                     await self._rewind()
                     return
-                self._waiting.append((message.value, record.timestamp))
+                if self._wants(message.key):
+                    self._waiting.append((message.value, record.timestamp))
+
+    def _wants(self, key: str) -> bool:
+        if self._group is not None and not key:
+            raise SettingError(f"{self._topics.name} has no groups: its workers were started without group_by.")
+        return self._group is None or in_group(msgspec.json.decode(key), self._group)
+
+    async def _newest(self, extent: range) -> int:
+        """Where the last wanted update starts. A group's is looked for in ever longer stretches from the end."""
+        if self._group is None:
+            return await update_feed.newest_offset(self._updates, extent)
+        length = 0
+        while length < len(extent):
+            length, newest, feed = 8 * length or _LOOK_BACK, None, update_feed.UpdateFeed()
+            async for records in self._updates.read({0: extent[-length:]}):
+                for message, record in feed.add(records):
+                    newest = record.offset - wire.parts_before(record.headers) if self._wants(message.key) else newest
+            if newest is not None:
+                return max(newest, extent.start)
+        return extent.stop
 
     async def _rewind(self) -> None:
         extent = (await self._updates.extents())[0]

@@ -9,16 +9,16 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from streamfold.errors import InputError
 from streamfold.grid import migration
-from streamfold.grid.auto.automatic import Automatic
 from streamfold.grid.clusterer.arrays import batches_like
 from streamfold.grid.coordinates.axes import Axes, axes_of
 from streamfold.grid.coordinates.placing import coordinates_of, groups_of
 from streamfold.grid.coordinates.points import NO_GROUP
-from streamfold.grid.fixed import Fixed
 from streamfold.grid.mode import Labeller, groups_at
+from streamfold.grid.modes import labeller_of
 from streamfold.grid.publish import picture
 from streamfold.grid.publish.picture import DensityMap
 from streamfold.grid.publish.sample import WindowSample
@@ -96,7 +96,7 @@ class Cells:
         saved = migration.cells(*unpack_versioned(lasting), unpack(own))
         profile, fixed = msgspec.convert(saved["profile"], Profile), saved["fixed"]
         layout = axes_of(profile, fixed, tuple(saved["distinct_by"]), tuple(saved["group_by"]))
-        labeller = (Fixed if fixed else Automatic).labeller(saved["labeller"])
+        labeller = labeller_of(saved["labeller"], fixed)
         drawn, group = saved["picture"].copy, (saved["group"], saved["code"])
         return Cells(saved["run"], saved["seq"], layout, saved["width"], labeller, saved["ids"], drawn, *group)
 
@@ -111,8 +111,10 @@ class Cells:
 
 @lru_cache(maxsize=1)
 def _packed(layout: Axes, labeller: Labeller) -> bytes:
+    # A category's declared values are no part of the cells, from which they could not be erased.
+    columns = tuple(replace(column, levels=None) for column in layout.profile.columns)
     lasting = {
-        "profile": layout.profile,
+        "profile": replace(layout.profile, columns=columns),
         "fixed": layout.fixed,
         "distinct_by": layout.distinct_by,
         "group_by": layout.group_by,

@@ -1,17 +1,17 @@
 """The window's clusters: each tuple's way through the mode, the cells' totals and the tracker."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from streamfold.errors import SettingError
-from streamfold.grid.auto.automatic import Automatic
 from streamfold.grid.coordinates.axes import Axes
 from streamfold.grid.coordinates.points import Legend, widened
-from streamfold.grid.fixed import Fixed
-from streamfold.grid.mode import Grouping, Labeller, Mode, groups_at
+from streamfold.grid.coordinates.sphere import on_sphere
+from streamfold.grid.mode import Grouping, Labeller, groups_at
+from streamfold.grid.modes import labeller_of, mode_for
+from streamfold.grid.publish.ages import Ages
 from streamfold.grid.publish.drawing import drawer
 from streamfold.grid.publish.novel import farthest
 from streamfold.grid.publish.tallies import Tallies
@@ -47,13 +47,15 @@ class Clusters:
             )
         self._settings, self._layout, self._legend = settings, layout, legend
         self.window = SlidingWindow(layout, settings.suppress_duplicates, settings.timed)
-        self.mode = self._mode(layout.width)
-        self.tallies = Tallies(layout.width)
+        self.mode = mode_for(settings, layout, layout.width)
+        self.tallies = self._tallies()
         self.tracker = Tracker(settings.turnover)
         #: The group of each cell when the last slide closed, and then -1, for cell -1.
         self.groups = np.full(1, -1, np.int32)
         #: The last slide's group of each slot, while the cells that it was for are gone.
         self._earlier: np.ndarray | None = None
+        #: The slides that have closed.
+        self.slides = 0
         #: The last slide's.
         self.labeller: Labeller | None = None
 
@@ -75,19 +77,21 @@ class Clusters:
             "tallies": self.tallies.state(),
             "tracker": self.tracker.state(),
             "groups": self.groups,
+            "slides": self.slides,
             "labeller": self.labeller.state() if self.labeller else None,
         }
 
     def load(self, state: State) -> None:
         self.window.load(state["window"])
-        self.mode = self._mode(self.width)
+        self.mode = mode_for(self._settings, self.layout, self.width)
         self.mode.load(state["mode"])
+        self.slides, self.tallies = state["slides"], self._tallies()
         self.tallies.load(state["tallies"])
         self.tracker.load(state["tracker"])
         self.groups = state["groups"]
-        self.labeller = state["labeller"] and self.mode.labeller(state["labeller"])
+        self.labeller = state["labeller"] and labeller_of(state["labeller"], self.layout.fixed)
 
-    def enter(self, arrivals: Arrivals, seq: int) -> tuple[np.ndarray, np.ndarray]:
+    def enter(self, arrivals: Arrivals) -> tuple[np.ndarray, np.ndarray]:
         """Return the slot of each arrival, and the slots of the tuples that are new."""
         window, former = self.window, None
         if arrivals.coordinates.shape[1] > self.width:
@@ -95,11 +99,11 @@ class Clusters:
             if self.labeller:
                 former = groups_at(self.labeller, arrivals.coordinates, self.width, self.layout.limit)
             window.coordinates = widened(window.coordinates, arrivals.coordinates.shape[1])
-            self.mode = self._mode(self.width)
+            self.mode = mode_for(self._settings, self.layout, self.width)
             self._earlier, window.cells = self.groups[window.cells], np.full_like(window.cells, -1)
             self._place(np.flatnonzero(window.placed).astype(np.int32))
             self._recount()
-        slots, new = window.enter(arrivals, seq)
+        slots, new = window.enter(arrivals, self.slides)
         if former is not None and self._earlier is not None:
             self._earlier = grown(self._earlier, len(window.cells), -1)
             self._earlier[slots] = former
@@ -120,7 +124,7 @@ class Clusters:
         went = went.astype(np.intp)
         window.cells[went], window.placed[went] = -1, False
 
-    def close(self, seq: int, new: np.ndarray, repeated: np.ndarray) -> Findings:
+    def close(self, new: np.ndarray, repeated: np.ndarray) -> Findings:
         """`new` are the slots of the slide's new tuples, and `repeated` those of a flood that begins, most first."""
         grouping = self.mode.close(self.window)
         grouping = grouping._replace(cells=grouping.cells.astype(np.int64), groups=grouping.groups.astype(np.int32))
@@ -132,7 +136,7 @@ class Clusters:
         told, alone = told[: len(summary.distinct)], told[len(summary.distinct) :]
         examples = self.window.examples(summary.landmarks[:, :_EXAMPLES])
         landmarks = np.where(summary.landmarks >= 0, summary.landmarks, summary.landmarks[:, :1])
-        filling, count = self.window.tuples == self.window.arrived, len(examples)
+        count = len(examples)
         groups = Groups(
             sizes=summary.distinct,
             firm=np.ones(count, bool) if grouping.firm is None else grouping.firm[:count],
@@ -141,10 +145,11 @@ class Clusters:
             descriptions=told,
             landmarks=self.window.at(landmarks),
             label=grouping.labeller.label,
-            filling=filling,
-            from_the_start=partial(self._from_the_start, seq, count, filling),
+            new=grouping.new,
+            ages=Ages(self.window, self.groups, count, self.slides, self._settings),
         )
-        events = self.tracker.follow(moves, groups, seq)
+        events = self.tracker.follow(moves, groups, self.slides)
+        self.slides += 1
         ids = self.tracker.ids[:-1]
         shapes = self.layout.to_values(summary.shapes.reshape(-1, self.width))
         rows = list(zip(*shapes.T.tolist(), strict=True))
@@ -189,22 +194,23 @@ class Clusters:
             one_each = np.full(self.groups.max() + 1, -1)
             one_each[self.groups.take(cells)] = cells
             cells = np.concatenate([cells[:: len(cells) // _ANCHORS + 1], one_each[one_each >= 0]])
-        rows, distances = farthest(window.at(noise), self.tallies.means(cells))
+        points, anchors = window.at(noise), self.tallies.means(cells)
+        if (latitude := self._latitude) is not None:
+            points, anchors = on_sphere(points, latitude), on_sphere(anchors.copy(), latitude)
+        rows, distances = farthest(points, anchors)
         return noise[rows], distances
 
     def drawer(self) -> Callable[[], list]:
         """A function that draws the window as it is now."""
         return drawer(self.window, self.cell_ids(), self.tallies.distinct, self.layout, self._legend)
 
-    def _mode(self, width: int) -> Mode:
-        settings, layout = self._settings, self.layout
-        if settings.cell_size is None or settings.min_density is None:
-            return Automatic(layout.own_units(width), settings.detail)
-        sides, sizes = np.atleast_1d(settings.cell_size), np.ones(layout.width)
-        # A column that came after each had been given its side does not divide cells.
-        later = [np.inf] * (len(layout.places) - len(sides))
-        sizes[layout.places] = sides if len(sides) == 1 else [*sides, *later]
-        return Fixed(sizes[:width], settings.min_density, settings.turnover)
+    def _tallies(self) -> Tallies:
+        return Tallies(self.width, None if self._latitude is None else 1 - self._latitude)
+
+    @property
+    def _latitude(self) -> int | None:
+        """Fixed mode's cells are in the tuples' own units, also for places."""
+        return None if self.layout.fixed else self.layout.latitude(self.width)
 
     def _place(self, slots: np.ndarray) -> None:
         cells = self.mode.add(self.window, slots)
@@ -214,7 +220,7 @@ class Clusters:
     def _recount(self) -> None:
         window = self.window
         slots = np.flatnonzero(window.placed).astype(np.int32)
-        self.tallies = Tallies(self.width)
+        self.tallies = self._tallies()
         self.tallies.reserve(window.cells)
         self.tallies.count(window, slots, 1)
         self.tallies.count_copies(window, slots, window.copies.take(slots))
@@ -236,13 +242,3 @@ class Clusters:
             return Overlaps.of(earlier.take(slots), self.groups.take(window.cells.take(slots)), None)
         cells = np.flatnonzero(before >= 0)
         return Overlaps.of(before.take(cells), self.groups.take(cells), self.tallies.distinct.take(cells))
-
-    def _from_the_start(self, seq: int, groups: int, filling: bool) -> np.ndarray:
-        """For each group, whether it has its fair part of the first third of a window that is still filling."""
-        if not filling:
-            return np.full(groups, seq == 0)
-        window = self.window
-        group, entered = self.groups.take(window.cells) + 1, window.entered
-        early = window.placed & (entered <= seq // 3)
-        sizes, olds = np.bincount(group, minlength=groups + 1), np.bincount(group[early], minlength=groups + 1)
-        return (3 * olds * window.placed.sum() >= sizes * early.sum())[1:]

@@ -10,11 +10,12 @@ import numpy as np
 
 from streamfold.errors import SettingError
 from streamfold.grid import migration
-from streamfold.grid.coordinates.ordering import Spool, by_turns
+from streamfold.grid.coordinates.ordering import Spool, in_turns
 from streamfold.grid.coordinates.placing import points_of
 from streamfold.grid.coordinates.points import Legend, Points, used
 from streamfold.grid.groups.by_count import GroupsByCount
 from streamfold.grid.groups.by_time import GroupsByTime
+from streamfold.grid.publish.updates import WantedGroup, in_group
 from streamfold.grid.settings import GridSettings
 from streamfold.grid.single import Grid, Origin, Slide
 from streamfold.grid.snapshot import pack, unpack_versioned
@@ -35,6 +36,7 @@ class GridHost:
 
     A method that returns slides makes them one at a time, and must run to its end before the next call. With `sort`,
     for an input that ends, a time window gets its tuples at `finish`, in order; use the host in a `with` block then.
+    With a `group`, the tuples of other groups are passed over.
     """
 
     def __init__(
@@ -46,13 +48,16 @@ class GridHost:
         partitions: int = 1,
         sort: bool = False,
         first_slide: int | None = None,
+        group: WantedGroup = None,
     ) -> None:
+        if group is not None and not settings.group_by:
+            raise SettingError("A group needs group_by, the columns that make the groups.")
         self.settings, self.stream, self.run, self.partitions = settings, stream, run, partitions
         #: The updates made so far, of all groups.
         self.slides = 0
         self.profile: Profile | None = None
         self.grids: Grid | GroupsByCount | GroupsByTime | None = None
-        self._first_slide = first_slide
+        self._first_slide, self._group = first_slide, group
         self._spool = Spool() if sort and settings.timed else None
         self._first_profile: Profile | None = None
         self._learned: Profile | None = None
@@ -63,13 +68,15 @@ class GridHost:
         #: The slides that were open at the last tick, and whether a tuple has come since.
         self._aging: dict[int, int] = {}
         self._heard = False
+        #: `late`, `ahead` and `overflow` of the runs before this one.
+        self._left_out = 0, 0, 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._spool:
-            self._spool.__exit__()
+            self._spool.close()
 
     @property
     def pending(self) -> bool:
@@ -79,17 +86,17 @@ class GridHost:
     @property
     def late(self) -> int:
         """Tuples that came after their window had gone, so far."""
-        return self.grids.late if self.grids else 0
+        return self._left_out[0] + (self.grids.late if self.grids else 0)
 
     @property
     def ahead(self) -> int:
         """Tuples that are in no window because their time is too far ahead to be believed."""
-        return self.grids.ahead if self.grids else 0
+        return self._left_out[1] + (self.grids.ahead if self.grids else 0)
 
     @property
     def overflow(self) -> int:
         """Tuples that are in no window because `max_groups` other groups were live."""
-        return self.grids.overflow if self.grids else 0
+        return self._left_out[2] + (self.grids.overflow if self.grids else 0)
 
     @property
     def live_groups(self) -> int:
@@ -101,11 +108,25 @@ class GridHost:
         return {grid.key: grid.clusters.tallies.distinct.copy() for grid in grids}
 
     def add_batch(self, batch: Batch) -> Iterator[Slide]:
-        return self.add(points_of(batch, self.settings), batch.profile) if len(batch) else iter(())
+        """A batch of a revised profile ends the run, and begins one whose name has the revision after it."""
+        if not len(batch):
+            return
+        if self.profile and batch.profile.revision > self.profile.revision:
+            yield from self.finish()
+            self._start_again(batch.profile.revision)
+        elif self.profile and batch.profile.revision < self.profile.revision:
+            batch = batch.conformed(self.profile.merged(batch.profile))
+        yield from self.add(points_of(batch, self.settings), batch.profile)
 
     def add(self, points: Points, profile: Profile) -> Iterator[Slide]:
         """`profile` is the one that the points were made with."""
         self._learn(profile)
+        if self._group is not None and points.groups is not None:
+            names = self.settings.group_by
+            groups = (
+                (code, dict(zip(names, points.legend[code], strict=True))) for code in np.unique(points.groups).tolist()
+            )
+            points = points[np.isin(points.groups, [code for code, group in groups if in_group(group, self._group)])]
         if self._spool:
             self._spool.add(points)
             return iter(())
@@ -113,7 +134,7 @@ class GridHost:
 
     def add_in_turns(self, partitions: Sequence[Iterable[Points]], profile: Profile) -> Iterator[Slide]:
         """All the points of all partitions, the earliest batch first."""
-        for turn in by_turns(partitions):
+        for turn in in_turns(partitions):
             if isinstance(turn, Points):
                 yield from self.add(turn, profile)
             elif not self._spool:
@@ -137,7 +158,7 @@ class GridHost:
     def finish(self) -> Iterator[Slide]:
         """The input has ended."""
         spool = self._spool
-        for turn in by_turns(list(map(spool.drain, range(self.partitions)))) if spool else ():
+        for turn in in_turns(list(map(spool.drain, range(self.partitions)))) if spool else ():
             yield from self._add(turn) if isinstance(turn, Points) else self.idle(turn)
         yield from self._counted(self.grids.flush(final=True) if self.grids else ())
 
@@ -206,6 +227,14 @@ class GridHost:
             self.grids.learn(merged)
             self.profile = merged
         self._learned = profile
+
+    def _start_again(self, revision: int) -> None:
+        self._left_out = self.late, self.ahead, self.overflow
+        self.grids, self.profile, self._aging = None, None, {}
+        self.run = f"{self.run.partition('.r')[0]}.r{revision}"
+        if self._spool:
+            self._spool.close()
+            self._spool = Spool()
 
     def _start(self, profile: Profile) -> None:
         settings = self.settings

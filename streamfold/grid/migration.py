@@ -57,4 +57,24 @@ def _grid(grid: State, settings: State) -> State:
     clusters["window"]["details"] = np.zeros((len(clusters["window"]["cells"]), 0), np.uint32)
     clusters["labeller"] = clusters["mode"].get("map")
     clusters["tracker"]["descriptions"] = [["", []] for _ in clusters["tracker"]["examples"]]
+    clusters["slides"] = grid["seq"]
+    _tracks(clusters["tracker"], clusters["window"]["table"]["size"])
+    if "map" in clusters["mode"]:
+        _make_room_for_balls(clusters, 32)
     return grid
+
+
+def _tracks(tracker: State, distinct: int) -> None:
+    """A flag for start-up becomes a share of the window, and the slide of birth is added."""
+    tracks = tracker["tracks"]
+    tracks[:, 3] *= 1 + tracks[:, 1] * 10**6 // max(distinct, 1)
+    tracker["tracks"] = np.pad(tracks, ((0, 0), (0, 1)))
+
+
+def _make_room_for_balls(clusters: State, balls: int) -> None:
+    window, tallies, cells = clusters["window"], clusters["tallies"], clusters["window"]["cells"]
+    clusters["mode"] = {"under": clusters["mode"], "cells": cells, "clustered": clusters["groups"] >= 0}
+    window["cells"] = np.where(cells >= 0, cells + balls, cells)
+    clusters["groups"] = np.pad(clusters["groups"], (balls, 0), constant_values=-1)
+    tallies["counts"] = np.pad(tallies["counts"], ((balls, 0), (0, 0)))
+    tallies["shapes"] = np.pad(tallies["shapes"], ((balls, 0), (0, 0), (0, 0)))

@@ -22,7 +22,7 @@ class Labeller(Protocol):
         ...
 
     def state(self) -> State:
-        """Arrays and plain values, from which the mode's `labeller` builds it again. It is published at every slide."""
+        """Arrays and plain values, from which `modes.labeller_of` builds it again. It is published at every slide."""
         ...
 
 
@@ -40,10 +40,25 @@ class WindowContents(Protocol):
     Slot numbers do not depend on how the input was cut into batches or, in a time window, into partitions.
     """
 
-    #: The cell that the mode gave each tuple; -1 in a free slot.
-    cells: np.ndarray
-    #: True for a slot that holds a tuple which the mode was told of.
-    placed: np.ndarray
+    @property
+    def cells(self) -> np.ndarray:
+        """The cell that the mode gave each tuple; -1 in a free slot."""
+        ...
+
+    @property
+    def placed(self) -> np.ndarray:
+        """True for a slot that holds a tuple which the mode was told of."""
+        ...
+
+    @property
+    def entered(self) -> np.ndarray:
+        """The slide in which each tuple's first copy came."""
+        ...
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        """Of all slots, as float32 or float64."""
+        ...
 
     def at(self, slots: np.ndarray) -> np.ndarray:
         """The coordinates of these tuples."""
@@ -62,6 +77,8 @@ class Grouping(NamedTuple):
     moved: np.ndarray | None = None
     #: Tells for each group whether the gap between it and any larger one is clear of chance, as a split must be.
     apart: Callable[[], np.ndarray] | None = None
+    #: Groups that are known to be new, whatever cluster their tuples were in.
+    new: tuple[int, ...] = ()
 
 
 class Mode(Protocol):
@@ -82,6 +99,3 @@ class Mode(Protocol):
     def load(self, state: State) -> None:
         """Make a newly built mode go on as the one that gave `state` would have."""
         ...
-
-    @staticmethod
-    def labeller(state: State) -> Labeller: ...

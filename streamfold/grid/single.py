@@ -146,10 +146,10 @@ class Grid:
         """Make a slide of these arrivals."""
         clusters, schedule = self.clusters, self.schedule
         arrivals = schedule.ordered(Arrivals.joined(parts, clusters.width))
-        slots, new = clusters.enter(arrivals, self.seq)
+        slots, new = clusters.enter(arrivals)
         flood = self.floods.begins(slots, len(new))
         clusters.leave(schedule.turn(clusters.window, arrivals, slots))
-        found, events, novel, labeller = clusters.close(self.seq, new, most_repeated(slots) if flood else slots[:0])
+        found, events, novel, labeller = clusters.close(new, most_repeated(slots) if flood else slots[:0])
         copies = len(slots) - len(new)
         if flood:
             events[-1].copies = copies

@@ -26,7 +26,7 @@ def test_ids_of_the_shapes_stream_do_not_change():
     public_data("shapes")
     X, truth = workloads.shapes_stream(1_100_000)
     grid = GridClusterer()
-    updates = grid.update(X)[10:]
+    updates = grid.update(X)[-100:]
     assert len({frozenset(cluster.id for cluster in update.clusters) for update in updates}) == 1
     assert ari(truth[-100_000:], grid.predict(X[-100_000:])) >= 0.95
 

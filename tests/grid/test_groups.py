@@ -142,3 +142,9 @@ def test_groups_may_be_of_several_columns_numbers_or_missing():
 def test_grouping_by_an_unknown_column_says_so():
     with pytest.raises(SettingError, match="tennant"):
         GridClusterer(group_by="tennant").update(tenants(10))
+
+
+def test_a_host_for_one_group_passes_over_the_others():
+    batch, every = batch_of(tenants()), host_of(window=600, slide=200)
+    one = GridHost(every.settings, stream="s", run="r", group="tenant=t2")
+    assert wire(one.add_batch(batch)) == wire(s for s in every.add_batch(batch) if in_group(s.update.group, "t2"))

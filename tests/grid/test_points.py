@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -165,3 +166,11 @@ def test_wide_tuples_are_drawn_along_their_main_directions():
     picture = cells.density_map()
     centers = [(picture.x[picture.ids == c.id].mean(), picture.y[picture.ids == c.id].mean()) for c in update.clusters]
     assert update.columns is None and len(centers) == 3 and pdist(centers).min() > 30
+
+
+def test_a_revised_profile_ends_the_run_and_begins_another():
+    first = named({"x": [1.0] * 9, "y": [2.0] * 9})
+    later = replace(first, profile=msgspec.structs.replace(first.profile, revision=1, grid_columns=("y",)))
+    host = GridHost(GridSettings(**FIXED), stream="s", run="r")
+    slides = [*host.add_batch(first), *host.add_batch(later), *host.finish()]
+    assert [(each.run, each.seq, each.columns) for each, _ in slides] == [("r", 0, ["x", "y"]), ("r.r1", 0, ["y"])]

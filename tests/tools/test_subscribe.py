@@ -10,7 +10,7 @@ from streamfold.app.terminal.watching import event_lines, update_lines
 from streamfold.client import AsyncSubscriber, Producer, Subscriber
 from streamfold.errors import BrokerError, SettingError
 from streamfold.grid.publish.updates import Cluster, Event, Example
-from streamfold.kafka import administration, clients, topics
+from streamfold.kafka import administration, clients, topics, wire
 from streamfold.kafka.reading import open_log
 from tests.tools.support import (
     GRID,
@@ -29,7 +29,10 @@ from tests.tools.support import (
 
 
 def publish(broker, name, *updates):
-    records = [record for each in updates for record in on_wire(each.run, each.seq, msgspec.json.encode(each))]
+    records = [
+        record for each in updates for record in wire.split(each.run, each.seq, msgspec.json.encode(each), each.key)
+    ]
+    records = [record._asdict() for record in records]
     produce(broker, f"{name}-clusters", records)
 
 
@@ -51,6 +54,24 @@ def test_repeats_are_dropped_and_a_new_run_starts_afresh(broker, name):
     assert seqs(broker, name, "earliest") == [("r1", 0), ("r1", 1), ("r1", 2), ("r1", 3), ("r2", 0), ("r2", 1)]
     assert seqs(broker, name, "newest") == [("r2", 1)]
     assert seqs(broker, name, "next") == []
+
+
+def test_a_group_is_followed_alone_from_its_own_newest_update(broker, name, monkeypatch):
+    monkeypatch.setattr("streamfold.client.subscriber._LOOK_BACK", 2)
+    application(broker, name)
+    sent = [("a", 0), ("b", 0), ("a", 1), ("a", 1), *(("b", seq) for seq in range(1, 9))]
+    publish(broker, name, *(msgspec.structs.replace(update(seq), group={"tenant": each}) for each, seq in sent))
+    for group, start, expected in [("a", "earliest", [0, 1]), ({"tenant": "a"}, "newest", [1]), ("c", "newest", [])]:
+        with Subscriber(name, broker.address, start=start, follow=False, group=group) as subscriber:
+            assert [(each.group, each.seq) for each in subscriber] == [({"tenant": "a"}, seq) for seq in expected]
+    assert len(seqs(broker, name, "earliest")) == 11
+
+
+def test_the_terminal_shows_descriptions_and_the_group():
+    told = msgspec.structs.replace(cluster(2), description="flag = REJ")
+    shown = update(3, clusters=[told], events=[Event(type="vanish", from_=[1], description="port\x1b high")])
+    first, second, third = click.unstyle(update_lines(msgspec.structs.replace(shown, group={"site": 7}))).splitlines()
+    assert "site=7" in first and second == "    #2 9  flag = REJ" and third.endswith(" high") and third.isprintable()
 
 
 def test_an_update_larger_than_a_kafka_message_is_delivered_whole(broker, name):

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     multiple=True,
     help="Print only these events, with their example records: appear, vanish, merge, split, flood or all.",
 )
+@click.option("--group", metavar="NAME=VALUE", help="Where the workers have --group-by, only this group's updates.")
 @serve_option
 @port_option
 @json_option
@@ -47,6 +48,7 @@ def watch(
     count: int | None,
     follow: bool,
     events: tuple[str, ...],
+    group: str | None,
     serve: bool,
     web_port: int | None,
     as_json: bool,
@@ -60,6 +62,7 @@ def watch(
       streamfold watch --name net
       streamfold watch --name net --serve
       streamfold watch --name net --events appear,flood
+      streamfold watch --name net --group tenant=t7
       streamfold watch --name net --from earliest --no-follow > updates.jsonl
       streamfold watch --name net --count 1 | jq .clusters
     """
@@ -73,7 +76,7 @@ def watch(
 
     async def run() -> None:
         left = count or float("inf")
-        subscriber = AsyncSubscriber(application.name, connection, start=start, follow=follow)
+        subscriber = AsyncSubscriber(application.name, connection, start=start, follow=follow, group=group)
         async with subscriber, AsyncExitStack() as stack:
             if serve:
                 from ...page.from_topics import serving
@@ -113,6 +116,7 @@ async def _with_records(subscriber: "AsyncSubscriber", update: "Update", event: 
         example.to_dict() | {"record": await subscriber.record(example, **_reading())} for example in event.examples
     ]
     place = {"stream": update.stream, "run": update.run, "seq": update.seq, "time": update.window.end}
+    place |= {} if update.group is None else {"group": update.group}
     return place | event.to_dict() | {"examples": examples}
 
 

@@ -33,7 +33,12 @@ class Axes:
         ]
         names = [column.name for column in self.columns if column.role == "number"]
         #: The latitude and the longitude, if the grid is just those. They stay in degrees, which share one scale.
-        self.position = next(iter(positions(names)), ()) if len(self.columns) == 2 else ()
+        marked = tuple(
+            column.name for kind in ("latitude", "longitude") for column in self.columns if column.degrees == kind
+        )
+        self.position = (
+            (marked if len(marked) == 2 else next(iter(positions(names)), ())) if len(self.columns) == 2 else ()
+        )
         self.direct: list[Column] = []
         self.sketched: list[Column] = []
         self.categories = [column for column in self.columns if not column.numeric]
@@ -74,6 +79,11 @@ class Axes:
 
     def grown(self, profile: Profile) -> "Axes":
         return axes_of(profile, self.fixed, self.distinct_by, self.group_by)
+
+    def latitude(self, width: int) -> int | None:
+        """Which coordinate is the latitude, if the first `width` are a place that is known to be in degrees."""
+        degrees = [column.degrees for column in self.columns]
+        return degrees.index("latitude") if width == 2 and self.position and all(degrees) else None
 
     def own_units(self, width: int) -> np.ndarray:
         """Which of the first `width` coordinates are named numbers."""

@@ -4,7 +4,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import IO, Any, Self
+from typing import IO, Self
 
 import numpy as np
 
@@ -20,11 +20,7 @@ def in_time_order(parts: Sequence[Points]) -> Points:
     return points[np.argsort(points.event_times, kind="stable")]
 
 
-def in_turns(grid: Any, partitions: Sequence[Iterable[Points]]) -> Any:
-    return grid.host.add_in_turns(partitions, grid.host.profile)
-
-
-def by_turns(partitions: Sequence[Iterable[Points]]) -> Iterator[Points | int]:
+def in_turns(partitions: Sequence[Iterable[Points]]) -> Iterator[Points | int]:
     """All points of all `partitions`, the earliest batch first; and a partition's number if it ends before the rest."""
     streams = [filter(len, each) for each in partitions]
     heads = {partition: head for partition, stream in enumerate(streams) if (head := next(stream, None)) is not None}
@@ -58,6 +54,9 @@ class Spool:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._file:
             self._file.close()
 

@@ -121,12 +121,6 @@ class Points:
         return Points(coordinates, fingerprints, *where, details, saved["groups"], saved["legend"])
 
 
-def points_of(batch: Any, settings: Any) -> Points:
-    from streamfold.grid.coordinates import placing
-
-    return placing.points_of(batch, settings)
-
-
 def concatenate(parts: Sequence[Points]) -> Points:
     """Join points of one partition."""
     times = [part.times for part in parts if part.times is not None]

@@ -12,6 +12,7 @@ def on_sphere(degrees: np.ndarray, latitude: int) -> np.ndarray:
     return points
 
 
+@kernel
 def turned(longitudes: np.ndarray) -> np.ndarray:
     """From -180..180 to 0..360, and back. Places that one of the two scales cuts apart are together on the other."""
     return longitudes + 360.0 * (longitudes < 0) - 360.0 * (longitudes > 180)

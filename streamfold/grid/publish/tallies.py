@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamfold.grid.coordinates.sphere import turned
 from streamfold.grid.mode import Grouping
 from streamfold.grid.snapshot import State, grown
 from streamfold.grid.window.sliding import TIME, SlidingWindow
@@ -29,9 +30,11 @@ class CellTotals(NamedTuple):
 class Tallies:
     """A cell's box only widens while it holds tuples, so it may be a little larger than the window needs."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, longitude: int | None = None) -> None:
+        """A `longitude` among the coordinates is totalled twice: the second time on a scale that is cut elsewhere."""
+        self._longitude = -1 if longitude is None else longitude
         self.counts = np.zeros((0, 3), np.int64)
-        self.shapes = np.zeros((0, 3, width))
+        self.shapes = np.zeros((0, 3, width + (longitude is not None)))
 
     @property
     def distinct(self) -> np.ndarray:
@@ -44,11 +47,11 @@ class Tallies:
         self.counts, self.shapes = state["counts"], state["shapes"]
 
     def means(self, cells: np.ndarray) -> np.ndarray:
-        return self.shapes[cells, _SUM] / self.distinct[cells, None]
+        return self._averaged(self.shapes.take(cells, axis=0), self.distinct.take(cells))[:, _SUM]
 
     def count(self, window: SlidingWindow, slots: np.ndarray, sign: int) -> None:
         """Distinct tuples came (1), to cells that are reserved, or went (-1)."""
-        _count(slots, sign, window.cells, window.coordinates, self.counts, self.shapes)
+        _count(slots, sign, window.cells, window.coordinates, self._longitude, self.counts, self.shapes)
 
     def count_copies(self, window: SlidingWindow, slots: np.ndarray, copies: np.ndarray) -> None:
         """Copies came or, if `copies` is negative, went. The latest to come is its cell's example, and leaves last."""
@@ -64,15 +67,30 @@ class Tallies:
         totals, landmarks = np.zeros((groups, 2), np.int64), np.full((groups, LANDMARKS), -1)
         shapes = np.zeros((groups, *self.shapes.shape[1:]))
         _summarise(grouping.cells, grouping.groups, self.counts, self.shapes, totals, shapes, landmarks)
-        shapes[:, _SUM] /= np.maximum(totals[:, _DISTINCT, None], 1)
-        shapes[:, _SUM] = shapes[:, _SUM].clip(shapes[:, _LOW], shapes[:, _HIGH])
         slots = np.where(landmarks >= 0, self.counts[landmarks, _EXAMPLE], -1)
-        return CellTotals(totals[:, _DISTINCT], totals[:, _COPIES], shapes, slots)
+        return CellTotals(totals[:, _DISTINCT], totals[:, _COPIES], self._averaged(shapes, totals[:, _DISTINCT]), slots)
+
+    def _averaged(self, shapes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """`shapes` with means for sums. Across the date line, the low corner is the western one."""
+        means = shapes[:, _SUM] / np.maximum(counts, 1)[:, None]
+        shapes[:, _SUM] = np.minimum(np.maximum(means, shapes[:, _LOW]), shapes[:, _HIGH])
+        if self._longitude < 0:
+            return shapes
+        widths = shapes[:, _HIGH] - shapes[:, _LOW]
+        cut = (widths[:, self._longitude] > 180) & (widths[:, -1] < widths[:, self._longitude] - 1)
+        shapes[cut, :, self._longitude] = turned(shapes[cut, :, -1])
+        return shapes[:, :, :-1]
 
 
 @kernel
 def _count(
-    slots: np.ndarray, sign: int, cells: np.ndarray, coordinates: np.ndarray, counts: np.ndarray, shapes: np.ndarray
+    slots: np.ndarray,
+    sign: int,
+    cells: np.ndarray,
+    coordinates: np.ndarray,
+    longitude: int,
+    counts: np.ndarray,
+    shapes: np.ndarray,
 ) -> None:
     for slot in slots:
         cell = cells[slot]
@@ -80,7 +98,7 @@ def _count(
             continue
         if counts[cell, _DISTINCT] == 0:
             counts[cell, _EXAMPLE] = slot
-            for j in range(coordinates.shape[1]):
+            for j in range(shapes.shape[2]):
                 shapes[cell, _SUM, j], shapes[cell, _LOW, j], shapes[cell, _HIGH, j] = 0.0, np.inf, -np.inf
         counts[cell, _DISTINCT] += sign
         for j in range(coordinates.shape[1]):
@@ -89,6 +107,13 @@ def _count(
             if sign > 0:
                 shapes[cell, _LOW, j] = min(shapes[cell, _LOW, j], value)
                 shapes[cell, _HIGH, j] = max(shapes[cell, _HIGH, j], value)
+        if longitude >= 0:
+            value = turned(coordinates[slot, longitude])
+            shapes[cell, _SUM, 2] += sign * value
+            shapes[cell, _LOW, 2], shapes[cell, _HIGH, 2] = (
+                min(shapes[cell, _LOW, 2], value),
+                max(shapes[cell, _HIGH, 2], value),
+            )
 
 
 @kernel

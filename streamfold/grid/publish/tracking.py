@@ -12,16 +12,18 @@ import msgspec
 import numpy as np
 
 from streamfold.grid.coordinates.points import widened
+from streamfold.grid.publish.ages import Ages
 from streamfold.grid.publish.updates import Event, Example
 from streamfold.grid.snapshot import State
 from streamfold.grid.traits.wording import Description
 
 #: Vanished clusters that are remembered, so as to know them again.
 _REMEMBERED = 500
-# A track's row: its id; its size at best, fading over a few windows; whether an event has told of it, and if that is
-# only start-up; the id that it split from; the seq before which it is not announced, and that for a part of it.
-_ID, _PEAK, _ANNOUNCED, _STARTUP, _PARENT, _HELD, _HOLDS = range(7)
-_NO_TRACK = np.array([[-1, 0, 0, 0, -1, 0, 0]])
+# A track's row: its id; its size at best, fading over a few windows; whether an event has told of it; if it was there
+# all along, its share of the window when it became firm, in millionths; the id that it split from; the slide before
+# which it is not announced, and that for a part of it; and the slide in which it began.
+_ID, _PEAK, _ANNOUNCED, _STARTUP, _PARENT, _HELD, _HOLDS, _BORN = range(8)
+_NO_TRACK = np.array([[-1, 0, 0, 0, -1, 0, 0, 0]])
 
 
 class Groups(NamedTuple):
@@ -35,9 +37,9 @@ class Groups(NamedTuple):
     #: Points from each group's fullest cells.
     landmarks: np.ndarray
     label: Callable[[np.ndarray], np.ndarray]
-    #: Whether the window is still filling; and for each group, whether its tuples have been coming from the start.
-    filling: bool
-    from_the_start: Callable[[], np.ndarray]
+    #: As in `Grouping`.
+    new: tuple[int, ...]
+    ages: Ages
 
 
 class Overlaps(NamedTuple):
@@ -100,17 +102,23 @@ class Tracker:
 
     def follow(self, moves: Overlaps, groups: Groups, seq: int) -> list[Event]:
         old, sizes = self.tracks, groups.sizes
+        # A group that was empty has no id to pass on, and one that is known to be new takes none.
+        passed = old[moves.before, _ID] >= 0
+        if groups.new:
+            passed &= ~np.isin(moves.after, groups.new)
+        moves = moves if passed.all() else Overlaps(*(part[passed] for part in moves))
         left = np.bincount(moves.before, moves.counts, len(old))
         # Each old group's heir is its largest fair share; each heir goes on as the one that gave most, if announced.
         fair = (moves.after >= 0) & (
             4 * moves.counts >= np.minimum(left[moves.before], np.append(sizes, 0)[moves.after])
         )
         claims = _firsts(moves.before, np.flatnonzero(fair), len(old))
+        self._favour_elders(claims, moves, fair, groups)
         ranked = np.sort(claims[claims >= 0])
         ranked = ranked[np.argsort(-old[moves.before[ranked], _ANNOUNCED], kind="stable")]
         sources = np.append(moves.before, -1)[_firsts(moves.after, ranked, len(sizes))]
         self.tracks = old[np.append(sources, -1)]
-        self._begin(np.flatnonzero((sources < 0) & (sizes > 0)), old, moves, groups)
+        self._begin(np.flatnonzero((sources < 0) & (sizes > 0)), old, moves, groups, seq)
 
         ended = old[:, _ANNOUNCED] > 0
         ended[sources] = False
@@ -122,38 +130,45 @@ class Tracker:
             if claim >= 0 and moves.counts[claim] >= max(left[before] / 2, old[before, _PEAK] / 5):
                 merged.setdefault(int(moves.after[claim]), []).append(name)
             else:
-                events.append(self._vanish(name, before, groups.filling))
+                events.append(self._vanish(name, before, groups.ages.starting))
         events += [self._merge(heir, others, groups, seq) for heir, others in merged.items()]
         self._remember(sources, groups)
         return events + self._announce(groups, seq)
 
-    def _begin(self, new: np.ndarray, old: np.ndarray, moves: Overlaps, groups: Groups) -> None:
+    def _favour_elders(self, claims: np.ndarray, moves: Overlaps, fair: np.ndarray, groups: Groups) -> None:
+        """Where a cluster parts with a larger group that it took in, its old tuples are its heir."""
+        rivals = np.flatnonzero(fair & (claims[moves.before] != np.arange(len(fair))))
+        for rival in rivals[groups.firm[moves.after[rivals]]].tolist():
+            before = moves.before[rival]
+            if groups.ages.newer(moves.after[claims[before]], moves.after[rival], self.tracks[before, _BORN]):
+                claims[before] = rival
+
+    def _begin(self, new: np.ndarray, old: np.ndarray, moves: Overlaps, groups: Groups, seq: int) -> None:
         """Give tracks to new groups, the largest first. One that is mostly from an old cluster has split from it."""
         if not len(new):
             return
         new = new[np.argsort(-groups.sizes[new], kind="stable")]
         self.tracks[new, _ID] = self.next_id + np.arange(len(new))
         self.next_id += len(new)
-        self.tracks[new, _STARTUP] = groups.from_the_start()[new]
+        self.tracks[new, _BORN] = seq
         most = np.flatnonzero((moves.after >= 0) & (2 * moves.counts >= np.append(groups.sizes, 0)[moves.after]))
         parents = old[np.append(moves.before, -1)[_firsts(moves.after, most, len(groups.sizes))[new]]]
         self.tracks[new, _PARENT] = np.where(parents[:, _ANNOUNCED], parents[:, _ID], parents[:, _PARENT])
         self.tracks[new, _HELD] = parents[:, _HOLDS]
 
-    def _vanish(self, name: int, before: int, filling: bool) -> Event:
+    def _vanish(self, name: int, before: int, startup: bool) -> Event:
         """While no tuple has left the window, only a better view of it can make a cluster vanish."""
         self.vanished[name] = self.landmarks[before].copy()
         if len(self.vanished) > _REMEMBERED:
             del self.vanished[next(iter(self.vanished))]
-        return _told(Event("vanish", [name], [], filling), self, before)
+        return _told(Event("vanish", [name], [], startup), self, before)
 
     def _merge(self, heir: int, others: list[int], groups: Groups, seq: int) -> Event:
         name = int(self.tracks[heir, _ID])
         self.tracks[np.isin(self.tracks[:, _PARENT], others), _PARENT] = name
         # If they part again within a window, the bridge is on the edge of chance: wait to see if the parting lasts.
         self.tracks[heir, _HOLDS] = seq + self._turnover
-        startup = groups.filling and seq < self._turnover
-        return _told(Event("merge", sorted([name, *others]), [name], startup), groups, heir)
+        return _told(Event("merge", sorted([name, *others]), [name], groups.ages.starting), groups, heir)
 
     def _remember(self, sources: np.ndarray, groups: Groups) -> None:
         peaks = self.tracks[:-1, _PEAK]
@@ -168,24 +183,31 @@ class Tracker:
         ready = (tracks[:, _ANNOUNCED] == 0) & (groups.sizes > 0) & groups.firm & (tracks[:, _HELD] <= seq)
         if not ready.any():
             return []
-        alive = set(tracks[:, _ID].tolist()) - {-1}
+        alive = {name: group for group, name in enumerate(tracks[:, _ID].tolist()) if name >= 0}
+        shares = 1 + groups.sizes * 10**6 // groups.ages.distinct
+        fresh = ready & (tracks[:, _STARTUP] == 0)
+        fresh[list(groups.new)] = False
+        if fresh.any():
+            tracks[fresh, _STARTUP] = (shares * groups.ages.there_all_along())[fresh]
         known = cache(partial(self._returned, groups))
         appeared: list[Event] = []
         splits: dict[int, Event] = {}
         for name, group in sorted(zip(tracks[ready, _ID].tolist(), np.flatnonzero(ready).tolist(), strict=True)):
-            parent, startup = int(tracks[group, _PARENT]), bool(tracks[group, _STARTUP])
-            if parent not in alive:
-                previous = known().get(group)
-                self.vanished.pop(-1 if previous is None else previous, None)
-                seen = previous is not None
-                appeared.append(_told(Event("appear", [], [name], startup, seen, previous), groups, group))
-            elif not groups.apart or groups.apart()[group]:
-                split = splits.setdefault(parent, Event("split", [parent], [parent], startup))
-                split.to.append(name)
-                _told(split, groups, group)
-            else:
+            parent, first_share = int(tracks[group, _PARENT]), int(tracks[group, _STARTUP])
+            startup = first_share > 0 and groups.ages.starting
+            if parent in alive and groups.apart and not groups.apart()[group]:
                 tracks[group, _HELD] = seq + self._turnover // 3  # the gap will not clear at once
                 continue
+            if parent in alive and not groups.ages.newer(group, alive[parent]):
+                split = splits.setdefault(parent, Event("split", [parent], [parent], startup))
+                _told(split, groups, group).to.append(name)
+            elif startup or shares[group] >= 2 * first_share:
+                previous = known().get(group)
+                self.vanished.pop(-1 if previous is None else previous, None)
+                event = Event("appear", [], [name], startup, previous is not None, previous)
+                appeared.append(_told(event, groups, group))
+            else:
+                continue  # it has been there all along, and is news only once it grows
             tracks[group, _ANNOUNCED] = 1
         return [*splits.values(), *appeared]
 

@@ -8,6 +8,8 @@ import msgspec
 EventType = Literal["appear", "vanish", "merge", "split", "flood"]
 #: A number, or a value of a category or of a column in `group_by`. None is a missing value.
 Value = str | int | float | bool | None
+#: A group as a user asks for it: see `in_group`.
+WantedGroup = Mapping[str, Value] | Value
 
 
 class Published(msgspec.Struct, gc=False):
@@ -147,7 +149,7 @@ def group_key(group: Mapping[str, Value] | None) -> str:
     return "" if group is None else msgspec.json.encode(group).decode()
 
 
-def in_group(group: Mapping[str, Value] | None, wanted: Mapping[str, Value] | Value) -> bool:
+def in_group(group: Mapping[str, Value] | None, wanted: WantedGroup) -> bool:
     """Whether `group` is one that a user asks for: as `{"tenant": "t7"}`, `"tenant=t7"`, `"t7"` or its key.
 
     With several columns, some of them may be named: `"tenant=t7,site=3"`. None asks for every group.

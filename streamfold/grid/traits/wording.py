@@ -35,8 +35,8 @@ class _Feature(NamedTuple):
 
 def described(sample: TupleSample, layout: Axes, legend: Legend) -> list[Description]:
     """Each of the sample's groups against the rest of it."""
-    if layout.position and sample.numbers.shape[1] == 2:
-        return _places(sample, layout)
+    if (latitude := layout.latitude(sample.numbers.shape[1])) is not None:
+        return _places(sample, [latitude, 1 - latitude], layout)
     found = contrasts(sample)
     keys, features = found.keys.tolist(), _features(layout)
     named = [features[key if key < CATEGORY else key >> INDEX_BITS << INDEX_BITS] for key in keys]
@@ -66,10 +66,8 @@ def _category(spoken: str, value: object, share: float) -> str:
     return text if share >= 0.9 else f"{text} ({share:.0%})"
 
 
-def _places(sample: TupleSample, layout: Axes) -> list[Description]:
+def _places(sample: TupleSample, order: list[int], layout: Axes) -> list[Description]:
     """Five decimals of a degree are about a metre."""
-    names = layout.names(2) or []
-    order = [names.index(name) for name in layout.position]
     latitude, longitude = layout.position
     return [
         Description(f"near {north:.10g}, {east:.10g}", (Trait(latitude, north), Trait(longitude, east)))

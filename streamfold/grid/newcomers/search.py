@@ -1,0 +1,194 @@
+"""Looking among recent strangers and noise for a tight group in a place that was empty."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfold.grid.mode import WindowContents
+from streamfold.grid.newcomers import distances
+from streamfold.grid.newcomers.memory import Memory, draws
+from streamfold.grid.snapshot import State, grown
+
+#: The fewest distinct tuples that make a group; and one that is tight, but not far from all that was seen.
+LEAST, _LEAST_NEARBY = 30, 45
+#: The most candidates that a slide gives, of its strangers and of its noise; and the latest ones that are kept.
+_OF_STRANGERS, _OF_NOISE, _KEPT = 2048, 1024, 1536
+#: The seeds that are tried of each kind, and those of them that are followed up.
+_SEEDS, _TRIES = 128, 24
+#: A stranger's group lies within this share of its distance to the memory; one in the noise, of the memory's radius.
+_NEAR, _NEAR_IN_NOISE = 0.8, 0.6
+#: The log-likelihood ratio that a group's arrival must have against a steady trickle.
+_SUDDEN = 18
+_NOISE, _STRANGER = 1, 2
+
+
+class Newcomer(NamedTuple):
+    #: Its centre, and the factor of each coordinate that makes its radius 1.
+    ball: np.ndarray
+    #: The slots of the tuples in the ball, and the slide in which they began to come.
+    slots: np.ndarray
+    since: int
+    #: Whether there is empty space all round it, so that it is surely no part of anything else.
+    alone: bool
+
+
+class _Shape(NamedTuple):
+    center: np.ndarray
+    #: The distance within which nearly all of its tuples lie, and how much that is unsure by.
+    extent: float
+    margin: float
+
+
+class Search:
+    def __init__(self, own_units: np.ndarray) -> None:
+        self.memory = Memory(own_units)
+        #: By slot, whether the tuple came as noise or as a stranger; and the slots of the latest such, oldest first.
+        self._marks = np.zeros(0, np.int8)
+        self._candidates = np.zeros(0, np.int32)
+        #: Whether earlier slides have left enough in the memory to judge by.
+        self._ready = False
+
+    def add(
+        self, window: WindowContents, slots: np.ndarray, points: np.ndarray, cells: np.ndarray, noise: np.ndarray
+    ) -> list[Newcomer]:
+        """Tuples came to these `slots`, `points` and `cells` of the map. Return the groups that they complete."""
+        self._marks = grown(self._marks, len(window.placed))
+        if not self._ready:
+            self.memory.see(points, np.arange(len(slots)))
+            return []
+        strange = self.memory.strange(points, cells)
+        self._marks[slots] = np.maximum(strange * np.int8(_STRANGER), noise)
+        strangers, others = np.flatnonzero(strange), np.flatnonzero(noise > strange)
+        new = slots[np.concatenate([_thinned(others, cells, _OF_NOISE), _thinned(strangers, cells, _OF_STRANGERS)])]
+        self._candidates = np.concatenate([self._candidates, new])[-max(len(new), _KEPT) :]
+        seeds = np.concatenate([_thinned(strangers, cells, _SEEDS), _thinned(others, cells, _SEEDS)])
+        self.memory.stretch(points[seeds])
+        found = (
+            list(self._groups(window, points[seeds], len(new))) if len(new) and len(self._candidates) >= LEAST else []
+        )
+        # A few strangers stay so, as they may be the first of a group. Many are a change in the stream.
+        if len(strangers) > _KEPT // 2:
+            self.memory.keep(points[_spaced(strangers, LEAST // 2)])
+        self.memory.see(points, np.flatnonzero(~strange))
+        return found
+
+    def close(self) -> None:
+        self._ready = len(self.memory.points) >= 2 * LEAST
+
+    def remove(self, slots: np.ndarray) -> None:
+        self._marks[slots] = 0
+        self._candidates = self._candidates[self._marks[self._candidates] > 0]
+
+    def know(self, window: WindowContents, slots: np.ndarray) -> None:
+        """These tuples are familiar from now on."""
+        self.memory.keep(window.at(_spaced(slots, 4)))
+        self.remove(slots)
+
+    def state(self) -> State:
+        return {"memory": self.memory.state(), "marks": self._marks, "candidates": self._candidates}
+
+    def load(self, state: State) -> None:
+        self.memory.load(state["memory"])
+        self._marks, self._candidates = state["marks"], state["candidates"]
+        self.close()
+
+    def _groups(self, window: WindowContents, seeds: np.ndarray, new: int) -> Iterator[Newcomer]:
+        memory, slots = self.memory, self._candidates
+        points, gaps, space = window.at(slots), memory.nearest(seeds), memory.space
+        radii = np.where(gaps > memory.radius, _NEAR * gaps, _NEAR_IN_NOISE * memory.radius)
+        earlier, latest = (
+            distances.neighbours(seeds, space, distances.in_blocks(part, space), radii)
+            for part in (points[:-new], points[-new:])
+        )
+        promise = (earlier + latest >= LEAST) * latest / (earlier + 5)
+        for _ in range(_TRIES):
+            seed = int(promise.argmax())
+            if not promise[seed]:
+                return
+            promise[seed] = 0
+            away = distances.distances(points, seeds[seed], space[1])
+            near = np.flatnonzero((away <= radii[seed]) & (self._marks[slots] > 0))
+            if len(near) < LEAST:
+                continue
+            shape = _grown_from(points[near], away[near], space[1])
+            promise[distances.distances(seeds, shape.center, space[1]) <= min(shape.extent, radii[seed])] = 0
+            if found := self._judge(window, shape, space[1]):
+                self.remove(found.slots)
+                yield found
+
+    def _judge(self, window: WindowContents, shape: _Shape, factors: np.ndarray) -> Newcomer | None:
+        """The group of this shape, if nothing familiar is within its extent and it has come suddenly."""
+        (center, extent, margin), gap = shape, self.memory.nearest(shape.center[None])[0]
+        core = extent - 2 * margin
+        # Its tuples are farther from the memory than their centre is, by their own spread.
+        far = extent < gap and math.hypot(gap, core - 2 * margin) > self.memory.far
+        if not extent or not (far or extent < _NEAR_IN_NOISE * self.memory.radius):
+            return None
+        away = distances.distances(window.coordinates, center, factors)
+        close = np.flatnonzero(window.placed & (away < 2 * extent))
+        inside = close[away[close] <= core]
+        if len(inside) < (LEAST if far else _LEAST_NEARBY) * 0.9:
+            return None
+        entered, slide = window.entered[inside], window.entered.max()
+        since = int(np.sort(entered)[max(min(len(inside) // 2, len(inside) - LEAST), 0)])
+        recent = np.count_nonzero(entered >= since)
+        share = np.count_nonzero(window.placed & (window.entered >= since)) / np.count_nonzero(window.placed)
+        older = close[window.entered[close] < since]
+        older = older[(away[older] > core) | (self._marks[older] != _STRANGER)]
+        moat = np.sort(np.append(away[older], np.inf))[min(recent // 8, len(older))]
+        # A group that had many tuples before this slide has not just come: it may be a cluster that drifts.
+        established = np.count_nonzero(entered < slide) > max(2 * LEAST, len(inside) // 8)
+        if established or _surprise(recent, len(inside), share) < _SUDDEN:
+            self.know(window, inside)
+            return None
+        # A piece of something larger has many tuples just beyond it.
+        within, beyond = (np.count_nonzero(away[close] <= limit) for limit in (extent, extent + margin))
+        alone = moat > extent + margin and beyond <= 1.1 * within
+        if not (alone or (far and moat > core + margin and within <= 1.6 * len(inside))):
+            return None
+        radius = max(core, min((core + moat) / 2, extent + 3 * margin, max(gap, extent)))
+        return Newcomer(np.stack([center, factors / radius]), close[away[close] <= radius], since, alone)
+
+
+def _grown_from(points: np.ndarray, away: np.ndarray, factors: np.ndarray) -> _Shape:
+    """The smallest group round a seed that takes in no more of `points`, which are so far `away` from it.
+
+    Its extent goes by how its tuples' distances vary, so it fits in few dimensions and in many.
+    """
+    members = np.argsort(away, kind="stable")[:LEAST]
+    last = False
+    while True:
+        center = points[members].mean(axis=0)
+        away = distances.distances(points, center, factors)
+        middle, outer = np.sort(away[members])[[len(members) // 2, 4 * len(members) // 5]]
+        shape = _Shape(center, outer + 3 * (outer - middle), outer - middle)
+        wider = np.flatnonzero(away <= shape.extent + shape.margin)
+        if last or len(wider) <= len(members):
+            return shape
+        members, last = wider, len(wider) <= 1.25 * len(members)
+
+
+def _surprise(recent: int, count: int, share: float) -> float:
+    """The log-likelihood ratio for so many of `count` tuples being recent, where a `share` of all are."""
+    if recent <= share * count:
+        return 0.0
+    older = count - recent
+    return recent * math.log(recent / count / share) + (older and older * math.log(older / count / (1 - share)))
+
+
+def _thinned(rows: np.ndarray, cells: np.ndarray, most: int) -> np.ndarray:
+    """About `most` of `rows`. The fullest cells give way first, so that a large group does not hide a small one."""
+    if len(rows) <= most:
+        return rows
+    own = cells[rows] + 1
+    counts = np.bincount(own)
+    # Tuples that are nearly alone in their cell are thinned too, as most are stray noise.
+    weights = 1 / np.maximum(counts, 2 * LEAST)
+    quotas = np.minimum(weights * most / (weights * counts).sum(), 1)
+    return rows[draws(0, len(rows)) < quotas[own]]
+
+
+def _spaced(items: np.ndarray, most: int) -> np.ndarray:
+    return items if len(items) <= most else items[np.arange(most) * len(items) // most]
