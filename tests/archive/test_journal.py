@@ -20,9 +20,9 @@ def test_a_blob_larger_than_a_kafka_message_is_cut_and_comes_back():
 
 def test_partitions_do_not_see_each_other():
     store = MemoryStore()
-    for partition in (11, 1, 100):
+    for partition in (11, 1, 99_999, 100):
         store.apply(Journal(store, partition).commit(b"%d" % partition))
-    assert list(partitions(store)) == [1, 11, 100]
+    assert list(partitions(store)) == [1, 11, 100, 99_999]
     assert [Journal(store, partition).state for partition in (0, 1, 11)] == [None, b"1", b"11"]
 
 

@@ -36,7 +36,7 @@ def test_ranges_are_added_once_in_any_order_and_repair_what_is_damaged(broker, n
     assert "another topic" in append(broker, f"{name}-other", tmp_path, status=1).stderr
 
 
-def test_an_applications_history_takes_what_came_before_it_while_it_goes_on(
+def test_a_history_takes_what_came_before_its_application_which_goes_on(
     broker, name, tmp_path, bucket, monkeypatch
 ):
     fill(broker, name, 1500, 1)

@@ -131,7 +131,7 @@ def partitions(store: Store) -> Iterator[int]:
     start = b"0"
     while key := next(store.keys(start, b":"), None):
         yield partition_of(key)
-        start = b"%05d" % (partition_of(key) + 1)
+        start = b"%05d0" % partition_of(key)
 
 
 class Journal:
