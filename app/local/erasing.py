@@ -96,12 +96,13 @@ def _settle_history(store: FileStore, writers: list[Writer], erasures: Sequence[
     """Do now the cutting that the next writer would do, since the sizes that it goes by are about to change."""
     notes = writers[0].notes if writers else {}
     job, pulled = notes.get("job", {}), notes.get("pulled", {})
-    if not job and not pulled:
-        return
-    sizes = pulled["sizes"][:2] if pulled else job["synced" if job.get("live") else "start"]
-    with closing(HistoryWriter(store, sizes)) as history:
-        history.sync()
+    if store.root.beside or job or pulled:
+        sizes = pulled["sizes"][:2] if pulled else job.get("synced" if job.get("live") else "start", ())
+        with closing(HistoryWriter(store, sizes)) as history:
+            history.sync()
     job["start"] = job["synced"] = pulled["sizes"] = []
     for place in (pulled.get("clusters", {}), pulled.get("cells", {})):
         place["recent"] = [each for each in place.get("recent", ()) if not is_erased_key(each[1], erasures)]
-    store.apply(writers[0].commit())
+    if outcome := notes.get("replay", {}).get("outcome"):
+        outcome["first_reject"] = None
+    store.apply(*(writer.commit() for writer in writers[:1]))

@@ -45,6 +45,8 @@ class Job:
     #: Told of each slide once it is written.
     on_slide: Callable[[Slide], None] | None = None
     partitions: int = 1
+    #: With `group_by`, the only group to cluster.
+    group: str | None = None
     #: The one partition to write, in an application's history. Its tuples are old, so they are not clustered.
     backfill: int | None = None
 
@@ -99,7 +101,12 @@ class Runner:
             self._state.start = self._state.synced = sizes
             job = self.job
             host = GridHost(
-                job.grid, stream=job.stream, run=self._state.run, partitions=job.partitions, sort=not job.live
+                job.grid,
+                stream=job.stream,
+                run=self._state.run,
+                partitions=job.partitions,
+                sort=not job.live,
+                group=job.group,
             )
             self._grid = stack.enter_context(host)
             self._archiver.save_notes()

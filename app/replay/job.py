@@ -11,7 +11,7 @@ from streamfold.archive.folder import Existing, Folder
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write.archiver import Archived
 from streamfold.client.background import Background
-from streamfold.errors import InputError, StreamfoldError
+from streamfold.errors import InputError, SettingError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.settings import GridSettings
 from streamfold.kafka.connection import Connection
@@ -39,12 +39,14 @@ class Replay:
     factoring: FactorSettings
     kept_for: ArchiveSettings
     grid: GridSettings
+    #: The only group to cluster. All are archived.
+    group: str | None = None
 
     @property
     def key(self) -> str:
         """The same for the same command, wherever the broker is and whoever asks."""
         reading = msgspec.structs.replace(self.reading, schema_registry_auth=None)
-        asked = (self.topic, self.name, self.bounds, reading, self.factoring, self.kept_for, self.grid)
+        asked = (self.topic, self.name, self.bounds, reading, self.factoring, self.kept_for, self.grid, self.group)
         return xxhash.xxh3_64_hexdigest(repr(asked).encode())
 
 
@@ -62,6 +64,8 @@ class _Plan(msgspec.Struct):
 
 
 def replay(asked: Replay, folder: Folder, overwrite: bool) -> Outcome:
+    if asked.group is not None and not asked.grid.group_by:
+        raise SettingError("--group needs --group-by, the columns that make the groups.")
     earlier = None if overwrite else _interrupted(asked, folder)
     with Background() as background:
         log = background.enter(open_log(asked.connection, asked.topic))
@@ -98,7 +102,14 @@ def _interrupted(asked: Replay, folder: Folder) -> _Plan | None:
 
 def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existing: Existing) -> None:
     settings = asked.factoring, asked.kept_for, asked.grid
-    job = Job(plan.key, asked.name or asked.topic, *settings, run=plan.run, partitions=len(plan.span.starts))
+    job = Job(
+        plan.key,
+        asked.name or asked.topic,
+        *settings,
+        run=plan.run,
+        partitions=len(plan.span.starts),
+        group=asked.group,
+    )
     outcome = Outcome()
 
     with stop_requests() as stop, progress("Replaying", plan.span.offsets) as bar:

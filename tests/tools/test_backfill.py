@@ -36,9 +36,7 @@ def test_ranges_are_added_once_in_any_order_and_repair_what_is_damaged(broker, n
     assert "another topic" in append(broker, f"{name}-other", tmp_path, status=1).stderr
 
 
-def test_a_history_takes_what_came_before_its_application_which_goes_on(
-    broker, name, tmp_path, bucket, monkeypatch
-):
+def test_a_history_takes_what_came_before_while_workers_go_on(broker, name, tmp_path, bucket, monkeypatch):
     fill(broker, name, 1500, 1)
     replay(broker, name, "--out", tmp_path / "live", "--from-offset", 900, "--section-size", 300)
     settings, tier = FactorSettings(section_size=300), Tier(bucket, 0, name)

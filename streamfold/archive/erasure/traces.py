@@ -16,7 +16,7 @@ from streamfold.archive.format.growing import GrowingFile
 from streamfold.archive.history import cells_record, read_cells, read_lines
 from streamfold.grid.cells import Cells
 from streamfold.grid.coordinates.axes import axes_of
-from streamfold.grid.publish.sample import _LONGEST_LEVEL
+from streamfold.grid.publish.sample import LONGEST_LEVEL
 from streamfold.grid.publish.updates import group_key
 
 #: A tuple's partition, offset and row.
@@ -84,7 +84,7 @@ def scrubbed_cells(data: bytes, erasures: Sequence[Erasure], alive: Container[st
         levels = column.levels if tested and column.levels else []
         for at, level in enumerate(levels):
             # A long value is cut short there, and can no longer be told from a key.
-            if len(level) >= _LONGEST_LEVEL or any(erasure.names(column.name, level) for erasure in erasures):
+            if len(level) >= LONGEST_LEVEL or any(erasure.names(column.name, level) for erasure in erasures):
                 levels[at], changed = "(erased)", True
     if profile is layout.profile and not changed:
         return data

@@ -38,7 +38,7 @@ def _unchecked() -> rocksdict.ReadOptions:
 class RocksStore(WritableStore):
     """There is one writer at a time."""
 
-    def __init__(self, path: Path, *, writable: bool = True) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         with self._failures("open"):
             self._db = self._open()

@@ -14,7 +14,7 @@ from streamfold.tuples.profile import Column
 #: A value is one of so many steps along its column. `ABSENT` is for one that is missing, or far out.
 STEPS, ABSENT = 120, 255
 _MOST_LEVELS = 16
-_LONGEST_LEVEL = 40
+LONGEST_LEVEL = 40
 
 
 class SampledColumn(msgspec.Struct):
@@ -95,5 +95,5 @@ def _lanes(name: str, codes: np.ndarray, legend: Legend) -> tuple[SampledColumn,
     values = (
         "(missing)" if code <= MISSING else legend.get(code, "(unknown)") for code in distinct[commonest].tolist()
     )
-    levels = [str(value)[:_LONGEST_LEVEL] for value in values] + ["(others)"] * (len(distinct) > len(commonest))
+    levels = [str(value)[:LONGEST_LEVEL] for value in values] + ["(others)"] * (len(distinct) > len(commonest))
     return SampledColumn(name, levels=levels), lanes[places]
