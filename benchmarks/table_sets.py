@@ -71,7 +71,8 @@ def _telemetry():
 
 
 def _gpu_log():
-    return csv.read_csv(DATA / "messy" / "nvidia_smi_gpu_log.csv", csv.ReadOptions(autogenerate_column_names=True))
+    table = csv.read_csv(DATA / "messy" / "nvidia_smi_gpu_log.csv", csv.ReadOptions(autogenerate_column_names=True))
+    return table.set_column(0, "time", pc.replace_substring(table[0], "/", "-").cast(pa.timestamp("ms")))
 
 
 #: The coder was developed on these.

@@ -12,7 +12,7 @@ from streamfold.factors.columns.integers.reading import SeriesReader
 from streamfold.factors.columns.integers.sampling import SAMPLE, sample_rows
 from streamfold.factors.columns.integers.series import ASIDE, Series, fill_holes
 from streamfold.factors.columns.integers.writing import store_series
-from streamfold.factors.columns.patterns import common_stride, far_marker, nearest_stride, smoothness
+from streamfold.factors.columns.patterns import common_stride, markers, nearest_stride, smoothness
 
 _INT64 = np.dtype(np.int64)
 
@@ -53,7 +53,7 @@ def split_numbers(values: np.ndarray, marks: np.ndarray | None, depth: int = 0) 
     else:
         integers = values.astype(np.int64)
     sample = np.sort(integers.take(rows)[marks.take(rows) == 0])
-    if not depth and (marker := far_marker(sample)) is not None:
+    for marker in () if depth else markers(sample):
         marks[(integers == marker) & (marks == 0)] = ASIDE
         sample = sample[sample != marker]
     if holes := marks.any():
@@ -93,10 +93,10 @@ def _reduced(
     if (stride := common_stride(integers, sample)) > 1:
         form.stride, form.remainder = stride, int(sample[0]) % stride
         integers, sample = integers // stride, sample // stride
-    if depth:
-        return integers, None
     if (ranks := _ranked(form, integers, sample)) is not None:
         return ranks, None
+    if depth:
+        return integers, None
     if form.stride == 1 and (stride := nearest_stride(sample)) > 1:
         form.stride, form.remainder = stride, None
         quotients = (integers + stride // 2) // stride
@@ -111,7 +111,7 @@ def _ranked(form: NumberForm, integers: np.ndarray, sample: np.ndarray) -> np.nd
     """The integers' ranks among their distinct values, if those are few and lie far enough apart."""
     gaps = sample[1:] - sample[:-1]
     size, steps = len(integers), np.count_nonzero(gaps)
-    if size < 32 or not 2 < steps <= len(gaps) - 2 or np.count_nonzero(gaps == 1) > 0.2 * steps:
+    if size < 32 or not 1 < steps <= len(gaps) - 2 or np.count_nonzero(gaps == 1) > 0.2 * steps:
         return None
     least = int(integers.min())
     if int(integers.max()) - least < 4 * size:

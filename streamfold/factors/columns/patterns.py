@@ -5,15 +5,30 @@ import numpy as np
 _POWERS = 10 ** np.arange(1, 10)
 
 
-def far_marker(sample: np.ndarray) -> int | None:
-    """A frequent value far outside the rest, such as -9999 for a missing reading."""
-    for ordered in (sample, sample[::-1]) if len(sample) >= 100 else ():
+def markers(sample: np.ndarray) -> list[int]:
+    """Frequent values that are best set aside: they would spoil predictions, or fall in too wide a bin."""
+    if len(sample) < 100:
+        return []
+    if int(sample[-1]) - int(sample[0]) > 2**16:
+        often = max(len(sample) // 50, 4)
+        frequent = sample[often:][sample[often:] == sample[:-often]]
+        if len(frequent):  # such as zeros and saturated readings among values that are otherwise all different
+            spikes, distinct = np.unique(frequent), 1 + np.count_nonzero(sample[1:] != sample[:-1])
+            others = len(sample) - len(frequent) - often * len(spikes)
+            if len(spikes) <= 4 and distinct > max(0.8 * others, 16):
+                return spikes.tolist()
+    return _far_marker(sample)
+
+
+def _far_marker(sample: np.ndarray) -> list[int]:
+    """One far outside the rest, such as -9999 for a missing reading."""
+    for ordered in (sample, sample[::-1]):
         if ordered[0] == ordered[3] != ordered[-50]:
             rest = ordered[np.count_nonzero(ordered == ordered[0]) :]
             marker, nearest, quartile = int(ordered[0]), int(rest[0]), int(rest[len(rest) // 4])
             if abs(nearest - marker) > abs(quartile - nearest) > 0 and np.count_nonzero(rest[1:] != rest[:-1]) >= 16:
-                return marker
-    return None
+                return [marker]
+    return []
 
 
 def common_stride(integers: np.ndarray, sample: np.ndarray) -> int:

@@ -26,6 +26,7 @@ CASES = [
     ("milliseconds as nanoseconds", [np.cumsum(BYTE) * 10**6 + COIN], 9),
     ("a smooth curve", [np.rint(np.sin(TURN / 300) * 2**40).astype(np.int64)], 5),
     ("a walk with markers", [np.where(COIN, -9999, np.cumsum(COIN == 0) + BYTE % 4)], 2.2),
+    ("zeros and full scale", [np.clip(random.integers(-(2**29), 3 * 2**29, SIZE), 0, 2**30)], 16.5),
     ("sources that take turns", [LEVELS[TURN % 11] + TURN // 11 * 3 + COIN], 1.5),
     ("readings before their device", [LEVELS[BYTE] + TURN // 2000, BYTE.astype(str)], 9.5),
     ("a key of two columns", [BYTE % 16, BYTE // 16, LEVELS[BYTE]], 8.6),
