@@ -157,7 +157,8 @@ def test_damage_to_a_rocksdb_is_reported_and_deletes_nothing(tmp_path, rocks, sp
             assert findings(out), name
             with pytest.raises(ArchiveError, match="damaged"):
                 ids(out)
-            assert len(ids(out, skip_damaged=True)) == 600, name
+            # Only a table's index lies in its last bytes.
+            assert len(ids(out, skip_damaged=True)) == (900 if spoil == "cut" else 600), name
         else:
             assert ids(out) == list(range(900)), name
         run(out, *rocks)

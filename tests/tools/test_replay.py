@@ -231,3 +231,13 @@ def test_a_topic_that_the_broker_compresses_is_read(broker, name, tmp_path, code
     with sf.open(tmp_path) as archive:
         assert np.array_equal(archive.reconstruct(), X)
     assert sum(file.stat().st_size for file in (broker.folder / "data" / f"{name}-0").glob("*.log")) < X.nbytes / 2
+
+
+def test_one_group_can_be_clustered_while_all_are_archived(broker, name, tmp_path):
+    create(broker, name, 1)
+    records = ({"id": i, "site": "ab"[i % 2], "x": x, "y": y} for i, (x, y) in enumerate(blobs(1200).tolist()))
+    produce(broker, name, (json.dumps(record).encode() for record in records))
+    replay(broker, name, "--out", tmp_path, "--group-by", "site", "--group", "site=b")
+    updates = map(json.loads, (tmp_path / "clusters.jsonl").read_text().splitlines())
+    assert {update["group"]["site"] for update in updates} == {"b"}
+    assert ids(tmp_path) == list(range(1200))

@@ -25,6 +25,7 @@ _OFFSETS = "N in every partition, or PARTITION:N,PARTITION:N."
 @click.option("--to", "end", metavar="TIME", help="Only tuples before this time.")
 @click.option("--from-offset", metavar="N", help=f"Start at this offset: {_OFFSETS}")
 @click.option("--to-offset", metavar="N", help=f"End before this offset: {_OFFSETS}")
+@click.option("--group", metavar="NAME=VALUE", help="With --group-by, cluster only this group. All are archived.")
 @click.option(
     "--append", is_flag=True, help="Add what it lacks of the range to the archive in DIR, or at an archive_url."
 )
@@ -49,7 +50,7 @@ def replay(
     overwrite: bool,
     as_json: bool,
     source: TopicSettings,
-    **groups: Any,
+    **given: Any,
 ) -> None:
     """Archive and cluster a range of a topic again, with any settings. Running workers are not affected.
 
@@ -84,7 +85,7 @@ def replay(
 
     name = None if name is None else NameSettings(name=name).name
     bounds = Bounds(*time_span(start, end), _offsets(from_offset, "--from-offset"), _offsets(to_offset, "--to-offset"))
-    asked = job.Replay(topic=source.topic, name=name, bounds=bounds, **groups)
+    asked = job.Replay(topic=source.topic, name=name, bounds=bounds, **given)
     scratch = Path(build(WorkerSettings, given_now()).state_dir, f"replay-{name}-{asked.key}")
     folder = Folder.at(out or scratch)
     outcome = appending.append(asked, folder, given_now()) if append else job.replay(asked, folder, overwrite)
