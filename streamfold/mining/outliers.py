@@ -100,7 +100,7 @@ class _Reference:
 
     def tails(self, piece: Piece, rows: np.ndarray) -> np.ndarray:
         sums, numbers = np.zeros(len(rows)), len(self._sorted)
-        for run in blocks(len(rows), len(piece.columns)) if numbers else ():
+        for run in blocks(len(rows), min(len(piece.columns), 128)) if numbers else ():
             values = np.ascontiguousarray((piece.formed(rows[run])[:, :numbers] + piece.centre[:numbers]).T)
             _add_surprises(values, np.ascontiguousarray(self._sorted), self._surprises, sums[run])
         return sums
@@ -166,26 +166,23 @@ def _unseen(space: Space, part: Part, piece: Piece) -> np.ndarray:
 @kernel
 def _add_surprises(values: np.ndarray, samples: np.ndarray, surprises: np.ndarray, sums: np.ndarray) -> None:
     """For each value of each number, by how many of that number's rising `samples` lie as far out on its side."""
-    count = samples.shape[1]
+    count, places = samples.shape[1], np.empty(len(sums), np.uint64)
+    lesser = np.zeros(count, np.int64)
     for number in range(len(values)):
-        sample = samples[number]
-        spread = sample[count - 1 - count // 20] - sample[count // 20]
-        for place in range(len(sums)):
-            value = values[number, place]
-            # Equal values may differ by rounding.
-            side = 1e-6 * spread + 1e-14 * abs(value)
-            up_to = _count_below(sample, value + side)
-            tied = up_to and sample[up_to - 1] >= value - side
-            below = _count_below(sample, np.nextafter(value - side, -np.inf)) if tied else up_to
-            sums[place] += surprises[min(up_to, count - below)]
-
-
-@kernel
-def _count_below(rising: np.ndarray, limit: float) -> int:
-    """How many are at most `limit`, by a bisection that does not branch."""
-    first, size = np.uint64(0), np.uint64(len(rising))
-    while size > 1:
-        half = size >> np.uint64(1)
-        first += half * np.uint64(rising[first + half] <= limit)
-        size -= half
-    return np.int64(first) + (rising[first] <= limit)
+        sample, own = samples[number], values[number]
+        # Equal values may differ by rounding.
+        side = 1e-6 * (sample[count - 1 - count // 20] - sample[count // 20]) + 1e-14 * abs(sample[count // 2])
+        for place in range(1, count):
+            lesser[place] = lesser[place - 1] if sample[place] - sample[place - 1] <= side else place
+        # All values are bisected in step, so that no comparison waits for the one before.
+        places[:], size = 0, np.uint64(count)
+        while size > 1:
+            half = size >> np.uint64(1)
+            for row in range(np.uint64(len(sums))):
+                places[row] += half * np.uint64(sample[places[row] + half] <= own[row] + side)
+            size -= half
+        for row in range(np.uint64(len(sums))):
+            found = sample[places[row]]
+            up_to = np.int64(places[row]) + (found <= own[row] + side)
+            below = lesser[places[row]] if found >= own[row] - side else up_to
+            sums[row] += surprises[min(up_to, count - below)]

@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+from itertools import pairwise
 
 import duckdb
 import numpy as np
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 
 import streamfold as sf
 from streamfold.archive.export import whole_file
+from streamfold.archive.format.place import Place
 from streamfold.archive.query import conditions
 from streamfold.archive.query.filtering import Filter
 from streamfold.archive.read import arrow
@@ -254,3 +256,35 @@ def test_a_named_draft_outlasts_the_next_write_or_is_published_half_written(tmp_
         with pytest.raises(FileExistsError):
             stalled.__exit__(None, None, None)
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"second"]
+
+
+def test_one_day_of_a_device_reads_more_than_a_twentieth_of_a_month_in_a_bucket(bucket, monkeypatch):
+    random, count = np.random.default_rng(0), 30 * 24 * 60 * 50
+    device, minute = np.arange(count) % 50, np.arange(count) // 50
+    walks = {f"m{i}": random.normal(0, 0.1, (count // 50, 50)).cumsum(axis=0).round(1).ravel() for i in range(4)}
+    names = pa.array([f"d{i}" for i in range(50)]).take(device)
+    month = pa.table({"when": START + minute * 60 * 10**6, "device": names, **walks})
+    sf.fold(month, bucket).close()
+    fetched, get, get_ranges = [], Place.get, Place.get_ranges
+
+    def counted(place, name):
+        fetched.append(len((found := get(place, name)) or b""))
+        return found
+
+    def counted_ranges(place, name, ranges):
+        # Ranges that lie close together are fetched as one.
+        gaps = [after[0] - before[1] for before, after in pairwise(sorted(ranges))]
+        fetched.append(sum(stop - start for start, stop in ranges) + sum(gap for gap in gaps if 0 < gap <= 4096))
+        return get_ranges(place, name, ranges)
+
+    monkeypatch.setattr(Place, "get", counted)
+    monkeypatch.setattr(Place, "get_ranges", counted_ranges)
+    size = sum(each.size for each in Place(bucket).listing().values())
+    query = "select * from archive where device = 'd7' and \"when\" >= '2024-05-12' and \"when\" < '2024-05-13'"
+    for ask in (lambda a: a.sql(query), lambda a: a.between("2024-05-12", "2024-05-13").where(device="d7").table()):
+        fetched.clear()
+        with sf.open(bucket) as archive:
+            day = ask(archive)
+        assert day["m2"].to_pylist() == walks["m2"][(device == 7) & (minute // 1440 == 11)].tolist()
+        print(sum(fetched) / size, len(fetched), size)
+        assert 0 < sum(fetched) <= size / 20

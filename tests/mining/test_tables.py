@@ -156,3 +156,12 @@ def test_groups_are_mixed_up_in_members_or_regrid(tmp_path):
     assert "Name a group" in run("members", tmp_path / "a", "--cluster", 0, status=1)
     updates = list(map(json.loads, run("regrid", tmp_path / "a", "--group", "tcp", "--json", *settings).splitlines()))
     assert [update["group"] for update in updates] == [{"protocol": "tcp"}] * 2
+
+
+def test_the_tree_of_a_long_table_misses_a_small_far_group():
+    X, groups = blobs(60_000, 8, 6)
+    X[:12], groups[:12] = 300 + X[:12] / 10, 6
+    found = sf.fold(X).cluster(7)
+    assert found.entropy(groups) < 1e-3
+    assert sorted(found.sizes)[0] == 12
+    assert found.tree.sizes[0] == len(X)

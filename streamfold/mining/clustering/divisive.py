@@ -15,6 +15,8 @@ from streamfold.tuples.batch import Matrix
 
 #: The most clusters that the stopping test may choose.
 _MOST_CLUSTERS = 256
+#: A long table's tree is grown on about so many rows, and so many for each cluster, if it is to be refined.
+_CORESET, _CORESET_A_CLUSTER = 16_384, 128
 #: How many dense numbers take the time of one sparse one.
 _DENSE_GAIN = 4
 
@@ -25,24 +27,18 @@ def divide(data: Dataset, k: int | None, refine: bool) -> Clustering:
     A hyperplane that suits a whole node cuts through some of the groups in it, and PDDP never takes that back. To
     `refine` is to move each tuple once to its nearest centroid. That gains far more than exact directions would.
     """
-    reach = float(np.sqrt(data.norms.max()))
-    unit = 1.0 if reach == 0 or 1e-15 < reach < 1e15 else reach / 1e15  # PDDP reads float32
-    tree = pddp(
-        _factored(data, unit),
-        k or _MOST_CLUSTERS,
-        data.weights,
-        norms=data.norms / unit**2,
-        stop_ratio=0 if k else 1,
-        steps=24 if refine else 48,
-        accuracy=1e-2 if refine else 1e-4,
-    )
+    size = max(_CORESET, _CORESET_A_CLUSTER * (k or _MOST_CLUSTERS))
+    sampled = refine and len(data.weights) > 2 * size and any(p.plain and not p.sparse for p in data.pieces)
+    some, rows = data.coreset(size) if sampled else (data, slice(None))
+    tree = _tree(some, k, refine)
     count = tree.clusters if k else _natural(tree)
     labels = tree.labels(count)
-    sums = data.sums(labels, count)
+    sums, exact = some.sums(labels, count), data.exact()
     if refine:
-        former, labels = labels, _moved(data, labels, sums)
-        sums += data.changes(former, labels, count)
-    if (exact := data.exact()) is not data:
+        centroids = data.origin + sums / np.bincount(labels, some.weights)[:, None]
+        former, labels = labels, _moved(data, centroids, rows, labels)
+        sums = sums + data.changes(former, labels, count) if exact is some else sums
+    if exact is not some:
         data, sums = exact, exact.sums(labels, count)
     sizes, energies = np.bincount(labels, data.weights), np.bincount(labels, data.weights * data.norms)
     scatters = (energies - np.vecdot(sums, sums) / sizes).clip(0)
@@ -54,11 +50,25 @@ def divide(data: Dataset, k: int | None, refine: bool) -> Clustering:
     return Clustering.of(data, labels, data.origin + means, scatters, tree=splits)
 
 
-def _moved(data: Dataset, labels: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """The label of each row's nearest centroid. A cluster that all would leave keeps its rows."""
-    nearest, _ = data.nearest(data.origin + sums / np.bincount(labels, data.weights)[:, None])
-    while (left := np.bincount(nearest, minlength=len(sums)) == 0).any():
-        nearest = np.where(left[labels], labels, nearest)
+def _tree(data: Dataset, k: int | None, refine: bool) -> Tree:
+    reach = float(np.sqrt(data.norms.max()))
+    unit = 1.0 if reach == 0 or 1e-15 < reach < 1e15 else reach / 1e15  # PDDP reads float32
+    return pddp(
+        _factored(data, unit),
+        k or _MOST_CLUSTERS,
+        data.weights,
+        norms=data.norms / unit**2,
+        stop_ratio=0 if k else 1,
+        steps=24 if refine else 48,
+        accuracy=1e-2 if refine else 1e-4,
+    )
+
+
+def _moved(data: Dataset, centroids: np.ndarray, rows: np.ndarray | slice, labels: np.ndarray) -> np.ndarray:
+    """The label of each row's nearest centroid. A cluster that all would leave keeps its own of the `rows`."""
+    nearest, _ = data.nearest(centroids)
+    while (left := np.bincount(nearest, minlength=len(centroids)) == 0).any():
+        nearest[rows] = np.where(left[labels], labels, nearest[rows])
     return nearest
 
 

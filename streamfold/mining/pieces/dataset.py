@@ -41,11 +41,30 @@ class Dataset:
         """The same rows with no rounding. Unless told to `hold` them, each pass reads the rounded pieces anew."""
         if not any(piece.slack for piece in self.pieces):
             return self
-        other = object.__new__(Dataset)
-        vars(other).update({name: value for name, value in vars(self).items() if name not in vars(Dataset)})
+        other = self._copy()
         other._exact = True
         if hold:
             other.pieces = [piece for piece, _ in other.spans()]
+        return other
+
+    def coreset(self, size: int) -> tuple[Dataset, np.ndarray]:
+        """About `size` rows, weighted to stand for all; and which they are. It is for sums and distances only.
+
+        As in Bachem, Lucic and Krause's lightweight coreset, far rows are likelier, so that small far groups stay.
+        """
+        chances = self.weights * (0.5 / self.weights.sum() + 0.5 * self.norms / (self.weights @ self.norms or 1.0))
+        chances = np.minimum(size * chances, 1.0)
+        rows = np.flatnonzero(np.random.default_rng(0).random(len(chances)) < chances)
+        other, shares = self._copy(), np.split(rows, np.searchsorted(rows, self.firsts[1:-1]))
+        taken = zip(self.pieces, shares, self.firsts, strict=False)
+        other.pieces = [piece.take(own - first) for piece, own, first in taken if len(own)]
+        other.firsts, other.weights = np.cumsum([0, *map(len, other.pieces)]), self.weights[rows] / chances[rows]
+        return other, rows
+
+    def _copy(self) -> Dataset:
+        """Without the cached properties."""
+        other = object.__new__(Dataset)
+        vars(other).update({name: value for name, value in vars(self).items() if name not in vars(Dataset)})
         return other
 
     def spans(self) -> Iterator[tuple[Piece, slice]]:

@@ -6,7 +6,7 @@ The entries are thus its loadings, and then its residual and its categories, as 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -103,6 +103,19 @@ class Piece:
         copies = ends - self.firsts[rows]
         places = np.repeat(np.arange(len(rows)), copies)
         return places, self.members[np.arange(len(places)) + (ends - np.cumsum(copies))[places]].astype(np.int64)
+
+    def take(self, rows: np.ndarray) -> Piece:
+        """Some `rows`, which rise, each as one tuple."""
+        values, steps, scales = self.block
+        own = rows[rows < len(values)]
+        return replace(
+            self,
+            entries=narrow_entries(self.matrix()[rows], self.entries.weights.dtype),
+            block=DenseBlock(values[own], steps[own], scales),
+            firsts=counting(len(rows) + 1, np.uint32),
+            members=counting(len(rows), np.uint32),
+            norms=self.norms[rows],
+        )
 
     def tuples(self, tuples: np.ndarray, width: int) -> Matrix:
         """Some tuples of a piece that is `plain` or has `limits`, less the centre, with all `width` features."""

@@ -54,6 +54,7 @@ class Probe:
 
     def __init__(self, piece: Piece, vectors: Matrix, bases: np.ndarray, shifts: np.ndarray, rough: bool) -> None:
         self._piece, self._bases, self._shifts, self._width = piece, bases, shifts, vectors.shape[0]
+        self._products = np.empty((0, 0))
         centroids, scales = piece.centroids, piece.block.scales
         if not isinstance(vectors, np.ndarray):
             if self._width * len(piece.columns) > _TABLE:
@@ -104,7 +105,10 @@ class Probe:
         rows = rows[: rows.searchsorted(len(block))]
         taken = block[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] < len(rows) else block[rows]
         if self._width > 1:
-            return taken.astype(self._for_block.dtype, copy=False) @ self._for_block
+            if len(self._products) < len(rows):
+                self._products = np.empty((len(rows), self._width), self._for_block.dtype)
+            widened = taken.astype(self._for_block.dtype, copy=False)
+            return np.matmul(widened, self._for_block, self._products[: len(rows)])
         out = np.empty((len(rows), 1), self._for_block.dtype)
         loops.dots(taken, self._for_block[:, 0], out[:, 0])
         return out
