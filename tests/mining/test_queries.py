@@ -17,10 +17,14 @@ from hypothesis import strategies as st
 
 import streamfold as sf
 from streamfold.archive.export import whole_file
+from streamfold.archive.format.manifest import Position
 from streamfold.archive.format.place import Place
 from streamfold.archive.query import conditions
 from streamfold.archive.query.filtering import Filter
 from streamfold.archive.read import arrow
+from streamfold.archive.write.sectioning import Sectioner
+from streamfold.tuples.settings import InputSettings
+from streamfold.tuples.sources import read as read_tuples
 from tests.mining.archives import START
 from tests.support import cli
 
@@ -259,10 +263,10 @@ def test_a_named_draft_outlasts_the_next_write_or_is_published_half_written(tmp_
 
 
 def test_one_day_of_a_device_reads_more_than_a_twentieth_of_a_month_in_a_bucket(bucket, monkeypatch):
-    random, count = np.random.default_rng(0), 30 * 24 * 60 * 50
-    device, minute = np.arange(count) % 50, np.arange(count) // 50
-    walks = {f"m{i}": random.normal(0, 0.1, (count // 50, 50)).cumsum(axis=0).round(1).ravel() for i in range(4)}
-    names = pa.array([f"d{i}" for i in range(50)]).take(device)
+    random, count = np.random.default_rng(0), 30 * 24 * 60 * 20
+    device, minute = np.arange(count) % 20, np.arange(count) // 20
+    walks = {f"m{i}": random.normal(0, 0.1, (count // 20, 20)).cumsum(axis=0).round(1).ravel() for i in range(4)}
+    names = pa.array([f"d{i}" for i in range(20)]).take(device)
     month = pa.table({"when": START + minute * 60 * 10**6, "device": names, **walks})
     sf.fold(month, bucket).close()
     fetched, get, get_ranges = [], Place.get, Place.get_ranges
@@ -286,5 +290,15 @@ def test_one_day_of_a_device_reads_more_than_a_twentieth_of_a_month_in_a_bucket(
         with sf.open(bucket) as archive:
             day = ask(archive)
         assert day["m2"].to_pylist() == walks["m2"][(device == 7) & (minute // 1440 == 11)].tolist()
-        print(sum(fetched) / size, len(fetched), size)
         assert 0 < sum(fetched) <= size / 20
+
+
+@given(st.lists(st.integers(1, 3000), max_size=5))
+def test_the_cut_at_midnight_depends_on_how_batches_came(cuts):
+    times = START - 1500 * 10**6 + np.arange(3000) * 10**6
+    times[1503] -= 60 * 10**6  # a late tuple
+    (batch,) = read_tuples(pa.table({"when": times, "x": np.arange(3000) / 7}), InputSettings())
+    sectioner = Sectioner(1200, Position(0))
+    pieces = (batch[start:stop] for start, stop in pairwise(sorted([0, *cuts, 3000])))
+    sections = [section for piece in pieces for section in sectioner.add(piece)] + sectioner.drain()
+    assert list(map(len, sections)) == [1200, 300, 1200, 300]

@@ -23,7 +23,7 @@ class ArchiveDataset(ds.FileSystemDataset):
         # Arrow has no base for datasets written in Python. With an unreadable fragment, native code that bypasses
         # `scanner` fails, and does not find an empty dataset.
         files = ds.IpcFileFormat()
-        super().__init__([files.make_fragment(pa.py_buffer(b""))], arrow.schema(parts), files)
+        super().__init__([files.make_fragment(pa.py_buffer(b""))], arrow.bare_schema(parts), files)
         self._parts = parts
         #: What stopped a scan. An engine passes on only its text.
         self.fault: StreamfoldError | None = None

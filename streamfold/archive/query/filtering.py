@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow.compute import Expression
 
+from streamfold.archive.format.store import side_by_side
 from streamfold.archive.query.conditions import projected
 from streamfold.archive.query.skipping import possible
 from streamfold.archive.read import arrow
 from streamfold.archive.read.parts import Part, Parts
 from streamfold.errors import SettingError
+
+_AT_ONCE = 8
+
+Found = TypeVar("Found")
 
 
 class Filter:
@@ -40,25 +46,31 @@ class Filter:
 
     def matches(self, parts: Parts) -> Iterator[Part]:
         """What matches of each part that has a match."""
-        for part in possible(parts, self.expression, self.schema):
-            if not self.schema.names:  # a constant, which `possible` has found true
-                yield part
-            elif len(rows := np.flatnonzero(self.mask(_read(part, self.schema)))):
-                yield part.take(rows)
+
+        def matched(part: Part) -> Part:
+            # With no columns it is a constant, which `possible` has found true.
+            return part.take(np.flatnonzero(self.mask(_read(part, self.schema)))) if self.schema.names else part
+
+        return filter(len, _in_turn(matched, possible(parts, self.expression, self.schema)))
 
     def tables(self, parts: Parts, wanted: pa.Schema) -> Iterator[pa.Table]:
         """The `wanted` columns of each part's matches."""
         rest = pa.schema([column for column in wanted if self.schema.get_field_index(column.name) < 0])
-        both, likely = pa.schema([*self.schema, *rest]), False
-        for part in possible(parts, self.expression, self.schema):
+        both, likely = pa.schema([*self.schema, *rest]), not self.schema.names
+
+        def matched(part: Part) -> pa.Table:
+            nonlocal likely
             # Columns are predicted from each other, so one read is cheaper than two where there will be a match.
-            table = _read(part, both if likely or not self.schema.names else self.schema)
+            table = _read(part, both if likely else self.schema)
             if self.schema.names and len(rows := np.flatnonzero(self.mask(table))) < len(table):
                 part, table = part.take(rows), table.take(rows)
-            if likely := len(table) > 0:
-                if table.num_columns < len(both):
-                    table = pa.table([*table.columns, *_read(part, rest).columns], schema=both)
-                yield table.select(wanted.names)
+            likely = len(table) > 0
+            if len(table) and table.num_columns < len(both):
+                table = pa.table([*table.columns, *_read(part, rest).columns], schema=both)
+            return table
+
+        found = _in_turn(matched, possible(parts, self.expression, self.schema))
+        return (table.select(wanted.names) for table in found if len(table))
 
     def _fault(self, fields: list[pa.Field]) -> str | None:
         try:
@@ -68,13 +80,21 @@ class Filter:
         return None
 
 
+def _in_turn(job: Callable[[Part], Found], parts: list[Part]) -> Iterator[Found]:
+    """In a bucket, several parts are fetched at once."""
+    remote = bool(parts) and parts[0].stored.store.remote
+    size = _AT_ONCE if remote else 1
+    for start in range(0, len(parts), size):
+        yield from side_by_side(remote, job, parts[start : start + size])
+
+
 def _read(part: Part, columns: pa.Schema) -> pa.Table:
     return arrow.table(Parts(part.source, [part]), columns)
 
 
 def matching(parts: Parts, expression: Expression) -> Parts:
-    return Parts(parts.source, list(Filter(expression, arrow.schema(parts)).matches(parts)))
+    return Parts(parts.source, list(Filter(expression, arrow.bare_schema(parts)).matches(parts)))
 
 
 def column_of(parts: Parts, name: str) -> pa.ChunkedArray:
-    return arrow.table(parts, projected(arrow.schema(parts), name))[0]
+    return arrow.table(parts, projected(arrow.bare_schema(parts), name))[0]

@@ -7,16 +7,16 @@ guarantee that is true of all its tuples, and Arrow drops the fragments whose gu
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
-from pyarrow.compute import Expression, field
+from pyarrow.compute import Expression, field, scalar
 from pyarrow.fs import LocalFileSystem
 
+from streamfold.archive.format.summary import Plain
 from streamfold.archive.query.conditions import all_of, value_type
 from streamfold.archive.read.arrow import ADDED, free_name
+from streamfold.archive.read.opening import summaries_of
 from streamfold.archive.read.parts import Part, Parts
 
 #: A category's values are tried against the filter one by one if the sections that are left have at most so many.
@@ -24,51 +24,85 @@ _MOST_KEYS = 2048
 
 
 def possible(parts: Parts, expression: Expression, needed: pa.Schema) -> list[Part]:
-    """`needed` has the columns that the `expression` names."""
-    added = {free_name(name, parts.layout.profile.by_name): name for name in ADDED}
+    """`needed` has the columns that the `expression` names. Summaries are read only where the manifest leaves doubt."""
+    profile, left = parts.layout.profile, list(parts)
+    roles = {free_name(name, profile.by_name): name for name in ADDED}
+    # Once roles have changed, a section's times may have come from another column.
+    if (time := profile.time) and not profile.revision and pa.types.is_timestamp(time.arrow_type):
+        roles |= {} if time.time_of_day else {time.name: "time"}
+    listed, others = ([each for each in needed if (each.name in roles) == known] for known in (True, False))
+    guarantees = [all_of([_by_extent(part, column, roles[column.name]) for column in listed]) for part in left]
+    places = _satisfiable(expression, needed, guarantees)
+    left, guarantees = [left[place] for place in places], [guarantees[place] for place in places]
+    if not others:
+        return left
+    summaries_of([part.stored for part in left])  # side by side; each is then at hand
     guarantees = [
-        all_of([test for column in needed for test in _guarantees(part, column, added.get(column.name))])
-        for part in parts
+        all_of([known, *(_by_summary(part, column) for column in others)])
+        for part, known in zip(left, guarantees, strict=True)
     ]
-    left = [parts[place] for place in _satisfiable(expression, needed, guarantees)]
-    for column in needed:
-        left = _with_keys(left, expression, needed, column)
-        if filtered := [part for part in left if column.name in part.stored.summary.keys and _same_type(part, column)]:
-            keys = _only_value(expression, column)
-            lacking = {p for p in filtered if keys is not None and not p.stored.summary.may_hold(column.name, keys)}
-            left = [part for part in left if part not in lacking]
+    left = [left[place] for place in _satisfiable(expression, needed, guarantees)]
+    required = ds.get_partition_keys(expression)
+    for column in others:
+        if (key := required.get(column.name)) is not None:
+            left = _with_key(left, column, key)
+        left = _with_values(left, expression, needed, column, key)
     return left
 
 
-def _guarantees(part: Part, column: pa.Field, added: str | None) -> list[Expression]:
-    own, extent = field(column.name), part.stored.entry.extent
-    stored, kind = part.stored.summary.profile.by_name.get(column.name), value_type(column.type)
-    if added == "time" or (stored and stored.role == "time" and pa.types.is_timestamp(kind)):
+def _by_extent(part: Part, column: pa.Field, role: str) -> Expression:
+    extent = part.stored.entry.extent
+    if role == "time" and extent.times:
         # Up to the next microsecond, since the column may have nanoseconds.
-        limits = extent.times and pa.array([extent.times.first, extent.times.last + 1], ADDED["time"]).cast(kind, False)
-    elif added:
-        known = {"partition": (part.stored.partition,) * 2, "offset": (extent.first.offset, extent.last.offset)}
-        limits = known.get(added)
-    elif stored is None:
-        return [own.is_null()]
-    else:
-        limits = part.stored.summary.ranges.get(column.name) if _same_type(part, column) else None
-    if not limits:
-        return []
+        times = pa.array([extent.times.first, extent.times.last + 1], ADDED["time"])
+        return _between(column, times.cast(column.type, safe=False))
+    known = {"partition": (part.stored.partition,) * 2, "offset": (extent.first.offset, extent.last.offset)}
+    return _between(column, known.get(role))
+
+
+def _by_summary(part: Part, column: pa.Field) -> Expression:
+    summary = part.stored.summary
+    if column.name not in summary.profile.by_name:
+        return field(column.name).is_null()
+    return _between(column, summary.ranges.get(column.name) if _same_type(part, column) else None)
+
+
+def _between(column: pa.Field, limits: pa.Array | tuple[Plain, Plain] | None) -> Expression:
+    kind, own = value_type(column.type), field(column.name)
+    # Arrow cannot compare half floats.
+    if limits is None or pa.types.is_float16(kind):
+        return scalar(True)
     least, greatest = pa.array(limits, kind)
-    return [(own >= least) | own.is_null(), (own <= greatest) | own.is_null()]
+    return ((own >= least) | own.is_null()) & ((own <= greatest) | own.is_null())
 
 
-def _with_keys(parts: list[Part], expression: Expression, needed: pa.Schema, column: pa.Field) -> list[Part]:
-    """Without the parts in which no value of a category can match."""
+def _with_key(parts: list[Part], column: pa.Field, key: object) -> list[Part]:
+    """Without the parts whose filter of a kept column shows that they lack the `key`."""
+    try:
+        keys = pa.array([key], value_type(column.type))
+    except (pa.ArrowException, OverflowError):
+        return parts
+    return [
+        part
+        for part in parts
+        if column.name not in part.stored.summary.keys
+        or not _same_type(part, column)
+        or part.stored.summary.may_hold(column.name, keys)
+    ]
+
+
+def _with_values(
+    parts: list[Part], expression: Expression, needed: pa.Schema, column: pa.Field, key: object
+) -> list[Part]:
+    """Without the parts in which no value of a category can match. The expression may require one `key`."""
     listed = {
         part: {value for value, _ in pairs}
         for part in parts
         if (pairs := part.stored.summary.categories.get(column.name)) and _same_type(part, column)
     }
-    keys: list[Any] = list(set().union(*listed.values()))
-    if (only := ds.get_partition_keys(expression).get(column.name)) is not None and only in keys:
-        keys = [only]
+    keys: list[Plain] = list(set().union(*listed.values()))
+    if keys and isinstance(key, str | int) and type(key) is type(keys[0]):
+        return [part for part in parts if part not in listed or key in listed[part]]
     if not keys or len(keys) > _MOST_KEYS:
         return parts
     own = field(column.name)
@@ -78,14 +112,6 @@ def _with_keys(parts: list[Part], expression: Expression, needed: pa.Schema, col
         return parts  # a missing value may match, and summaries do not list those
     wanted = {keys[place] for place in found}
     return [part for part in parts if part not in listed or not wanted.isdisjoint(listed[part])]
-
-
-def _only_value(expression: Expression, column: pa.Field) -> pa.Array | None:
-    """The value that the `expression` requires of a column, if there is just one."""
-    only = ds.get_partition_keys(expression).get(column.name)
-    with suppress(pa.ArrowException, OverflowError):
-        return None if only is None else pa.array([only], value_type(column.type))
-    return None
 
 
 def _same_type(part: Part, column: pa.Field) -> bool:

@@ -10,7 +10,9 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from streamfold.archive.format.columns import number_array
+from streamfold.archive.format.summary import Summary
 from streamfold.archive.read.bounds import as_metadata
+from streamfold.archive.read.opening import summaries_of
 from streamfold.archive.read.parts import Part, Parts
 from streamfold.factors.section.section import Tuples
 from streamfold.tuples.batch import Matrix
@@ -35,17 +37,21 @@ def led_by(table: pa.Table, results: Mapping[str, npt.ArrayLike]) -> pa.Table:
 
 
 def schema(parts: Parts, *, numeric: bool = True) -> pa.Schema:
-    """The same for every row of an archive. Without `numeric`, no numbers or vectors.
+    """`bare_schema`, with metadata that says which columns of these tuples are approximate, and by how much."""
+    bare, summaries = bare_schema(parts, numeric=numeric), summaries_of([part.stored for part in parts])
+    inexact = [summary for summary in summaries if summary.bounds or summary.rounding]
+    metadata = as_metadata(Summary.merged(inexact), set(bare.names)) if inexact else None
+    return bare.with_metadata(metadata) if metadata else bare
 
-    If any column is approximate, the metadata says which, and by how much.
-    """
-    layout = parts.layout
-    profile = layout.profile
+
+def bare_schema(parts: Parts, *, numeric: bool = True) -> pa.Schema:
+    """The same for every row of an archive. Without `numeric`, no numbers or vectors."""
+    profile = parts.layout.profile
     fields = {column.name: _type(column) for column in (profile.columns if numeric else profile.kept)}
     shown = profile.time is not None and pa.types.is_timestamp(profile.time.arrow_type)
     timed = parts.source.timed and not shown
     fields |= {free_name(name, profile.by_name): kind for name, kind in ADDED.items() if timed or name != "time"}
-    return pa.schema(fields, as_metadata(layout.summary, fields))
+    return pa.schema(fields)
 
 
 def table(parts: Parts, wanted: pa.Schema, rows: Tuples = None) -> pa.Table:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from streamfold.archive.format.stored import StoredSection
 from streamfold.archive.format.summary import Summary
+from streamfold.archive.read.opening import profiles_of, summaries_of
 from streamfold.factors.matrices import csr, dense
 from streamfold.factors.section.share import places_of
 from streamfold.tuples.batch import Matrix, table_of
@@ -25,11 +27,19 @@ MOST_VALUES = 256
 class Layout:
     """Sections differ in their columns and categories. All of them are read into this one layout."""
 
-    def __init__(self, summaries: Sequence[Summary]) -> None:
-        self.summary = Summary.merged(summaries) if summaries else Summary(Profile(columns=()))
-        self.profile = self.summary.profile
+    def __init__(self, sections: Sequence[StoredSection]) -> None:
+        self.profile = reduce(Profile.merged, profiles_of(sections) or [Profile(columns=())])
         self.sparse = self.profile.sparse
-        self._summaries = summaries
+        self._sections = sections
+
+    @cached_property
+    def summary(self) -> Summary:
+        """It takes every section's summary, which a query of a few sections does without."""
+        return Summary.merged(self._summaries) if self._summaries else Summary(self.profile)
+
+    @cached_property
+    def _summaries(self) -> list[Summary]:
+        return summaries_of(self._sections)
 
     @cached_property
     def dtype(self) -> np.dtype:
@@ -41,7 +51,7 @@ class Layout:
 
     @cached_property
     def _counts(self) -> dict[str, pa.Table]:
-        """For each category, how often each value occurs, commonest first."""
+        """For each category, how often its commonest values occur, commonest first."""
         return {column.name: _counted(column, self._summaries) for column in self.profile.categories}
 
     @cached_property
@@ -122,15 +132,17 @@ class Layout:
         return wide
 
     def codes(self, kept: Mapping[str, Any], length: int) -> np.ndarray:
-        """Each tuple's feature for each category, or -1 where it is missing or is a value that the archive lacks."""
+        """Each tuple's feature for each category, or -1 where it is missing or there is none for its value."""
         codes = np.full((length, len(self._counts)), -1, np.int64)
         if not self._counts:
             return codes
         table = table_of(kept, Profile(columns=self.profile.categories), length)
         for place, (name, counts) in enumerate(self._counts.items()):
-            found = pc.call_function("index_in", [table[name]], pc.SetLookupOptions(counts["value"].combine_chunks()))
-            ranks = found.fill_null(-1).to_numpy()
-            codes[:, place] = np.where(ranks < 0, -1, self._starts[place] + np.minimum(ranks, MOST_VALUES - 1))
+            named = pc.SetLookupOptions(counts["value"][:MOST_VALUES].combine_chunks())
+            ranks = pc.call_function("index_in", [table[name]], named).fill_null(-1).to_numpy()
+            if len(counts) > MOST_VALUES:
+                ranks = np.where((ranks < 0) & table[name].is_valid().to_numpy(), MOST_VALUES - 1, ranks)
+            codes[:, place] = np.where(ranks < 0, -1, self._starts[place] + ranks)
         return codes
 
     def one_hot(self, codes: np.ndarray) -> Matrix:
@@ -168,4 +180,6 @@ def _counted(column: Column, summaries: Sequence[Summary]) -> pa.Table:
     coded = table["value"].combine_chunks().dictionary_encode()
     totals = np.bincount(coded.indices.to_numpy(), table["count"].to_numpy(), len(coded.dictionary))
     counts = pa.table({"value": coded.dictionary, "count": totals})
-    return counts.sort_by([("count", "descending"), ("value", "ascending")])
+    # Only the values that get a feature need an order, and one more shows that there are others.
+    order = pc.SelectKOptions(MOST_VALUES + 1, [("count", "descending"), ("value", "ascending")])
+    return counts.take(pc.call_function("select_k_unstable", [counts], order)) if len(counts) else counts

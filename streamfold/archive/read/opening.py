@@ -40,11 +40,21 @@ def summaries_of(sections: Sequence[StoredSection]) -> list[Summary]:
     return list(filter(None, side_by_side(bool(sections) and sections[0].store.remote, read, sections)))
 
 
+def profiles_of(sections: Sequence[StoredSection]) -> list[Profile]:
+    """The distinct ones, in order. Each takes the summary of just one section that has it."""
+    alike: dict[int, list[StoredSection]] = {}
+    for stored in sections:
+        alike.setdefault(stored.entry.extent.profile, []).append(stored)
+    summaries_of([first for first, *_ in alike.values()])  # side by side; each is then at hand
+    found = (next(filter(None, (summaries_of([stored]) for stored in group)), []) for group in alike.values())
+    return [summary.profile for summaries in found for summary in summaries]
+
+
 def in_latest_roles(sections: list[StoredSection]) -> list[StoredSection]:
     """Where the roles of columns have been changed, all sections are read in the latest ones."""
     if len({stored.entry.extent.profile for stored in sections}) < 2:
         return sections
-    profiles = [summary.profile for summary in summaries_of(sections)]
+    profiles = profiles_of(sections)
     if len({profile.revision for profile in profiles}) < 2:
         return sections
     latest = reduce(Profile.merged, profiles)

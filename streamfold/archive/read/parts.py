@@ -15,7 +15,7 @@ from streamfold.archive.format.store import Store, side_by_side
 from streamfold.archive.format.stored import StoredSection
 from streamfold.archive.read.cache import Cache
 from streamfold.archive.read.layout import Layout
-from streamfold.archive.read.opening import in_latest_roles, readable, summaries_of
+from streamfold.archive.read.opening import in_latest_roles, readable
 from streamfold.errors import ArchiveError, SettingError
 from streamfold.factors.rule import span_of
 from streamfold.factors.section.section import Section
@@ -50,7 +50,7 @@ class Source:
     @cached_property
     def layout(self) -> Layout:
         self.require_open()
-        return Layout(summaries_of(self.sections))
+        return Layout(self.sections)
 
     def close(self) -> None:
         self.closed = True

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamfold.archive.format.manifest import Position
+from streamfold.factors.settings import SECTION_SIZE
 from streamfold.tuples.batch import Batch, concatenate
 
 #: Very wide tuples make shorter sections, so that the memory for one stays bounded.
@@ -11,6 +12,9 @@ _MOST_VALUES = 2**25
 _MOST_BYTES = 2**28
 #: Batches of a few tuples each are joined this many at a time, since each costs more than its tuples do.
 _MOST_PIECES = 256
+#: A table's section ends at midnight if tuples have come at so many a day, and it has at least the fewest.
+_BUSY_DAY, _FEWEST = SECTION_SIZE // 2, 64
+_DAY = 86_400 * 10**6
 
 
 def after(batch: Batch, position: Position) -> Batch:
@@ -43,9 +47,12 @@ class Sectioner:
         sections, start = [], 0
         while start < len(batch):
             piece = batch[start : start + max(0, size - self._tuples)]
+            midnight = self._midnight(piece)
+            piece = piece if midnight is None else piece[:midnight]
             start += len(piece)
-            self._hold(piece)
-            if self._tuples >= size or self._bytes >= _MOST_BYTES:
+            if len(piece) or midnight is None:
+                self._hold(piece)
+            if midnight is not None or self._tuples >= size or self._bytes >= _MOST_BYTES:
                 sections += self.drain()
         return sections
 
@@ -55,7 +62,22 @@ class Sectioner:
         self._clear()
         return [concatenate(held)] if held else []
 
+    def _midnight(self, piece: Batch) -> int | None:
+        """Where in `piece` a busy table's day ends, in UTC. A query for a day then reads no tuple of another."""
+        if piece.times is None or not len(piece) or piece.profile.width > len(piece.profile.numeric):
+            return None
+        first = self._first_time if self._tuples else int(piece.times[0])
+        midnight = (first // _DAY + 1) * _DAY
+        later = np.flatnonzero(piece.times >= midnight)
+        if self._last_time >= midnight or not len(later):
+            return None
+        busy = self._tuples + later[0] >= max(_BUSY_DAY * (midnight - first) / _DAY, _FEWEST)
+        return int(later[0]) if busy else None
+
     def _hold(self, piece: Batch) -> None:
+        if piece.times is not None and len(piece):
+            self._first_time = self._first_time if self._tuples else int(piece.times[0])
+            self._last_time = max(self._last_time, int(piece.times.max()))
         self._pieces.append(piece)
         self._tuples += len(piece)
         self._bytes += piece.table.nbytes + (piece.values.data.nbytes if piece.profile.sparse else 0)
@@ -67,3 +89,5 @@ class Sectioner:
         self._joined: list[Batch] = []
         self._pieces: list[Batch] = []
         self._tuples = self._bytes = 0
+        #: The time of the first waiting tuple, and the greatest of all.
+        self._first_time, self._last_time = 0, -(2**63)
