@@ -6,10 +6,11 @@ import numpy as np
 import xxhash
 
 from streamfold.factors.columns.integers.bits import MIXER
+from streamfold.factors.columns.integers.estimates import centred_bits
 from streamfold.factors.columns.integers.planning import code_together
 from streamfold.factors.columns.integers.prediction import earlier_tuples
 from streamfold.factors.columns.integers.runs import RUN_LENGTH, write_runs
-from streamfold.factors.columns.integers.sampling import sample_rows
+from streamfold.factors.columns.integers.sampling import SAMPLE, sample_rows
 from streamfold.factors.columns.integers.series import (
     COPY,
     COUNTER,
@@ -78,14 +79,20 @@ def _without_repeats(series: Mapping[int, Series]) -> dict[int, Coded] | None:
     firsts = np.flatnonzero(earlier < 0)
     if len(firsts) > 0.85 * size:
         return None
+    # Tuples that repeat by chance are the likely ones, and naming one costs about as much as storing it.
+    codes = _numbered(earlier)
+    repeats = np.flatnonzero(earlier >= 0)
+    repeats = repeats[:: len(repeats) // SAMPLE + 1]
+    rarity = np.minimum(repeats - earlier.take(repeats), size / np.bincount(codes).take(codes.take(repeats)))
+    if np.log2(rarity).mean() + 1 > 0.4 * sum(_rough_bits(one.values) for one in repeating.values()):
+        return None
     if not all(_agree(earlier, one.values, unmarked if one.marks is None else one.marks) for one in repeating.values()):
         return None
-    codes, distinct = _numbered(earlier), {number: _taken(one, firsts) for number, one in repeating.items()}
+    distinct = {number: _taken(one, firsts) for number, one in repeating.items()}
     once = code_together(distinct)
     others = code_together(
         {n: one for n, one in series.items() if n not in once} | {REPEATS: Series(codes, None, True)}
     )
-    # Tuples that repeat by chance are the likely ones, which would have been cheap anyway.
     spared = sum(len(coded.data) for coded in once.values()) * (size / len(firsts) - 1)
     if len(others[REPEATS].data) > 0.5 * spared:
         return None
@@ -101,6 +108,12 @@ def _unique(series: Series) -> bool:
         return values.max() > 0.85 * len(values)
     sample = values.take(sample_rows(len(values))[:256])
     return bool((sample[1:] > sample[:-1]).mean() > 0.75)
+
+
+def _rough_bits(values: np.ndarray) -> float:
+    """About what a value takes with no predictor."""
+    sample = values.take(sample_rows(len(values))[:SAMPLE])
+    return centred_bits(sample, len(sample)) / len(sample)
 
 
 def _taken(series: Series, rows: np.ndarray) -> Series:
