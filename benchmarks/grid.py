@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from benchmarks import workloads
+from benchmarks import table_sets, workloads
 from benchmarks.measure import Row, timed
 from streamfold import GridClusterer
 from streamfold.grid.clusterer.arrays import batch_of, plain_profile
@@ -25,6 +25,7 @@ def rows(quick):
     for settings in MODES.values():
         GridClusterer(**settings).update(X[: 12 * SLIDE])  # compile
     yield from beside_dbscan(X, quick)
+    yield from real_tables(quick)
     yield from single_tuples(X[: 20_000 if quick else 50_000])
     yield from sporadic_cells_and_duplicates(200_000 if quick else 500_000)
     yield from by_dimension(quick)
@@ -53,6 +54,13 @@ def beside_dbscan(X, quick):
     theirs = len(few) / timed(lambda: DBSCAN(few, eps=0.04, min_samples=8))[0]
     ours = len(few) / timed(lambda: GridClusterer().fit_predict(few))[0]
     yield Row("Grid, automatic mode", "Shapes, 1,000 tuples", ours, "tuples/s", "dbscan", theirs)
+
+
+def real_tables(quick):
+    """From an Arrow table to updates, so the figures include reading the table and describing the clusters."""
+    tables = table_sets.TUNED | table_sets.HELD_OUT
+    for name in ("flights", "KDD, 160,000 tuples", "500 devices", "Uber")[: 1 if quick else None]:
+        yield Row("Grid, automatic mode", f"Table: {name}", rate(tables[name](), 2), "tuples/s")
 
 
 def single_tuples(X):

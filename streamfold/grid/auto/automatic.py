@@ -8,19 +8,13 @@ from functools import cache
 
 import numpy as np
 
-from streamfold.grid.auto.centroids import most_cells, unit_of_mass
+from streamfold.grid.auto.centroids import most_cells
 from streamfold.grid.auto.draw import draw_map, drawn_from, survey_of
 from streamfold.grid.auto.map import Map
-from streamfold.grid.auto.merge import LEAST_MASS
+from streamfold.grid.auto.staleness import counts_by_region, is_stale
 from streamfold.grid.mode import Grouping, WindowContents
 from streamfold.grid.snapshot import State
 
-#: A region has changed when its count has moved by this many standard errors, and by this factor.
-_SURPRISE, _FACTOR = 4.6, 1.4
-#: A map that merely fits less well lasts until this share of the window is new, or for this many slides.
-_TURNOVER, _PATIENCE = 0.5, 10
-#: One that leaves tuples out of reach lasts only until this share is new.
-_LEAST_TURNOVER = 0.02
 #: The coordinates that are placed in one step.
 _CACHED = 1 << 16
 
@@ -39,7 +33,7 @@ class Automatic:
         #: The tuples in each cell.
         self.counts = np.zeros(2, np.int64)
         #: The tuples in the window, and in each region, when the map was drawn.
-        self.drawn_tuples, self.drawn_regions = 0, self._by_region()
+        self.drawn_tuples, self.drawn_regions = 0, counts_by_region(self._map, self.counts)
         #: For each cluster, whether it is beyond doubt more than noise, and no part of a larger one.
         self.firm, self.apart = np.zeros((2, 0), bool)
         #: Since the map was drawn: the tuples that came or went, and the slides.
@@ -58,7 +52,8 @@ class Automatic:
 
     def close(self, window: WindowContents) -> Grouping:
         self.slides += 1
-        moved = self._redraw(window) if self._is_stale() else None
+        stale = is_stale(self._map, self.counts, self.drawn_regions, self.changes, self.slides, self._detail)
+        moved = self._redraw(window) if stale else None
         cells = np.flatnonzero(self._map.clusters >= 0)
         return Grouping(cells, self._map.clusters[cells].astype(np.int64), self._map, self.firm, moved, self.apart.copy)
 
@@ -76,11 +71,8 @@ class Automatic:
         }
 
     def load(self, state: State) -> None:
-        self.counts, self.drawn_tuples, self.drawn_regions = (
-            state["counts"],
-            state["drawn_tuples"],
-            state["drawn_regions"],
-        )
+        self.counts, self.drawn_tuples = state["counts"], state["drawn_tuples"]
+        self.drawn_regions = state["drawn_regions"]
         self.firm, self.apart, self.changes = state["firm"], state["apart"], state["changes"]
         self.slides, self.filling = state["slides"], state["filling"]
         self._map = Map.from_state(state["map"])
@@ -102,7 +94,7 @@ class Automatic:
 
     def _redraw(self, window: WindowContents) -> np.ndarray:
         slots = np.flatnonzero(window.placed)
-        # Early maps are drawn from too few tuples to deserve loyalty.
+        # A new map leans towards the last one's clusters, unless those came from far fewer tuples.
         early = self.filling and self.drawn_tuples < max(2 * most_cells(len(self._own_units)), len(slots) / 2)
         some = drawn_from(slots, len(self._own_units))
         before = np.full(len(some), -1) if early else self._map.clusters_of(window.cells[some])
@@ -110,39 +102,8 @@ class Automatic:
         self._map, self.firm, self.apart = draw_map(survey, before, self._detail)
         cells = self._cells(window, slots)
         self.counts = np.bincount(cells, minlength=2 * len(self._map))
-        self.drawn_tuples, self.drawn_regions = len(slots), self._by_region()
+        self.drawn_tuples, self.drawn_regions = len(slots), counts_by_region(self._map, self.counts)
         self.changes = self.slides = 0
         moved = np.full(len(window.placed), -1, np.int32)
         moved[slots] = cells
         return moved
-
-    def _is_stale(self) -> bool:
-        tuples, drawn_tuples, width = int(self.counts.sum()), self.drawn_tuples, len(self._own_units)
-        if not tuples:
-            return False
-        fewer, more = sorted([tuples, drawn_tuples])
-        turnover = 1.0 if self.slides >= _PATIENCE else (self.changes + more - fewer) / (2 * more)
-        # Until there are more tuples than cells, further tuples tell much more.
-        if more >= fewer * (5 if fewer > most_cells(width) else 1.2 if self.slides >= _PATIENCE else 2):
-            return True
-        least_cluster = LEAST_MASS * unit_of_mass(tuples, width, self._detail)
-        if turnover < _LEAST_TURNOVER or (turnover < _TURNOVER and self.counts[len(self._map) :].sum() < least_cluster):
-            return False
-        inside, beyond = self._by_region()
-        expected, expected_beyond = self.drawn_regions * (tuples / drawn_tuples)
-        if (beyond - expected_beyond >= least_cluster + 0.03 * expected).any():
-            return True
-        if turnover < _TURNOVER:
-            return False
-        moved = np.flatnonzero(np.abs(inside - expected) >= least_cluster)
-        low, high = np.sort([inside[moved], expected[moved]], axis=0)
-        error = 0.5 * (1 + tuples / drawn_tuples) ** 0.5  # of the difference between the roots of two such counts
-        return bool(((np.sqrt(high) - np.sqrt(low) > _SURPRISE * error) & (high > _FACTOR * low)).any())
-
-    def _by_region(self) -> np.ndarray:
-        """Counts within reach and beyond it, at every scale: for each cell, and for each region of the index."""
-        index = self._map.index
-        counts, (starts, ends) = self.counts.reshape(2, -1).take(index.order, axis=1), index.regions.T
-        running = np.zeros((2, counts.shape[1] + 1), np.int64)
-        np.cumsum(counts, axis=1, out=running[:, 1:])
-        return np.hstack([counts, running.take(ends, axis=1) - running.take(starts, axis=1)])
