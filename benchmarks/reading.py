@@ -16,6 +16,7 @@ import pyarrow.parquet
 
 from benchmarks import workloads
 from benchmarks.measure import Row, timed
+from benchmarks.table_sets import devices
 from streamfold.tuples.messages.blocks import pack
 from streamfold.tuples.messages.decoding import decode, infer_profile
 from streamfold.tuples.settings import InputSettings
@@ -128,6 +129,12 @@ def messages(tuples):
         yield message_row(f"JSON objects, {name}", as_json, "json.loads into Arrow", as_table(json.loads))
         as_msgpack = list(map(msgpack.packb, records))
         yield message_row(f"msgpack objects, {name}", as_msgpack, "msgpack into Arrow", as_table(msgpack.unpackb))
+    readings = devices(tuples).to_pylist()
+    nested = [{name: value for name, value in each.items() if type(value) is not float} for each in readings]
+    for record, each in zip(nested, readings, strict=True):
+        record["readings"] = {name: value for name, value in each.items() if type(value) is float}
+    as_json = [json.dumps(record, default=str).encode() for record in nested]
+    yield message_row("nested JSON, devices", as_json, "json.loads into Arrow", as_table(json.loads))
     X = workloads.noise(tuples * 4, 118)
     arrays = [json.dumps(row).encode() for row in X[: tuples // 2].tolist()]
     yield message_row(

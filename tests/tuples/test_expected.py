@@ -52,6 +52,7 @@ def assert_same_both_ways(values, profile):
         expected = outcome(values, profile)
     with patch.object(objects, "_COMPILED", 1):
         assert outcome(values, profile) == expected
+    assert outcome(values, profile) == expected
 
 
 @effort(max_examples=300)
@@ -75,8 +76,16 @@ def test_arrays(odd, codec):
     assert_same_both_ways([codec.encode(each) for each in (*odd, *ARRAYS[:2])], PROFILES["arrays"])
 
 
+@given(st.lists(st.dictionaries(st.sampled_from(["x", "n", "m.y"]), VALUES, max_size=1), min_size=1, max_size=2))
+def test_msgpack_objects(changes):
+    usual = [each | {"n": 3} for each in RECORDS]
+    assert_same_both_ways([msgspec.msgpack.encode(usual[5] | each) for each in changes], decoded(usual)[0].profile)
+
+
 def test_usual_messages_take_them():
-    assert as_expected(list(map(msgspec.json.encode, ARRAYS)), msgspec.json, PROFILES["arrays"]).length == 30
+    for usual, profile in zip((RECORDS, ARRAYS), PROFILES.values(), strict=True):
+        packed = list(map(msgspec.msgpack.encode, usual))
+        assert as_expected(packed, msgspec.msgpack, profile, Fields(profile)).length == 30
     texts = list(map(msgspec.json.encode, [*RECORDS, {"m": None, "kind": "\n"}]))
     assert from_known(texts, Fields(PROFILES["objects"])).length == 31
 

@@ -19,6 +19,8 @@ from streamfold.tuples.values.frames import unique_names
 from streamfold.tuples.values.numbers import decimal_marks
 from streamfold.tuples.values.raw import pc, present, to_mask
 
+#: A column costs as much as hundreds of its cells, so a table takes a chunk more at a time for so many columns.
+_COLUMNS, _MOST_CHUNKS = 100, 6
 _COMMENTS = (b"# ", b"##", b"#close\t")
 
 
@@ -39,7 +41,7 @@ def from_delimited(text: Iterator[Chunk], settings: InputSettings) -> Iterator[R
     for chunk, paused in _chunks(chain([first], text), layout):
         columns = chunk.parsed.columns
         hints = hints or Hints(settings.decimal or _decimal(columns, layout), text=True)
-        if defused:
+        if defused and b"'" in chunk.data:
             columns[:] = map(restored, columns)
         if exported:
             rows = [row for row in quoted_cells(chunk.head()) if len(row) == len(names)]
@@ -51,7 +53,7 @@ def from_delimited(text: Iterator[Chunk], settings: InputSettings) -> Iterator[R
 def _chunks(text: Iterator[Chunk], layout: Dialect) -> Iterator[tuple["_Chunk", bool]]:
     """Whole rows, and whether the source has paused after them. A row whose quotes are open waits for more."""
     data, line = b"", layout.skipped + 1
-    for piece in chain(text, [None]):
+    for piece in chain(_joined(text, len(layout.names) // _COLUMNS + 1), [None]):
         waiting, data = bool(data), data + (piece.data if piece else b"")
         paused = bool(piece and piece.paused)
         final = piece is None or (waiting and paused and data.count(b"\n") > MAX_ROW_LINES)
@@ -61,6 +63,18 @@ def _chunks(text: Iterator[Chunk], layout: Dialect) -> Iterator[tuple["_Chunk", 
             chunk = _Chunk(data, line, parsed, layout)
             data, line = chunk.unread(), line + int(parsed.starts[-1])
             yield chunk, paused
+
+
+def _joined(text: Iterator[Chunk], count: int) -> Iterator[Chunk]:
+    """So many chunks at a time, unless the source pauses."""
+    held = []
+    for piece in text:
+        held.append(piece.data)
+        if piece.paused or len(held) == min(count, _MOST_CHUNKS):
+            yield Chunk(b"".join(held), piece.paused)
+            held = []
+    if held:
+        yield Chunk(b"".join(held))
 
 
 class _Chunk:

@@ -150,8 +150,8 @@ def _block(value: bytes) -> Records:
 def _singles(values: list[bytes], kinds: list[str], profile: Profile | None, fields: Fields) -> Iterator[Records]:
     codec = {"json": msgspec.json, "map": msgspec.msgpack, "array": msgspec.msgpack}.get(kinds[0])
     if codec and len(set(kinds)) == 1:
-        records = as_expected(values, codec, profile) if profile else None
-        if records := records or known_objects(values, fields) or uniform(values, codec, fields):
+        records = known_objects(values, fields) or (as_expected(values, codec, profile, fields) if profile else None)
+        if records := records or uniform(values, codec, fields):
             return iter([records])
     return from_objects([_object(value, kind) for value, kind in zip(values, kinds, strict=True)], fields)
 

@@ -19,7 +19,7 @@ _INFINITE = r"(?i)^[-+]?inf(inity)?$"
 #: So many different fractions are measurements, however they are spelled.
 _MANY = 256
 #: So many cells are worth a compiled loop.
-_COMPILED = 4096
+_COMPILED = 2000
 
 
 def narrowest(text: pa.Array, decimal: Decimal | None, unit: str = "", *, by_value: bool) -> pa.Array:

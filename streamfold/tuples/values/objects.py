@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import msgspec
@@ -115,12 +116,13 @@ def from_objects(objects: Sequence[Any], fields: Fields) -> Iterator[Records]:
 
 
 @lru_cache(64)
-def decoder(codec: Any, keys: tuple[str, ...] | None) -> Any:
-    """A struct is filled much faster than a dict."""
+def decoder(codec: Any, keys: tuple[str, ...] | None, kinds: tuple[type, ...] = ()) -> Any:
+    """A struct is filled much faster than a dict. The first keys may be of given `kinds`."""
     if keys is None:
         return codec.Decoder(list).decode
     names = {f"field{at}": key for at, key in enumerate(keys)}
-    layout = msgspec.defstruct("Layout", list(names), rename=names, forbid_unknown_fields=True, gc=False)
+    typed = list(zip_longest(names, kinds, fillvalue=Any))
+    layout = msgspec.defstruct("Layout", typed, rename=names, forbid_unknown_fields=True, gc=False)
     return codec.Decoder(layout).decode
 
 
