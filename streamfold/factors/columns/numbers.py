@@ -109,6 +109,8 @@ def _reduced(
 
 def _ranked(form: NumberForm, integers: np.ndarray, sample: np.ndarray) -> np.ndarray | None:
     """The integers' ranks among their distinct values, if those are few and lie far enough apart."""
+    if sample[len(sample) // 32] == sample[-1 - len(sample) // 32]:
+        return None
     gaps = sample[1:] - sample[:-1]
     size, steps = len(integers), np.count_nonzero(gaps)
     if size < 32 or not 1 < steps <= len(gaps) - 2 or np.count_nonzero(gaps == 1) > 0.2 * steps:

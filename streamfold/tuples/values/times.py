@@ -188,8 +188,12 @@ def _formatted(text: str | None, time_format: str, unit: str) -> int:
 
 def _from_epoch(numbers: pa.Array, unit: str, given: str | None) -> np.ndarray:
     """Where no unit is given, its size tells a number's: 1e11 is the year 5138 in seconds, 1973 in milliseconds."""
-    size = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     whole = pa.types.is_integer(numbers.type)
+    if whole and given and len(numbers) and not numbers.null_count and NANOSECONDS[given] >= NANOSECONDS[unit]:
+        counts, (first, last) = numbers.to_numpy(), (end * 10**9 // NANOSECONDS[given] for end in _REACH[unit])
+        if first < int(counts.min()) and int(counts.max()) <= last:  # the usual case, in a tenth of the time
+            return counts.astype(np.int64, copy=False) * (NANOSECONDS[given] // NANOSECONDS[unit])
+    size = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     step = NANOSECONDS[given] if given else 1000 ** (3 - np.searchsorted([1e11, 1e14, 1e17], abs(size), "right"))
     with np.errstate(all="ignore"):
         seconds = size * (step / 1e9)
