@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ import msgspec
 import uvloop
 from aiokafka import TopicPartition, errors
 from aiokafka.consumer.fetcher import FetchError
+from aiokafka.protocol.commit import OffsetCommitRequest
 from faust.transport.drivers import aiokafka as driver
 from faust.types import Message
 
@@ -118,12 +120,16 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
         return [fetch for fetch in fetches if fetch]
 
     async def beat(self, pulses: Mapping[TopicPartition, Pulse]) -> None:
-        client, stored = self._ensure_consumer(), self.consumer.stored
+        """`commit` would reset the membership if it met a rebalance, which is fatal to a join under way."""
+        client: Any = self._ensure_consumer()
+        group, by_topic = client._coordinator, defaultdict(list)
         with suppress(errors.KafkaError):
-            offsets = {where: stored.get(where) or await client.committed(where) or 0 for where in pulses}
-            await client.commit(
-                {where: (offsets[where], msgspec.json.encode(pulses[where]).decode()) for where in pulses}
-            )
+            for where, pulse in pulses.items():
+                offset = self.consumer.stored.get(where) or await client.committed(where) or 0
+                by_topic[where.topic].append((where.partition, offset, msgspec.json.encode(pulse).decode()))
+            member = group.group_id, group.generation, group.member_id, OffsetCommitRequest.DEFAULT_RETENTION_TIME
+            if not client._subscription.reassignment_in_progress:
+                await group._send_req(OffsetCommitRequest(*member, list(by_topic.items())))
 
     async def on_thread_stop(self) -> None:
         client: Any = self._consumer
@@ -199,6 +205,11 @@ class Consumer(driver.Consumer):
         return ConsumerThread(self, loop=self.loop, thread_loop=uvloop.new_event_loop(), beacon=self.beacon)
 
     async def _drain_messages(self, fetcher: Any) -> None:
+        # Faust takes a stop during a rebalance for a crash, if it is told of it.
+        with suppress(asyncio.CancelledError):
+            await self._deliver()
+
+    async def _deliver(self) -> None:
         while True:
             fetch = await self.fetches.get()
             topic, partition = fetch.cursor.where
