@@ -45,9 +45,11 @@ def add_compaction_agent(app: faust.App, tasks: Tasks) -> None:
 
 async def _round(task: FactorTask) -> None:
     writer, config, erasures = task.shelf.writer, task.config, list(task.context.agreement.erasures)
+    began = time.monotonic()
     await _carry_out(task, cleaning.steps(writer, erasures))
     await _carry_out(task, upkeep.steps(writer, config.kept_for, config.factoring, time.time_ns() // 1000))
     await task.bucket.round(erasures)
+    task.figures.round_seconds = time.monotonic() - began
 
 
 async def _carry_out(task: FactorTask, steps: Iterator[Commit | Rewrite | Cleaning | Purge]) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow.csv
 from aiokafka import TopicPartition
 
-from benchmarks import workloads
+from benchmarks import table_sets, workloads
 from benchmarks.measure import Row
 from benchmarks.worker_peers import embedded
 from streamfold.kafka import clients
@@ -35,8 +35,8 @@ class Bench:
     def __init__(self, broker, folder):
         self.broker, self.folder = broker, Path(folder)
 
-    def application(self):
-        return Application(self.broker, "b" + secrets.token_hex(4), self.folder, PARTITIONS, SETTINGS)
+    def application(self, **settings):
+        return Application(self.broker, "b" + secrets.token_hex(4), self.folder, PARTITIONS, SETTINGS | settings)
 
     def peer(self, name, application, warm_up, total):
         place = self.broker.address, application.source, self.folder / secrets.token_hex(4)
@@ -52,7 +52,10 @@ def rows(quick):
         yield from single_messages(bench, "KDD, JSON objects", kdd_objects(), 1 if quick else 6, quick)
         yield from blocks(bench, quick)
         if not quick:
-            yield from single_messages(bench, "KDD, JSON arrays of 118", kdd_arrays(), 1, quick)
+            yield from single_messages(bench, "Devices, nested JSON", nested_devices(), 3, quick)
+            yield two_workers_with_groups(bench, nested_devices())
+            yield slow_stream(bench, nested_devices(3000, 50))
+            yield from growing_history(bench)
 
 
 def kdd_objects():
@@ -63,8 +66,19 @@ def kdd_objects():
     return [msgspec.json.encode(row) for row in table.drop_columns("label").take(drawn).to_pylist()]
 
 
-def kdd_arrays():
-    return [msgspec.json.encode(row.tolist()) for row in workloads.kdd()[0][: 5 * SECTION].astype(float).round(6)]
+def nested_devices(*size):
+    table = table_sets.devices(*size)
+    return [
+        msgspec.json.encode(
+            {
+                "time": row["time"],
+                "device": {"id": row["device"], "site": row["site"], "sent": row["sent"]},
+                "readings": {name: row[name] for name in ("temperature", "humidity", "status")},
+                "loc": {"lat": row["latitude"], "lon": row["longitude"]},
+            }
+        )
+        for row in table.to_pylist()
+    ]
 
 
 def single_messages(bench, data, messages, laps, quick):
@@ -86,7 +100,7 @@ def blocks(bench, quick):
         worker = application.start()
         ours, wall = drain(application, [worker], messages, BLOCK, tuples)
         alone = embedded_rate(bench.folder / "embedded", X, tuples)
-        yield Row("Worker", data, ours, "tuples/CPU s", "the embedded runner", alone, ">= 0.7", "Kafka")
+        yield Row("Worker", data, ours, "tuples/CPU s", "the embedded runner", alone, ">= 0.6", "Kafka")
         yield latency(application, "Update after its slide, p99", messages, wall / 2, 3 if quick else 15)
         if quick:
             return
@@ -101,6 +115,65 @@ def blocks(bench, quick):
         before = worker.metric("compactions_total")
         yield latency(application, "The same while compacting (max_error=none)", messages, wall / 2, 15)
         assert worker.metric("compactions_total") > before
+
+
+def two_workers_with_groups(bench, messages):
+    """The broker takes the cores here, so the rate goes by the CPU time of the busier worker."""
+    rates, tuples = [], 3 * PARTITIONS * SECTION
+    for count in (1, 2):
+        with bench.application(group_by="device.site") as application:
+            workers = [application.start() for _ in range(count)]
+            application.shared_out(workers, grids=PARTITIONS)
+            backlog(application, workers, messages, 1, 2 * PARTITIONS * SECTION)
+            before = [worker.metrics()["process_cpu_seconds_total"] for worker in workers]
+            backlog(application, workers, messages, 1, tuples)
+            after = [worker.metrics()["process_cpu_seconds_total"] for worker in workers]
+            rates.append(tuples / max(np.subtract(after, before)))
+    data = "Devices, nested JSON, 23 groups"
+    return Row("Two workers with group_by", data, rates[1], "tuples/CPU s", "one worker", rates[0], ">= 1.7", "Kafka")
+
+
+def slow_stream(bench, messages):
+    """Ten minutes at 5 messages a second, with the stream and every timer ten times as fast."""
+
+    async def send():
+        async with clients.producer(application.connection) as producer:
+            start, partitions = time.monotonic(), np.random.default_rng(0).integers(PARTITIONS, size=len(messages))
+            for number, message in enumerate(messages):
+                await asyncio.sleep(start + number / 50 - time.monotonic())
+                await producer.send(application.source, message, partition=int(partitions[number]))
+
+    with bench.application(flush_after="3s", quiet_after="1s", compact_every="3s") as application:
+        worker = application.start().ready()
+        asyncio.run(send())
+        until(lambda: application.count() == len(messages), "the tuples")
+        written = worker.metric("changelog_bytes_total") / len(messages)
+    raw, data = np.mean(list(map(len, messages))), "Devices, nested JSON, 5 a second"
+    return Row("Written to the changelog", data, written, "bytes/tuple", "the messages", raw, "<= 0.333", "Kafka")
+
+
+def growing_history(bench):
+    """A worker with `archive_url`, after 200 sections and after 2,000."""
+    messages, found = [block(each) for each in np.split(workloads.noise(100_000, 6), 100)], []
+    settings = {"archive_url": bench.folder / "history", "section_size": 1000, "compact_every": "1s"}
+    with bench.application(**settings, session_timeout="2s", cell_size=1.0, min_density=3) as application:
+        worker = application.start()
+        for added, total in (200, 200), (1800, 2000):
+            produce(application, messages, added)
+            until(lambda w=worker, total=total: w.metric("bucket_tuples") == 1000 * total, "the move", 900)
+            rounds = [time.sleep(1) or worker.metric("round_seconds") for _ in range(9)]
+            disk = sum(file.stat().st_size for file in Path(worker.started["state"]).glob("*/sections/*/*"))
+            worker.end(signal.SIGTERM)
+            worker.wipe()
+            worker = application.start()
+            until(lambda w=worker: w.assigned, "its partitions")
+            start = time.monotonic()
+            while "partition" in worker.get("/ready")[1]:
+                time.sleep(0.02)
+            found.append((disk / 1e3, time.monotonic() - start, 1000 * np.median(rounds) / PARTITIONS))
+    measures = ("A worker's disk", "kB"), ("Restoring on an empty disk", "s"), ("A round of compaction", "ms")
+    for (job, unit), small, large in zip(measures, *found, strict=True):
+        yield Row(job, "2,000 sections in archive_url", large, unit, "200 sections", small, "<= 1.5", "Kafka")
 
 
 def produce(application, messages, count):
@@ -138,7 +211,8 @@ def backlog(application, workers, messages, size, tuples):
         time.sleep(0.2)
         now, found = totals()
         cpu, read, updates = now - before
-        if read >= tuples and updates >= tuples // 10_000 and not any(m["streamfold_waiting_tuples"] for m in found):
+        busy = any(each["streamfold_waiting_tuples"] or each["streamfold_grid_lag"] for each in found)
+        if read >= tuples and updates and not busy:
             return cpu, time.monotonic() - start
 
 

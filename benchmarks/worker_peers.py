@@ -60,6 +60,8 @@ class _Message(NamedTuple):
     offset: int
     timestamp: int
     value: bytes
+    key: bytes | None
+    headers: tuple = ()
 
 
 def quix(broker, topic, folder, meter):
@@ -74,7 +76,7 @@ def quix(broker, topic, folder, meter):
         profile = None
 
         def write(self, batch):
-            messages = [_Message(item.offset, item.timestamp, item.value) for item in batch]
+            messages = [_Message(item.offset, item.timestamp, item.value, item.key) for item in batch]
             self.profile = self.profile or infer_profile(messages, settings)
             runner.add(decode(messages, batch.partition, self.profile, settings)[0])
             meter.add(len(messages))

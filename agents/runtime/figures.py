@@ -52,6 +52,7 @@ class PartitionFigures(TaskFigures):
     mean_error: Annotated[float, gauge("That section's mean error, in its scaled units.")] = 0
     sections: Annotated[int, gauge("Sections of the archive that are in Kafka.")] = 0
     compactions: Annotated[int, counter("Runs of sections that compaction has replaced.")] = 0
+    round_seconds: Annotated[float, gauge("The time that the last round of compaction took.")] = 0
     dropped_sections: Annotated[int, counter("Sections that retention has dropped.")] = 0
     bucket_tuples: Annotated[int, gauge("Tuples that have moved to archive_url.")] = 0
     bucket_bytes: Annotated[int, gauge("Bytes of their sections.")] = 0

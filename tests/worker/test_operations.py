@@ -168,7 +168,7 @@ def test_retention_frees_the_changelog_and_the_grid_deletes_its_old_points(appli
     writer = app.writer()
     listed = {key for entry in writer.entries for blob in entry.blobs for key in blob.chunk_keys()}
     others = set(writer.journal.store.records) - listed
-    assert sorted(map(is_checkpoint, others)) == [False, True], "only the checkpoint and its state may remain"
+    assert sorted(map(is_checkpoint, others)) == [True], "only the checkpoint may remain"
 
     async def beginning():
         async with opened(app.connection, TopicPartition(app.topics.points, 0)) as points:
