@@ -20,6 +20,9 @@ def options() -> rocksdict.Options:
     chosen.set_write_buffer_size(8 << 20)
     chosen.set_max_write_buffer_number(8)  # a write that waits for a buffer stops all of Python's threads
     chosen.set_keep_log_file_num(1)
+    # Each `reclaim` adds to both of these, and by default they are renewed only past a gigabyte, or never.
+    chosen.set_max_log_file_size(32 << 10)
+    chosen.set_max_manifest_file_size(32 << 10)
     chosen.set_stats_dump_period_sec(0)
     table = rocksdict.BlockBasedOptions()
     table.disable_cache()
