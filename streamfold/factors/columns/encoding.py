@@ -8,7 +8,8 @@ import xxhash
 from streamfold.factors.columns.arrays import split
 from streamfold.factors.columns.forms import NumberForm
 from streamfold.factors.columns.head import Head, Placed, StoredColumn, packed, store_names, store_type
-from streamfold.factors.columns.integers.writing import REPEATS, store_series
+from streamfold.factors.columns.integers.series import REPEATS
+from streamfold.factors.columns.integers.writing import store_series
 
 #: A column of up to so many bytes lies in the head, as do all columns of a table of up to so many.
 _SMALL_COLUMN, _SMALL_TABLE = 48, 8192

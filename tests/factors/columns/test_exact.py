@@ -1,6 +1,7 @@
 """Every table comes back as it was."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -59,6 +60,12 @@ def test_rare_types_and_odd_names_come_back():
     wanted = pa.table(columns, ["", "a", "a", "名", "b\0", "c", "d", "e"])
     assert_same(decode(encode(wanted, known=["d", "e", "a"]), known=["d", "e", "a"]), wanted)
     assert decode(encode(wanted), []).shape == decode(encode(wanted.select([]))).shape == (2, 0)
+
+
+def test_a_frames_periods_and_intervals_come_back():
+    frame = pd.DataFrame({"month": pd.period_range("2024-01", periods=3, freq="M"), "span": pd.interval_range(0, 3)})
+    wanted = pa.Table.from_pandas(frame)
+    assert_same(decode(encode(wanted)), wanted)
 
 
 @pytest.mark.parametrize("size", [5, 3000])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfold.factors.columns.integers.bits import bit_length
+from streamfold.factors.columns.integers.bits import bit_length, minus
 from streamfold.factors.columns.integers.series import FIRST_BIN
 from streamfold.kernels import kernel
 
@@ -47,19 +47,19 @@ def assign_bins(residuals: np.ndarray, tokens: np.ndarray, lows: np.ndarray, wid
         return FIRST_BIN
     centre, least, greatest, total = middle(probes, count), np.int64(0), np.int64(0), 0
     for i in range(size):
-        value = residuals[i] - centre & -np.int64(tokens[i] == 0)
+        value = minus(residuals[i], centre) & -np.int64(tokens[i] == 0)
         least, greatest, total = min(least, value), max(greatest, value), total + (tokens[i] == 0)
     digits = max(min(10, bit_length(total) - 3), 0)
     first, last = grade(least, digits), grade(greatest, digits)
     # Each token that is set already has a place of its own after the grades.
     graded, grades = np.empty(size, np.uint32), last - first + 1
-    if grades == greatest - least + 1:
+    if grades - 1 == minus(greatest, least):
         for i in range(size):
             graded[i] = grades + tokens[i] if tokens[i] else residuals[i] - centre - first
     else:
         for i in range(size):
             mask = -np.int64(tokens[i] == 0)
-            graded[i] = (grade(residuals[i] - centre, digits) - first - grades & mask) + grades + tokens[i]
+            graded[i] = (grade(minus(residuals[i], centre), digits) - first - grades & mask) + grades + tokens[i]
     below = np.zeros(grades + FIRST_BIN + 1, np.int32)
     for i in range(size):
         below[graded[i] + np.uint32(1)] += 1
@@ -75,7 +75,7 @@ def assign_bins(residuals: np.ndarray, tokens: np.ndarray, lows: np.ndarray, wid
     node, count = 0, 2
     while node < count:
         low, width = nodes[node, 0], nodes[node, 1]
-        start, end = grade(low, digits), grade(low + ((1 << width) - 1), digits)
+        start, end = grade(low, digits), grade(low | ~(-1 << width), digits)
         nodes[node, 2] = min(max(start - first, 0), grades)
         nodes[node, 3] = min(max(end + 1 - first, 0), grades)
         held = below[nodes[node, 3]] - below[nodes[node, 2]]
@@ -88,6 +88,7 @@ def assign_bins(residuals: np.ndarray, tokens: np.ndarray, lows: np.ndarray, wid
             count += 2
         node += 1
 
+    # `leaves` counts the bins under a node, and has a higher bit set if the node is split.
     best, leaves, price = np.empty(count), np.empty(count, np.int64), _BIN_BITS + min(total / 2000, 12.0)
     full = max(total / 16, 200.0)
     while True:
@@ -102,7 +103,8 @@ def assign_bins(residuals: np.ndarray, tokens: np.ndarray, lows: np.ndarray, wid
             break
         price, full = 1.5 * price, 1.5 * full
 
-    token_of, token, width = np.empty(len(below), np.uint8), FIRST_BIN, bit_length(greatest - least)
+    token_of, token, width = np.empty(len(below), np.uint8), FIRST_BIN, bit_length(minus(greatest, least))
+    # The bins are numbered from left to right. One bin for all needs no coder, and may be cheapest.
     stack, depth = np.empty(132, np.int64), 2
     stack[0], stack[1] = 1, 0
     if total == size and width < 64 and total * width <= best[0] + best[1] + _CODER_BITS:

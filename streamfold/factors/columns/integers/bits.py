@@ -49,6 +49,18 @@ store: Any = _store
 
 
 @kernel
+def plus(one: int, other: int) -> np.int64:
+    """A sum that wraps. Numba lets the compiler assume that a signed one never does, which matters where the result
+    is then compared or shifted."""
+    return np.int64(np.uint64(one) + np.uint64(other))
+
+
+@kernel
+def minus(one: int, other: int) -> np.int64:
+    return np.int64(np.uint64(one) - np.uint64(other))
+
+
+@kernel
 def put(data: np.ndarray, at: int, value: int, width: int) -> int:
     """Append the lowest `width` bits of `value`, 63 at most. Returns the next place."""
     for done in range(0, width, STEP):
@@ -68,10 +80,11 @@ def get(data: np.ndarray, at: int, width: int) -> int:
 @kernel
 def put_number(data: np.ndarray, at: int, number: int) -> int:
     """Any integer: its length in unary (from 7 on, in binary), its sign, and its digits. Zero takes one bit."""
-    length = bit_length(abs(number))
+    magnitude = minus(np.int64(0), number) if number < 0 else number
+    length = bit_length(magnitude)
     start, width = (1 << length, length + 1) if length < 7 else (length - 7 << 7, 13)
     at = put(data, at, start | (number < 0) << width, width + (length > 0))
-    return put(data, at, abs(number), max(length - 1, 0))
+    return put(data, at, magnitude, max(length - 1, 0))
 
 
 @kernel

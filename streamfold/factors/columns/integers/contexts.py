@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfold.factors.columns.integers.bits import bit_length
+from streamfold.factors.columns.integers.bits import bit_length, minus
 from streamfold.factors.columns.integers.entropy import quarter
 from streamfold.factors.columns.integers.estimates import n_log_n
 from streamfold.factors.columns.integers.series import FIRST_BIN
@@ -19,9 +19,9 @@ def value_contexts(values: np.ndarray) -> np.ndarray:
     least, greatest, contexts = values[0], values[0], np.empty(len(values), np.uint8)
     for i in range(len(values)):
         least, greatest = min(least, values[i]), max(greatest, values[i])
-    shift = np.uint64(max(bit_length(greatest - least) - 8, 0))
+    shift = np.uint64(max(bit_length(minus(greatest, least)) - 8, 0))
     for i in range(len(values)):
-        contexts[i] = np.uint64(values[i] - least) >> shift
+        contexts[i] = np.uint64(minus(values[i], least)) >> shift
     return contexts
 
 

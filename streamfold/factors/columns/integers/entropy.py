@@ -6,7 +6,7 @@ read from the end backwards.
 
 import numpy as np
 
-from streamfold.factors.columns.integers.bits import STEP, get_number, load, put, put_number, store
+from streamfold.factors.columns.integers.bits import STEP, get_number, load, minus, plus, put, put_number, store
 from streamfold.factors.columns.integers.series import FIRST_BIN
 from streamfold.kernels import kernel
 
@@ -72,9 +72,9 @@ def write_tokens(
     for token in range(FIRST_BIN, count):
         widest = max(widest, widths[token])
         at = put_number(data, at, widths[token] - width)
-        at = put_number(data, at, lows[token] - end >> min(width, widths[token]))
+        at = put_number(data, at, minus(lows[token], end) >> min(width, widths[token]))
         width = widths[token]
-        end = lows[token] + (1 << width)
+        end = plus(lows[token], 1 << width)
     entries, roots, start = np.empty(tables << 8, np.uint32), np.zeros(count, np.int64), 0
     for table in range(tables):
         if table:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamfold.factors.columns.integers.bins import grade, middle
-from streamfold.factors.columns.integers.bits import bit_length
+from streamfold.factors.columns.integers.bits import bit_length, minus
 from streamfold.factors.columns.integers.prediction import next_drift
 from streamfold.factors.columns.integers.series import DRIFTS
 from streamfold.kernels import kernel
@@ -24,7 +24,7 @@ def residual_bits(residuals: np.ndarray, count: int, centre: int) -> float:
     # Few values look more alike than they are, and must pay for their table.
     counts, per_bin = np.zeros(256, np.int64), 0.5 + 120 / (count + 10)
     for i in range(count):
-        counts[np.uint64(grade(residuals[i] - centre, np.int64(1)) + 128)] += 1
+        counts[np.uint64(grade(minus(residuals[i], centre), np.int64(1)) + 128)] += 1
     bits = n_log_n(count)
     for i in range(256):
         if counts[i]:

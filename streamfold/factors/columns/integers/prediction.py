@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamfold.factors.columns.integers.bits import MIXER, STEP, bit_length, get, load
+from streamfold.factors.columns.integers.bits import MIXER, STEP, bit_length, get, load, minus, plus
 from streamfold.factors.columns.integers.series import (
     ASIDE,
     DIFFERENCE,
@@ -46,7 +46,7 @@ def _link(key: np.ndarray, earlier: np.ndarray) -> None:
     least, greatest, size = key[0], key[0], len(key)
     for i in range(size):
         least, greatest = min(least, key[i]), max(greatest, key[i])
-    if 0 <= greatest - least < DIRECT * size:
+    if 0 <= minus(greatest, least) < DIRECT * size:
         last = np.full(greatest - least + 1, -1, np.int32)
         for i in range(size):
             slot = np.uint64(key[i] - least)
@@ -80,7 +80,7 @@ def _add_regression(
         for term in range(len(terms)):
             weight, series = weights[term], terms[term]
             for i in range(size if weight else 0):
-                totals[i] += weight * series[first + np.uint64(i)]
+                totals[i] = plus(totals[i], weight * series[first + np.uint64(i)])
         for i in range(size):
             totals[i] = values[first + np.uint64(i)] + (totals[i] >> shift ^ sign >> 1) - (sign >> 1)
         for i in range(size):
@@ -90,7 +90,12 @@ def _add_regression(
 @kernel
 def next_drift(drift: int, change: int, kept: int, gained: int) -> int:
     """A drift is in 256ths."""
-    return (kept * drift >> 4) + gained * 16 * change
+    return plus(kept * drift >> 4, gained * 16 * change)
+
+
+@kernel
+def _whole(drift: int) -> int:
+    return plus(drift, np.int64(128)) >> 8
 
 
 @kernel
@@ -129,7 +134,7 @@ def to_residuals(values: np.ndarray, tokens: np.ndarray, earlier: np.ndarray, mo
         before, seen = _compared(earlier, i)
         drift = levels[before] & seen
         levels[i + 1] = next_drift(drift, residuals[i], kept, gained) & seen
-        residuals[i] -= drift + 128 >> 8
+        residuals[i] -= _whole(drift)
     return residuals
 
 
@@ -175,9 +180,9 @@ def from_residuals(
         for i in range(size):
             before, seen = _compared(earlier, i)
             drift, level = drifts[before] & seen, levels[before]
-            value = levels[i + 1] + (level + (drift + 128 >> 8) & adds[tokens[i]])
+            value = levels[i + 1] + (plus(level, _whole(drift)) & adds[tokens[i]])
             levels[i + 1] = value = level if tokens[i] <= ASIDE else value
-            drifts[i + 1] = next_drift(drift, value - level, kept, gained) & seen
+            drifts[i + 1] = next_drift(drift, minus(value, level), kept, gained) & seen
     elif len(earlier):
         for i in range(size):
             levels[i + 1] += levels[_compared(earlier, i)[0]] & adds[tokens[i]]

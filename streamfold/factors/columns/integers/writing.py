@@ -5,23 +5,17 @@ from collections.abc import Mapping
 import numpy as np
 import xxhash
 
-from streamfold.factors.columns.integers.bits import MIXER
-from streamfold.factors.columns.integers.estimates import centred_bits
 from streamfold.factors.columns.integers.planning import code_together
-from streamfold.factors.columns.integers.prediction import earlier_tuples
+from streamfold.factors.columns.integers.repeats import code_without_repeats
 from streamfold.factors.columns.integers.runs import RUN_LENGTH, write_runs
-from streamfold.factors.columns.integers.sampling import SAMPLE, sample_rows
 from streamfold.factors.columns.integers.series import (
     COPY,
     COUNTER,
-    REPEATS,
     RUNS,
     Coded,
     Series,
     StoredSeries,
-    fill_holes,
 )
-from streamfold.kernels import kernel
 
 
 def store_series(series: Mapping[int, Series], repeats: bool = True) -> dict[int, StoredSeries]:
@@ -37,7 +31,7 @@ def store_series(series: Mapping[int, Series], repeats: bool = True) -> dict[int
             stored[number] = Coded(mode=COPY, source=twin)
         else:
             rest[number] = one
-    return stored | ((repeats and _without_repeats(rest)) or code_together(rest))
+    return stored | ((repeats and code_without_repeats(rest)) or code_together(rest))
 
 
 def _simple(series: Series) -> StoredSeries | None:
@@ -52,9 +46,8 @@ def _simple(series: Series) -> StoredSeries | None:
         if last - first == len(values) - 1 and (values[1:] > values[:-1]).all():
             return Coded(mode=COUNTER, start=first)
     data = np.empty(20 * (len(values) // RUN_LENGTH) + 32, np.uint8)
-    size = len(values) >= RUN_LENGTH and write_runs(
-        values, np.zeros(len(values), np.uint8) if series.marks is None else series.marks, data
-    )
+    marks = np.zeros(len(values), np.uint8) if series.marks is None else series.marks
+    size = write_runs(values, marks, data) if len(values) >= RUN_LENGTH else 0
     return Coded(data[:size].tobytes(), RUNS) if size else None
 
 
@@ -62,89 +55,3 @@ def _equal(one: Series, other: Series) -> bool:
     if one.marks is None or other.marks is None:
         return one.marks is other.marks and np.array_equal(one.values, other.values)
     return np.array_equal(one.marks, other.marks) and np.array_equal(one.values, other.values)
-
-
-def _without_repeats(series: Mapping[int, Series]) -> dict[int, Coded] | None:
-    """The series with each repeated tuple stored once, if that pays. Times and identifiers need not repeat."""
-    size = len(next(iter(series.values())).values) if series else 0
-    if size < 256 or len(series) < 2:
-        return None
-    repeating = {number: one for number, one in series.items() if not _unique(one)}
-    if len(repeating) < 2:
-        return None
-    hashes, unmarked = np.zeros(size, np.int64), np.zeros(size, np.uint8)
-    for one in repeating.values():
-        _mix(hashes, one.values, unmarked if one.marks is None else one.marks)
-    earlier = earlier_tuples([hashes])
-    firsts = np.flatnonzero(earlier < 0)
-    if len(firsts) > 0.85 * size:
-        return None
-    # Tuples that repeat by chance are the likely ones, and naming one costs about as much as storing it.
-    codes = _numbered(earlier)
-    repeats = np.flatnonzero(earlier >= 0)
-    repeats = repeats[:: len(repeats) // SAMPLE + 1]
-    rarity = np.minimum(repeats - earlier.take(repeats), size / np.bincount(codes).take(codes.take(repeats)))
-    if np.log2(rarity).mean() + 1 > 0.4 * sum(_rough_bits(one.values) for one in repeating.values()):
-        return None
-    if not all(_agree(earlier, one.values, unmarked if one.marks is None else one.marks) for one in repeating.values()):
-        return None
-    distinct = {number: _taken(one, firsts) for number, one in repeating.items()}
-    once = code_together(distinct)
-    others = code_together(
-        {n: one for n, one in series.items() if n not in once} | {REPEATS: Series(codes, None, True)}
-    )
-    spared = sum(len(coded.data) for coded in once.values()) * (size / len(firsts) - 1)
-    if len(others[REPEATS].data) > 0.5 * spared:
-        return None
-    for coded in once.values():
-        coded.once = True
-    return once | others
-
-
-def _unique(series: Series) -> bool:
-    """Whether it looks like a time, a counter or an identifier."""
-    values = series.values
-    if series.category:
-        return values.max() > 0.85 * len(values)
-    sample = values.take(sample_rows(len(values))[:256])
-    return bool((sample[1:] > sample[:-1]).mean() > 0.75)
-
-
-def _rough_bits(values: np.ndarray) -> float:
-    """About what a value takes with no predictor."""
-    sample = values.take(sample_rows(len(values))[:SAMPLE])
-    return centred_bits(sample, len(sample)) / len(sample)
-
-
-def _taken(series: Series, rows: np.ndarray) -> Series:
-    taken = Series(series.values.take(rows), None, series.category)
-    if series.marks is not None:
-        taken.marks = series.marks.take(rows)
-        fill_holes(taken.values, taken.marks)
-    return taken
-
-
-@kernel
-def _mix(hashes: np.ndarray, values: np.ndarray, marks: np.ndarray) -> None:
-    for i in range(len(hashes)):
-        mixed = (hashes[i] + (marks[i] * 0x2545F4914F6CDD if marks[i] else values[i])) * MIXER
-        hashes[i] = mixed ^ (mixed >> 32 & 0xFFFFFFFF)
-
-
-@kernel
-def _agree(earlier: np.ndarray, values: np.ndarray, marks: np.ndarray) -> bool:
-    """Whether the tuples that have one hash are equal here."""
-    same = True
-    for i in range(len(earlier)):
-        before = np.uint64(earlier[i] + (i + 1 & earlier[i] >> 31))
-        same &= (marks[i] == marks[before]) & ((values[i] == values[before]) | (marks[i] > 0))
-    return same
-
-
-@kernel
-def _numbered(earlier: np.ndarray) -> np.ndarray:
-    codes, count = np.empty(len(earlier), np.int64), 0
-    for i in range(len(earlier)):
-        codes[i] = count if earlier[i] < 0 else codes[earlier[i]]
-        count += earlier[i] < 0
-    return codes
