@@ -20,9 +20,7 @@ def options() -> rocksdict.Options:
     chosen.set_write_buffer_size(8 << 20)
     chosen.set_max_write_buffer_number(8)  # a write that waits for a buffer stops all of Python's threads
     chosen.set_keep_log_file_num(1)
-    # Each `reclaim` adds to both of these, and by default they are renewed only past a gigabyte, or never.
-    chosen.set_max_log_file_size(32 << 10)
-    chosen.set_max_manifest_file_size(32 << 10)
+    chosen.set_max_manifest_file_size(32 << 10)  # each `reclaim` adds to it
     chosen.set_stats_dump_period_sec(0)
     table = rocksdict.BlockBasedOptions()
     table.disable_cache()
@@ -77,6 +75,8 @@ class RocksStore(WritableStore):
         """Give the space of deleted records back now. It rewrites every file; RocksDB gets there by itself in time."""
         with self._failures("write to"):
             self._db.compact_range(None, None)
+        # RocksDB's own limit on its diagnostics crashes a process that exits with the store open.
+        (self.path / "LOG").write_bytes(b"")
 
     def close(self) -> None:
         # What was committed is in the synced log, so it is safe even if a full disk makes closing fail.
