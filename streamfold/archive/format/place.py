@@ -96,10 +96,10 @@ class Place:
             found = self._objects.list(folder or None, chunk_size=1000).collect()
         return {each["path"]: Listed(each["size"], each["last_modified"]) for each in found}
 
-    def names(self) -> list[str]:
-        """The files at the top."""
+    def names(self, folder: str = "") -> list[str]:
+        """The files that lie in `folder` itself."""
         with self._failures("list"):
-            return [each["path"] for each in self._objects.list_with_delimiter()["objects"]]
+            return [each["path"] for each in self._objects.list_with_delimiter(folder or None)["objects"]]
 
     def put(self, files: Sequence[tuple[str, bytes | IO[bytes]]]) -> None:
         """On return they are all durable. Until then, a power cut may leave any of them cut short."""
@@ -123,10 +123,13 @@ class Place:
     def delete(self, names: Sequence[str]) -> None:
         def delete_one(name: str) -> None:
             with suppress(FileNotFoundError):
-                self._objects.delete(name)
+                self._delete(name)
 
         with self._failures("delete from"):
             side_by_side(self.remote, delete_one, names)
+
+    def _delete(self, name: str) -> None:
+        self._objects.delete(name)
 
     @contextmanager
     def _failures(self, action: str) -> Iterator[None]:
@@ -137,7 +140,7 @@ class Place:
 
 
 class Disk(Place):
-    """A folder. obstore does not sync what it writes, and has no locks, so this adds both."""
+    """A folder. obstore does not sync what it writes and has no locks, so this adds both."""
 
     remote = False
 
@@ -154,40 +157,39 @@ class Disk(Place):
         return self._absolute / name
 
     def listing(self, folder: str = "") -> dict[str, Listed]:
-        return super().listing(folder) if self.file(folder).is_dir() else {}
+        return super().listing(folder) if os.path.isdir(self._at(folder)) else {}
 
-    def names(self) -> list[str]:
+    def names(self, folder: str = "") -> list[str]:
         """obstore would fail on any file of the user's whose name it cannot spell."""
-        return [file.name for file in self._absolute.iterdir() if file.is_file()] if self._absolute.is_dir() else []
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._at(folder)) as entries:
+            return [os.path.join(folder, entry.name) for entry in entries if entry.is_file()]
+        return []
 
     def put(self, files: Sequence[tuple[str, bytes | IO[bytes]]]) -> None:
+        folders = {self._folder_for(name) for name, _ in files}
         super().put(files)
-        paths = [self.file(name) for name, _ in files]
-        folders = {self.file(str(folder)) for name, _ in files for folder in Path(name).parents}
         with self._failures("write to"):
-            for path in (*paths, *folders):
+            for path in (*(self._at(name) for name, _ in files), *folders):
                 sync(path)
 
     def replace(self, name: str, data: bytes | IO[bytes]) -> None:
+        folder = self._folder_for(name)
         with self._failures("write to"):
-            self.file(name).parent.mkdir(exist_ok=True)
-            with self.file(draft := f"{name}.draft").open("wb") as file:
+            with open(self._at(draft := f"{name}.draft"), "wb") as file:
                 shutil.copyfileobj(BytesIO(data) if isinstance(data, bytes) else data, file)
-            sync(self.file(draft))
+            sync(self._at(draft))
             self.move(draft, name)
-            sync(self.file(name).parent)
+            sync(folder)
 
     def create(self, name: str, data: bytes) -> bool:
         """The `lock` keeps other writers out."""
-        first = not self.file(name).parent.exists()
         self.replace(name, data)
-        if first:
-            sync(self.file(name).parent.parent)
         return True
 
     def move(self, name: str, new: str) -> None:
+        self._folder_for(new)
         with self._failures("write to"):
-            self._objects.rename(name, new)
+            os.replace(self._at(name), self._at(new))
 
     def drop_unfinished(self, folder: str) -> None:
         """Delete the files that a killed writer had not yet renamed. obstore does not list its own."""
@@ -220,15 +222,29 @@ class Disk(Place):
         return None
 
     def is_pinned(self, name: str) -> bool:
-        with FileIO(self.file(name), "r+") as file:
+        with FileIO(self._at(name), "r+") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return True
         return False
 
+    def _at(self, name: str) -> str:
+        return os.path.join(self._absolute, name)
 
-def sync(path: Path) -> None:
+    def _folder_for(self, name: str) -> str:
+        """The file's folder, which is made durably if it is not there."""
+        if not os.path.isdir(folder := os.path.dirname(self._at(name))):
+            with self._failures("write to"):
+                os.mkdir(folder)
+                sync(os.path.dirname(folder))
+        return folder
+
+    def _delete(self, name: str) -> None:
+        os.unlink(self._at(name))
+
+
+def sync(path: str | Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -63,7 +63,7 @@ class Trash:
 
     def _pinned(self, disk: Disk) -> list[int]:
         """The numbers of the old roots that readers hold. The others are deleted."""
-        roots = numbered(disk.listing(TRASH))
+        roots = numbered(disk.names(TRASH))
         pinned = [name for name in roots if disk.is_pinned(name)]
         disk.delete([name for name in roots if name not in pinned])
         return [roots[name] for name in pinned]

@@ -4,6 +4,7 @@ A section is in the bucket's checkpoint before it leaves the changelog's, so a c
 both have it, the changelog's counts.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ from streamfold.factors.settings import FactorSettings
 
 #: The partition of an application's history that holds the tuples of files.
 FILES_PARTITION = 99_999
+#: Retention and compaction look at every section. A longer history gets them less often, so a round's cost stays flat.
+_SECTIONS_A_ROUND = 500
 
 
 class Moved(msgspec.Struct):
@@ -121,6 +124,8 @@ class Tier:
         self._url = str(place.file("")) if isinstance(place, Disk) else str(place)
         self._application = application
         self._writers, self._erased = SharedWriters(), 0
+        #: For each partition, the rounds until it is next tended.
+        self._wait = Counter[int]()
 
     def round(
         self,
@@ -185,6 +190,10 @@ class Tier:
         settings: FactorSettings,
         now: int,
     ) -> None:
+        self._wait[partition := writer.journal.partition] -= 1
+        if self._wait[partition] > 0:
+            return
+        self._wait[partition] = len(writer.entries) // _SECTIONS_A_ROUND
         gone = {entry.key for entry in retention.expired([*writer.entries, *later], kept_for, now)}
         if any(entry.key in gone for entry in writer.entries):
             store.apply(writer.rewrite([entry for entry in writer.entries if entry.key not in gone]))
@@ -207,7 +216,9 @@ class Tier:
         first, last = stored.entry.extent.first, stored.entry.extent.last
         if last < writer.position:
             return
-        # It may have been merged from sections that were moved, and not freed, before a crash.
+        if first >= writer.position:
+            return store.apply(writer.append_copy(stored))
+        # It was merged from sections that were moved, and not freed, before a crash.
         earlier = [entry for entry in writer.entries if entry.extent.first < first]
         writer.position = Position(last.offset, last.row + 1)
         store.apply(writer.rewrite([*earlier, writer.copy(stored)]))

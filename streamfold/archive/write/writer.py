@@ -92,6 +92,11 @@ class Writer:
         self.position = then or self.position
         return self.commit()
 
+    def append_copy(self, stored: StoredSection) -> Commit:
+        """`append` a section of another store."""
+        self._manifest.append(self.copy(stored))
+        return self.append(None, Position(stored.entry.extent.last.offset, stored.entry.extent.last.row + 1))
+
     def runs(
         self,
         kept_for: ArchiveSettings,
