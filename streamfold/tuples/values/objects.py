@@ -121,7 +121,7 @@ def decoder(codec: Any, keys: tuple[str, ...] | None, kinds: tuple[type, ...] = 
     if keys is None:
         return codec.Decoder(list).decode
     names = {f"field{at}": key for at, key in enumerate(keys)}
-    typed = list(zip_longest(names, kinds, fillvalue=Any))
+    typed: list[Any] = list(zip_longest(names, kinds, fillvalue=Any))
     layout = msgspec.defstruct("Layout", typed, rename=names, forbid_unknown_fields=True, gc=False)
     return codec.Decoder(layout).decode
 
