@@ -1,9 +1,10 @@
 """A sample's contrasts as traits and descriptions, in the user's own names and units."""
 
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from streamfold.grid.coordinates.axes import Axes
@@ -17,7 +18,6 @@ from streamfold.tuples.profile import element_names
 
 #: The traits that a description tells of, and the characters of a category's value in it.
 _TOLD, _LONGEST = 3, 60
-_SIDES = "about", "high", "low"
 
 
 class Description(NamedTuple):
@@ -29,8 +29,8 @@ class _Feature(NamedTuple):
     column: str
     #: The column as a description has it.
     spoken: str
-    #: The centre and the scale that it is measured by, and the knee of its asinh or 0.
-    measure: tuple[float, float, float]
+    #: The centre and the scale that it is measured by, and the knee of its asinh or 0, as three float64.
+    measure: bytes
 
 
 def described(sample: TupleSample, layout: Axes, legend: Legend) -> list[Description]:
@@ -38,27 +38,31 @@ def described(sample: TupleSample, layout: Axes, legend: Legend) -> list[Descrip
     if (latitude := layout.latitude(sample.numbers.shape[1])) is not None:
         return _places(sample, [latitude, 1 - latitude], layout)
     found = contrasts(sample)
-    keys, features = found.keys.tolist(), _features(layout)
-    named = [features[key if key < CATEGORY else key >> INDEX_BITS << INDEX_BITS] for key in keys]
+    keys, features = (
+        np.where(found.keys < CATEGORY, found.keys, found.keys >> INDEX_BITS << INDEX_BITS),
+        _features(layout),
+    )
+    if not len(keys):
+        return [Description("", ())] * len(sample.sizes)
+    columns, spoken, measures = zip(*map(features.__getitem__, keys.tolist()), strict=True)
     shown = np.empty((3, len(keys)))
-    _in_own_units(found.figures, np.array([each.measure for each in named], np.float64).reshape(-1, 3), shown)
-    traits, texts = [], []
-    edges = np.searchsorted(found.groups, np.arange(len(sample.sizes) + 1))
-    told = (np.arange(len(keys)) - edges.take(found.groups) < _TOLD).tolist()
-    for key, (column, spoken, _), tell, mean, rest, side in zip(keys, named, told, *shown.tolist(), strict=True):
-        others = rest if rest == rest else None
-        if key >= CATEGORY:
-            value = legend.get(key & 0xFFFFFFFF)
-            traits.append(Trait(column, value, round(mean, 3), others and round(others, 3)))
-            texts.append(tell and _category(spoken, value, mean))
-        else:
-            traits.append(Trait(column, mean, None, others))
-            if tell and side:
-                texts.append(f"{spoken} {_SIDES[int(side)]} ({mean:.12g} against {rest:.12g})")
-            else:
-                texts.append(tell and f"{spoken} about {mean:.12g}")
-    spans = pairwise(edges.tolist())
-    return [Description(", ".join(texts[a : min(b, a + _TOLD)]), tuple(traits[a:b])) for a, b in spans]
+    _in_own_units(found.figures, np.frombuffer(b"".join(measures)).reshape(-1, 3), shown)
+    # JSON writes many numbers far quicker than Python does, and gives None for NaN.
+    written = [msgspec.json.encode(row) for row in shown[:2].tolist()]
+    means, others = map(msgspec.json.decode, written)
+    traits = list(map(Trait, columns, means, repeat(None), others))
+    texts = [
+        f"{name} about {mean}" if not side else f"{name} {'high' if side > 0 else 'low'} ({mean} against {rest})"
+        for name, side, mean, rest in zip(
+            spoken, shown[2].tolist(), *(row.decode()[1:-1].split(",") for row in written), strict=True
+        )
+    ]
+    for at in np.flatnonzero(found.keys >= CATEGORY).tolist():
+        value = legend.get(int(found.keys[at]) & 0xFFFFFFFF)
+        traits[at] = Trait(columns[at], value, means[at], others[at])
+        texts[at] = _category(spoken[at], value, means[at])
+    spans = pairwise(np.searchsorted(found.groups, np.arange(len(sample.sizes) + 1)).tolist())
+    return [Description(", ".join(texts[a:b][:_TOLD]), tuple(traits[a:b])) for a, b in spans]
 
 
 def _category(spoken: str, value: object, share: float) -> str:
@@ -102,7 +106,9 @@ class _Features(dict[int, _Feature]):
             measure = center, scale, column.knee if column.transform == "asinh" and not layout.fixed else 0.0
         if len(self) > 100_000:
             self.clear()
-        self[key] = _Feature(name, f"column {name}" if name.isdigit() else _on_one_line(name), measure)
+        self[key] = _Feature(
+            name, f"column {name}" if name.isdigit() else _on_one_line(name), np.array(measure).tobytes()
+        )
         return self[key]
 
 
