@@ -143,10 +143,10 @@ class Clusters:
             apart=grouping.apart,
             examples=examples,
             descriptions=told,
-            landmarks=self.window.at(landmarks),
+            landmarks=self.window.at(np.maximum(landmarks, 0)),
             label=grouping.labeller.label,
             new=grouping.new,
-            ages=Ages(self.window, self.groups, count, self.slides, self._settings),
+            ages=Ages(self.window, self.groups, self.slides, self._settings),
         )
         events = self.tracker.follow(moves, groups, self.slides)
         self.slides += 1

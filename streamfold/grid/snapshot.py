@@ -68,6 +68,7 @@ def grown(array: np.ndarray, rows: int, fill: float = 0) -> np.ndarray:
     """`array` with room for at least `rows` rows."""
     if rows <= len(array):
         return array
-    larger = np.full((max(rows, len(array) * 3 // 2), *array.shape[1:]), fill, array.dtype)
+    larger = np.empty((max(rows, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
+    larger[len(array) :] = fill
     larger[: len(array)] = array
     return larger

@@ -95,5 +95,7 @@ def test_the_distance_loops_equal_the_obvious_sums():
     np.testing.assert_array_equal(
         distances.neighbours(points, space, blocks, np.full(300, 3.0)), (apart <= 3).sum(axis=1)
     )
-    far = distances.beyond(points, random.integers(9, size=300, dtype=np.int32), space, rows, blocks, 2.0)
+    far = distances.beyond(
+        points, random.integers(9, size=300, dtype=np.int32), np.ones(300, bool), space, rows, blocks, 2.0
+    )
     np.testing.assert_array_equal(far, apart.min(axis=1) > 2)

@@ -174,3 +174,9 @@ def test_a_revised_profile_ends_the_run_and_begins_another():
     host = GridHost(GridSettings(**FIXED), stream="s", run="r")
     slides = [*host.add_batch(first), *host.add_batch(later), *host.finish()]
     assert [(each.run, each.seq, each.columns) for each, _ in slides] == [("r", 0, ["x", "y"]), ("r.r1", 0, ["y"])]
+
+
+def test_a_narrow_table_carries_one_word_for_each_category_and_none_for_its_numbers():
+    batch = named({"x": [1.0, 2.0], "kind": ["a", "b"], "y": [3.0, 4.0], "site": ["c", "c"]})
+    found = Points.from_bytes(points_of(batch, GridSettings()).to_bytes())
+    assert [[found.legend[code] for code in row] for row in found.details.tolist()] == [["a", "c"], ["b", "c"]]

@@ -68,7 +68,9 @@ class Axes:
                 self.sketched.append(column)
                 width = SKETCH_WIDTH
             #: Whether, at full width, something else is added to the direct columns' coordinates.
-            self.mixed = bool(self.sketched) or (self.category_span.start in places and bool(self.categories))
+            self.mixed = bool(self.sketched) or (
+                bool(self.details.categories or not column.numeric) and self.category_span.start in places
+            )
             self.details.allot(column, self.mixed)
         self.width = width
         #: Wide tuples are most of what crosses Kafka, and are measured from their centre, where float32 is ample.

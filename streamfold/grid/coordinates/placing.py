@@ -12,6 +12,7 @@ from streamfold.grid.coordinates.points import Legend, Points, kinds_of
 from streamfold.grid.publish.updates import Value
 from streamfold.grid.settings import GridSettings
 from streamfold.grid.window.hash_table import Table
+from streamfold.kernels import kernel
 from streamfold.tuples.batch import Batch, Matrix
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Column, Profile
@@ -81,15 +82,27 @@ def _coordinates(values: Matrix, coded: Mapping[str, CodedColumn], layout: Axes)
         if layout.direct:
             coordinates[:, layout.places] += _direct(values, layout)
     elif layout.categories:
-        coordinates = np.zeros((values.shape[0], layout.width))
-        if layout.direct:
-            coordinates[:, layout.places] = _direct(values, layout)
+        coordinates = np.empty((values.shape[0], layout.width), layout.dtype)
+        directions = [_directions(coded[column.name].hashes, layout.fixed) for column in layout.categories]
+        starts = np.cumsum([0, *map(len, directions)])
+        kinds = np.stack(
+            [
+                coded[column.name].kinds + np.int32(start)
+                for column, start in zip(layout.categories, starts, strict=False)
+            ]
+        )
+        numbers = _direct(values, layout) if layout.direct else np.zeros((values.shape[0], 0))
+        limit = np.inf if layout.fixed else 3e38
+        _compose(
+            numbers, layout.places, kinds, np.concatenate(directions), layout.category_span.start, limit, coordinates
+        )
+        return coordinates
     else:
         return _direct(values, layout)
     for column in layout.categories:
         hashes, _, kinds = coded[column.name]
         coordinates[:, layout.category_span] += _directions(hashes, layout.fixed).take(kinds, axis=0)
-    return coordinates if layout.fixed else coordinates.clip(-3e38, 3e38).astype(layout.dtype, copy=False)
+    return coordinates.clip(-3e38, 3e38, out=coordinates)
 
 
 def _details(
@@ -139,7 +152,9 @@ def measured(part: Matrix, layout: Axes, columns: list[Column]) -> Matrix:
         return part
     widths = [column.width for column in columns]
     if not sp.issparse(part):
-        return (part - np.repeat(centers, widths)) / np.repeat(scales, widths)
+        result = np.subtract(part, np.repeat(centers, widths), order="C")
+        result /= np.repeat(scales, widths)
+        return result
     # Centring would fill the zeros in, and moves no tuple relative to another.
     owners = np.searchsorted(np.cumsum(widths), part.indices, "right")
     return sp.csr_array((part.data / scales[owners], part.indices, part.indptr), shape=part.shape)
@@ -153,3 +168,29 @@ def selected(values: Matrix, profile: Profile, columns: list[Column]) -> Matrix:
         return values
     parts = [values[:, span] for span in spans]
     return sp.hstack(parts, format="csr") if sp.issparse(values) else np.concatenate(parts, axis=1)
+
+
+@kernel
+def _compose(
+    numbers: np.ndarray,
+    places: np.ndarray,
+    kinds: np.ndarray,
+    directions: np.ndarray,
+    start: int,
+    limit: float,
+    coordinates: np.ndarray,
+) -> None:
+    """Put `numbers` at their `places`, and add the `directions` of each category's `kinds` from `start` on."""
+    row = np.empty(coordinates.shape[1])
+    shared = row[start : start + directions.shape[1]]
+    for i in range(len(coordinates)):
+        for j in range(len(shared)):
+            shared[j] = 0.0
+        for j in range(len(places)):
+            row[np.uint64(places[j])] = numbers[i, j]
+        for column in range(len(kinds)):
+            kind = np.uint32(kinds[column, i])
+            for j in range(len(shared)):
+                shared[j] += directions[kind, j]
+        for j in range(len(row)):
+            coordinates[i, j] = limit if row[j] > limit else -limit if row[j] < -limit else row[j]

@@ -8,6 +8,8 @@ from streamfold.kernels import kernel, summing_kernel
 _LIMIT = 1e15
 #: Points are measured so many at a time.
 LANES = 64
+#: The cells that have a hint of their own; and of tuples that are in a cluster, one in so many is looked at.
+_HINTS, _SAMPLED = 4096, 4
 
 
 @kernel
@@ -26,20 +28,22 @@ def in_blocks(points: np.ndarray, space: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _measure(point: np.ndarray, block: np.ndarray, squares: np.ndarray) -> None:
+def _measure(point: np.ndarray, block: np.ndarray, squares: np.ndarray, limit: np.float32) -> int:
+    """Fill in `squares`, and return how many are within `limit`. It gives up as soon as none can be."""
     for k in range(len(squares)):
         squares[k] = 0
-    for j in range(len(point)):
-        value = point[j]
+    count, last = np.int32(0), len(point) - 1
+    for j in range(0, len(point), 4):
+        # Past the last coordinate, that one is taken again with no weight.
+        j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+        w1, w2, w3 = np.float32(j1 > j), np.float32(j2 > j1), np.float32(j3 > j2)
+        v0, v1, v2, v3, count = point[j], point[j1], point[j2], point[j3], np.int32(0)
         for k in range(len(squares)):
-            squares[k] += (value - block[j, k]) * (value - block[j, k])
-
-
-@kernel
-def _within(squares: np.ndarray, limit: np.float32) -> int:
-    count = np.int32(0)
-    for k in range(len(squares)):
-        count += np.int32(squares[k] <= limit)
+            a, b, c, d = v0 - block[j, k], v1 - block[j1, k], v2 - block[j2, k], v3 - block[j3, k]
+            squares[k] += (a * a + w1 * b * b) + (w2 * c * c + w3 * d * d)
+            count = np.int32(count + (squares[k] <= limit))
+        if not count:
+            break
     return count
 
 
@@ -52,7 +56,7 @@ def nearest(points: np.ndarray, space: np.ndarray, blocks: np.ndarray, other: bo
         _scale(points[i], space, point)
         least.fill(np.inf)
         for block in range(len(blocks)):
-            _measure(point, blocks[block], squares)
+            _measure(point, blocks[block], squares, np.float32(np.inf))
             if other and block == i // LANES:
                 squares[i % LANES] = np.inf
             for k in range(len(squares)):
@@ -72,8 +76,7 @@ def neighbours(points: np.ndarray, space: np.ndarray, blocks: np.ndarray, radii:
     for i in range(len(points)):
         _scale(points[i], space, point)
         for block in blocks:
-            _measure(point, block, squares)
-            counts[i] += _within(squares, np.float32(radii[i] ** 2))
+            counts[i] += _measure(point, block, squares, np.float32(radii[i] ** 2))
     return counts
 
 
@@ -94,27 +97,57 @@ def distances(points: np.ndarray, center: np.ndarray, factors: np.ndarray) -> np
 
 
 @kernel
+def within(
+    points: np.ndarray, placed: np.ndarray, center: np.ndarray, factors: np.ndarray, radius: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `placed` points within `radius` of `center`, and their distances."""
+    rows, found, count = np.empty(len(placed), np.int32), np.empty(len(placed)), 0
+    for i in range(len(placed)):
+        square = _square(points, i, center, factors)
+        if square <= radius**2 and placed[i]:
+            rows[count], found[count] = i, square**0.5
+            count += 1
+    return rows[:count], found[:count]
+
+
+@kernel
 def beyond(
-    points: np.ndarray, cells: np.ndarray, space: np.ndarray, rows: np.ndarray, blocks: np.ndarray, radius: float
+    points: np.ndarray,
+    cells: np.ndarray,
+    doubtful: np.ndarray,
+    space: np.ndarray,
+    rows: np.ndarray,
+    blocks: np.ndarray,
+    radius: float,
 ) -> np.ndarray:
-    """Which points have none of `rows` within the radius. The row that served a point's cell last is tried first."""
-    far, hints = np.zeros(len(points), np.bool_), np.zeros(4096, np.int64)
+    """Which points have none of `rows` within the radius.
+
+    Those not `doubtful` are only sampled, until one of their cell proves far. The row that last served a cell is
+    tried first.
+    """
+    far, hints = np.zeros(len(points), np.bool_), np.zeros(_HINTS, np.int16)
     point, squares = np.empty(points.shape[1], np.float32), np.empty(LANES, np.float32)
-    for i in range(len(points)):
-        hint = hints[cells[i] & 4095]
-        if _square(points, i, rows[hint], space[1]) <= radius**2:
-            continue
-        _scale(points[i], space, point)
-        far[i] = True
-        for turn in range(len(blocks)):
-            block = (hint // LANES + turn) % len(blocks)
-            _measure(point, blocks[block], squares)
-            if _within(squares, np.float32(radius**2)):
-                best = 0
-                for k in range(min(LANES, len(rows) - block * LANES)):
-                    best = k if squares[k] < squares[best] else best
-                far[i], hints[cells[i] & 4095] = False, block * LANES + best
-                break
+    suspect, hint = np.zeros(_HINTS, np.bool_), 0
+    for again in (False, True):
+        for i in range(len(points)):
+            cell = cells[i] & (_HINTS - 1)
+            sampled = doubtful[i] or np.uint32(i * 0x9E3779B9) < 2**32 // _SAMPLED
+            if sampled == again or (again and not suspect[cell]):
+                continue
+            hint = hints[cell]
+            if _square(points, i, rows[hint], space[1]) <= radius**2:
+                continue
+            _scale(points[i], space, point)
+            far[i] = True
+            for turn in range(len(blocks)):
+                block = (hint // LANES + turn) % len(blocks)
+                if _measure(point, blocks[block], squares, np.float32(radius**2)):
+                    best = 0
+                    for k in range(min(LANES, len(rows) - block * LANES)):
+                        best = k if squares[k] < squares[best] else best
+                    far[i], hints[cell] = False, block * LANES + best
+                    break
+            suspect[cell] |= far[i]
     return far
 
 

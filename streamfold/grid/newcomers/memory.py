@@ -35,9 +35,9 @@ class Memory:
         self._seen = self._changes = 0
         self._blocks = distances.in_blocks(self.points, self.space)
 
-    def strange(self, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    def strange(self, points: np.ndarray, cells: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Which points are beyond the radius of the whole sample. Points of one cell tend to be near each other."""
-        return distances.beyond(points, cells, self.space, self.points, self._blocks, self.radius)
+        return distances.beyond(points, cells, noise, self.space, self.points, self._blocks, self.radius)
 
     def nearest(self, points: np.ndarray) -> np.ndarray:
         return distances.nearest(points, self.space, self._blocks, False)

@@ -15,7 +15,7 @@ from streamfold.grid.snapshot import State, grown
 LEAST, _LEAST_NEARBY = 30, 45
 #: The most candidates that a slide gives, of its strangers and of its noise; and the latest ones that are kept.
 _OF_STRANGERS, _OF_NOISE, _KEPT = 2048, 1024, 1536
-#: The seeds that are tried of each kind, and those of them that are followed up.
+#: The strangers that are tried as seeds, with half as many of the noise; and the seeds that are followed up.
 _SEEDS, _TRIES = 128, 24
 #: A stranger's group lies within this share of its distance to the memory; one in the noise, of the memory's radius.
 _NEAR, _NEAR_IN_NOISE = 0.8, 0.6
@@ -58,12 +58,12 @@ class Search:
         if not self._ready:
             self.memory.see(points, np.arange(len(slots)))
             return []
-        strange = self.memory.strange(points, cells)
+        strange = self.memory.strange(points, cells, noise)
         self._marks[slots] = np.maximum(strange * np.int8(_STRANGER), noise)
         strangers, others = np.flatnonzero(strange), np.flatnonzero(noise > strange)
         new = slots[np.concatenate([_thinned(others, cells, _OF_NOISE), _thinned(strangers, cells, _OF_STRANGERS)])]
         self._candidates = np.concatenate([self._candidates, new])[-max(len(new), _KEPT) :]
-        seeds = np.concatenate([_thinned(strangers, cells, _SEEDS), _thinned(others, cells, _SEEDS)])
+        seeds = np.concatenate([_thinned(strangers, cells, _SEEDS), _thinned(others, cells, _SEEDS // 2)])
         self.memory.stretch(points[seeds])
         found = (
             list(self._groups(window, points[seeds], len(new))) if len(new) and len(self._candidates) >= LEAST else []
@@ -98,10 +98,12 @@ class Search:
         memory, slots = self.memory, self._candidates
         points, gaps, space = window.at(slots), memory.nearest(seeds), memory.space
         radii = np.where(gaps > memory.radius, _NEAR * gaps, _NEAR_IN_NOISE * memory.radius)
-        earlier, latest = (
-            distances.neighbours(seeds, space, distances.in_blocks(part, space), radii)
-            for part in (points[:-new], points[-new:])
-        )
+        latest = distances.neighbours(seeds, space, distances.in_blocks(points[-new:], space), radii)
+        hopeful = latest >= min(LEAST // 4, new // 100)
+        seeds, radii, latest = seeds[hopeful], radii[hopeful], latest[hopeful]
+        if not len(seeds):
+            return
+        earlier = distances.neighbours(seeds, space, distances.in_blocks(points[:-new], space), radii)
         promise = (earlier + latest >= LEAST) * latest / (earlier + 5)
         for _ in range(_TRIES):
             seed = int(promise.argmax())
@@ -126,30 +128,28 @@ class Search:
         far = extent < gap and math.hypot(gap, core - 2 * margin) > self.memory.far
         if not extent or not (far or extent < _NEAR_IN_NOISE * self.memory.radius):
             return None
-        away = distances.distances(window.coordinates, center, factors)
-        close = np.flatnonzero(window.placed & (away < 2 * extent))
-        inside = close[away[close] <= core]
+        close, away = distances.within(window.coordinates, window.placed, center, factors, 2 * extent)
+        inside = close[away <= core]
         if len(inside) < (LEAST if far else _LEAST_NEARBY) * 0.9:
             return None
         entered, slide = window.entered[inside], window.entered.max()
         since = int(np.sort(entered)[max(min(len(inside) // 2, len(inside) - LEAST), 0)])
         recent = np.count_nonzero(entered >= since)
         share = np.count_nonzero(window.placed & (window.entered >= since)) / np.count_nonzero(window.placed)
-        older = close[window.entered[close] < since]
-        older = older[(away[older] > core) | (self._marks[older] != _STRANGER)]
-        moat = np.sort(np.append(away[older], np.inf))[min(recent // 8, len(older))]
+        older = away[(window.entered[close] < since) & ((away > core) | (self._marks[close] != _STRANGER))]
+        moat = np.sort(np.append(older, np.inf))[min(recent // 8, len(older))]
         # A group that had many tuples before this slide has not just come: it may be a cluster that drifts.
         established = np.count_nonzero(entered < slide) > max(2 * LEAST, len(inside) // 8)
         if established or _surprise(recent, len(inside), share) < _SUDDEN:
             self.know(window, inside)
             return None
         # A piece of something larger has many tuples just beyond it.
-        within, beyond = (np.count_nonzero(away[close] <= limit) for limit in (extent, extent + margin))
+        within, beyond = (np.count_nonzero(away <= limit) for limit in (extent, extent + margin))
         alone = moat > extent + margin and beyond <= 1.1 * within
         if not (alone or (far and moat > core + margin and within <= 1.6 * len(inside))):
             return None
         radius = max(core, min((core + moat) / 2, extent + 3 * margin, max(gap, extent)))
-        return Newcomer(np.stack([center, factors / radius]), close[away[close] <= radius], since, alone)
+        return Newcomer(np.stack([center, factors / radius]), close[away <= radius], since, alone)
 
 
 def _grown_from(points: np.ndarray, away: np.ndarray, factors: np.ndarray) -> _Shape:

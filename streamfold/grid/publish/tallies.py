@@ -92,21 +92,27 @@ def _count(
     counts: np.ndarray,
     shapes: np.ndarray,
 ) -> None:
-    for slot in slots:
-        cell = cells[slot]
-        if cell < 0:
+    for i in range(len(slots)):
+        # Unsigned indices spare the checks for negative ones.
+        slot = np.uint32(slots[i])
+        if cells[slot] < 0:
             continue
+        cell = np.uint32(cells[slot])
         if counts[cell, _DISTINCT] == 0:
             counts[cell, _EXAMPLE] = slot
             for j in range(shapes.shape[2]):
                 shapes[cell, _SUM, j], shapes[cell, _LOW, j], shapes[cell, _HIGH, j] = 0.0, np.inf, -np.inf
         counts[cell, _DISTINCT] += sign
-        for j in range(coordinates.shape[1]):
-            value = coordinates[slot, j]
-            shapes[cell, _SUM, j] += sign * value
-            if sign > 0:
-                shapes[cell, _LOW, j] = min(shapes[cell, _LOW, j], value)
-                shapes[cell, _HIGH, j] = max(shapes[cell, _HIGH, j], value)
+        if sign > 0:
+            for j in range(np.uint64(coordinates.shape[1])):
+                value = np.float64(coordinates[slot, j])
+                low, high = shapes[cell, _LOW, j], shapes[cell, _HIGH, j]
+                shapes[cell, _SUM, j] += value
+                shapes[cell, _LOW, j] = value if value < low else low
+                shapes[cell, _HIGH, j] = value if value > high else high
+        else:
+            for j in range(np.uint64(coordinates.shape[1])):
+                shapes[cell, _SUM, j] -= coordinates[slot, j]
         if longitude >= 0:
             value = turned(coordinates[slot, longitude])
             shapes[cell, _SUM, 2] += sign * value

@@ -183,21 +183,20 @@ class Tracker:
         ready = (tracks[:, _ANNOUNCED] == 0) & (groups.sizes > 0) & groups.firm & (tracks[:, _HELD] <= seq)
         if not ready.any():
             return []
-        alive = {name: group for group, name in enumerate(tracks[:, _ID].tolist()) if name >= 0}
         shares = 1 + groups.sizes * 10**6 // groups.ages.distinct
-        fresh = ready & (tracks[:, _STARTUP] == 0)
-        fresh[list(groups.new)] = False
-        if fresh.any():
-            tracks[fresh, _STARTUP] = (shares * groups.ages.there_all_along())[fresh]
+        alive = {name: group for group, name in enumerate(tracks[:, _ID].tolist()) if name >= 0}
         known = cache(partial(self._returned, groups))
         appeared: list[Event] = []
         splits: dict[int, Event] = {}
         for name, group in sorted(zip(tracks[ready, _ID].tolist(), np.flatnonzero(ready).tolist(), strict=True)):
-            parent, first_share = int(tracks[group, _PARENT]), int(tracks[group, _STARTUP])
-            startup = first_share > 0 and groups.ages.starting
+            parent = int(tracks[group, _PARENT])
             if parent in alive and groups.apart and not groups.apart()[group]:
                 tracks[group, _HELD] = seq + self._turnover // 3  # the gap will not clear at once
                 continue
+            if not tracks[group, _STARTUP] and group not in groups.new and groups.ages.there_all_along(group):
+                tracks[group, _STARTUP] = shares[group]
+            first_share = int(tracks[group, _STARTUP])
+            startup = first_share > 0 and groups.ages.starting
             if parent in alive and not groups.ages.newer(group, alive[parent]):
                 split = splits.setdefault(parent, Event("split", [parent], [parent], startup))
                 _told(split, groups, group).to.append(name)

@@ -18,6 +18,7 @@ from streamfold.kernels import kernel
 
 #: The columns of `Arrivals.sources`. The last is there only until the arrivals reach their group's grid.
 PARTITION, OFFSET, ROW, TIME, GROUP = range(5)
+_LARGE = 16_000
 
 
 class Arrivals(NamedTuple):
@@ -115,7 +116,9 @@ class SlidingWindow:
         self.tuples = state["tuples"]
 
     def at(self, slots: np.ndarray) -> np.ndarray:
-        return self.coordinates.take(slots, axis=0).astype(np.float64, copy=False)
+        rows = np.empty((slots.size, self.coordinates.shape[1]))
+        _gather(self.coordinates, slots.ravel().astype(np.int32, copy=False), rows)
+        return rows.reshape(*slots.shape, rows.shape[1])
 
     def enter(self, arrivals: Arrivals, seq: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the slot of each arrival, and the slots of the tuples that are new."""
@@ -125,11 +128,11 @@ class SlidingWindow:
         slots, firsts = self.table.add(keys.reshape(-1, 1))
         size = len(self.copies)
         self.cells = grown(self.cells, size, -1)
-        self.coordinates, self.placed = grown(self.coordinates, size), grown(self.placed, size)
-        self.sources, self.entered = grown(self.sources, size), grown(self.entered, size)
+        self.coordinates, self.placed = _extended(self.coordinates, size), grown(self.placed, size)
+        self.sources, self.entered = _extended(self.sources, size), _extended(self.entered, size)
         new = slots.take(firsts)
         self.entered[new] = seq
-        self.details = grown(widened(self.details, arrivals.details.shape[1]), size)
+        self.details = _extended(widened(self.details, arrivals.details.shape[1]), size)
         if self.details.shape[1]:
             _copy_rows(widened(arrivals.details, self.details.shape[1]), firsts, self.details, new)
         order = arrivals.sources[:, TIME].copy() if self._timed else np.arange(self.arrived, self.arrived + count)
@@ -161,11 +164,31 @@ class SlidingWindow:
         return Departures(slots[:used], copies[:used], freed)
 
 
+def _extended(array: np.ndarray, rows: int) -> np.ndarray:
+    """As `grown`. A large array is the start of a longer one, whose untouched pages cost neither memory nor time."""
+    if rows <= len(array) or rows < _LARGE:
+        return grown(array, rows)
+    rows, whole = max(rows, len(array) * 3 // 2), array.base
+    if not isinstance(whole, np.ndarray) or whole.shape[1:] != array.shape[1:] or len(whole) < rows:
+        whole = np.zeros((8 * rows, *array.shape[1:]), array.dtype) if rows < 8 * _LARGE else grown(array, rows)
+        whole[: len(array)] = array
+    return whole[:rows]
+
+
+@kernel
+def _gather(source: np.ndarray, rows: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(rows)):
+        row = np.uint32(rows[i])
+        for j in range(np.uint64(source.shape[1])):
+            target[i, j] = source[row, j]
+
+
 @kernel
 def _copy_rows(source: np.ndarray, rows: np.ndarray, target: np.ndarray, places: np.ndarray) -> None:
     for i in range(len(rows)):
-        for j in range(source.shape[1]):
-            target[places[i], j] = source[rows[i], j]
+        row, place = np.uint32(rows[i]), np.uint32(places[i])
+        for j in range(np.uint64(source.shape[1])):
+            target[place, j] = source[row, j]
 
 
 @kernel
@@ -180,16 +203,17 @@ def _store(
     placed: np.ndarray,
     limit: float,
 ) -> None:
-    for i in firsts:
-        slot, finite = slots[i], True
-        for j in range(coordinates.shape[1]):
+    for first in range(len(firsts)):
+        i = np.uint32(firsts[first])
+        slot, finite = np.uint32(slots[i]), True
+        for j in range(np.uint64(coordinates.shape[1])):
             stored[slot, j] = coordinates[i, j]
             finite &= abs(coordinates[i, j]) < limit
         placed[slot] = finite
         latest[slot, TIME] = NEVER
-    for i in range(len(slots)):
-        slot = slots[i]
-        if order[i] >= latest[slot, TIME]:
-            latest[slot, TIME] = order[i]
-            for j in range(TIME):
-                latest[slot, j] = sources[i, j]
+    for at in range(len(slots)):
+        own = np.uint32(slots[at])
+        if order[at] >= latest[own, TIME]:
+            latest[own, TIME] = order[at]
+            for k in range(TIME):
+                latest[own, k] = sources[at, k]
