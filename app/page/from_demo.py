@@ -12,8 +12,8 @@ from streamfold.api.entry import open as open_archive
 from streamfold.archive.folder import Folder
 from streamfold.client.background import Background
 from streamfold.errors import ArchiveError
-from streamfold.grid.engine import Slide
 from streamfold.grid.publish.updates import Update
+from streamfold.grid.single import Slide
 
 from ..terminal.overviews import figures_of
 from .chronicle import Frame

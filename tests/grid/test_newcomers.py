@@ -75,7 +75,7 @@ def test_old_tuples_keep_the_id_when_their_cluster_parts_with_a_larger_new_group
         )
     )
     [old] = grid.predict([[0, 0]])
-    updates = grid.update(blobs(random, 6000, [[12, 0]] * 8 + [[0, 0], [-60, 0]]))
+    updates = grid.update(blobs(random, 8000, [[12, 0]] * 8 + [[0, 0], [-60, 0]]))
     [alert] = alerts(updates)
     assert grid.predict([[0, 0], [12, 0]]).tolist() == [old, *alert.to]
 

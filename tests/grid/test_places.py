@@ -32,8 +32,8 @@ def test_a_cluster_across_the_end_of_the_longitudes_is_one_and_is_told_in_degree
 
 
 def test_a_degree_of_longitude_shrinks_with_latitude():
-    frame, grid = places([[80, 10], [0, 10]]), GridClusterer(slide=3000)
-    frame.loc[[10, 11]] = [[15, 80], [12, 0]]
-    [update] = grid.update(frame)
-    assert [novel.offset for novel in update.novel[:2]] == [11, 10]
+    frame, grid = places([[80, 10], [0, 10]]), GridClusterer(slide=1000)
+    frame.loc[[2010, 2011]] = [[15, 80], [12, 0]]
+    update = grid.update(frame)[-1]
+    assert [novel.offset for novel in update.novel[:2]] == [2011, 2010]
     assert update.novel[1].distance == pytest.approx(5 * np.cos(np.radians(80)), abs=0.2)

@@ -91,7 +91,7 @@ def test_a_vanished_cluster_and_a_flood_are_described():
     random = np.random.default_rng(0)
     X = np.concatenate([blobs(random, 2000, [[0, 0], [30, 0]]), blobs(random, 3000, [[0, 0]]), [[0, 99]] * 500])
     told = {event.type: event.description for event in events(GridClusterer(2000, 500).update(X))}
-    assert told["vanish"].startswith("column 0 high") and told["flood"].startswith("column 1 high (99 ")
+    assert told["vanish"].startswith("column 0 high") and told["flood"].startswith("column 1 high (99.0 ")
 
 
 def test_the_legend_keeps_only_values_that_are_still_in_the_window(monkeypatch):
