@@ -29,7 +29,7 @@ def key_filter(column: pa.Array, room: int) -> bytes | None:
 def may_be_in(stored: bytes, keys: pa.Array) -> np.ndarray:
     """For each of `keys`, which have the column's type: False if the column surely lacks it."""
     places = _probes(_hashes(keys), 8 * len(stored))
-    return (np.frombuffer(stored, np.uint8)[places // 8] & (128 >> places % 8) > 0).all(axis=0)
+    return np.logical_and.reduce(np.frombuffer(stored, np.uint8)[places // 8] & (128 >> places % 8) > 0)
 
 
 def _hashes(keys: pa.Array) -> np.ndarray:

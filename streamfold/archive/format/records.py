@@ -30,7 +30,7 @@ _FEW_TO_DESCRIBE = 256
 class SectionRecords(Protocol):
     """What `StoredSection` needs of any format."""
 
-    @property
+    @cached_property
     def summary(self) -> Summary: ...
 
     def columns(self, names: Sequence[str]) -> columns.Stored:

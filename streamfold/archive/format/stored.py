@@ -178,4 +178,4 @@ def _features(share: Share) -> list[tuple[object, ...]]:
 def _found(values: Callable[[], Matrix], exact: Share) -> Leaves:
     """C and Z where none are stored: in format 1, and for features that were chosen afterwards."""
     features = to_features(values(), exact.profile)
-    return find_leaves(features, exact.profile, leaf_count(*features.shape, None))
+    return find_leaves(features, exact.profile, leaf_count(features.shape[0], exact.profile.width, None))

@@ -94,7 +94,7 @@ class Draft:
         values, leaves = exact.taken(batch.values), None
         features = to_features(values, exact.profile)
         if exact:
-            leaves = find(features, exact.profile, leaf_count(*features.shape, centroids))
+            leaves = find(features, exact.profile, leaf_count(len(batch), exact.profile.width, centroids))
         labels = leaves.labels if leaves and len(leaves.centroids) > 1 else None
         table = columns.to_table(batch, self.share, exact.profile, values, labels)
         data = encode(table, columns.known_names(batch.profile))

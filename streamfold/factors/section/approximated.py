@@ -136,7 +136,8 @@ class Approximated:
 
     def refinements(self, distinct: np.ndarray) -> tuple[Matrix, Left]:
         """What the `distinct` rows' features have beyond `factored`, in CSR; and what that leaves out to stay small."""
-        refinement, changes = self.contents.refinement, [sp.csr_array((0, self.profile.width))]
+        refinement = self.contents.refinement
+        changes: list[Matrix] = [sp.csr_array((0, self.profile.width))]
         nothing = sp.csr_array((len(distinct), self.profile.width))
         if refinement is None:
             return nothing, "nothing"
