@@ -57,16 +57,12 @@ def _archive(figures: Overview) -> list[str]:
     if figures.start:
         lines.append(f"  times     {figures.start} to {figures.end}")
     lines.append(f"  size      {size(figures.bytes)}, {figures.bytes_per_tuple:.1f} bytes a tuple")
-    if figures.greatest_error and 0.05 < figures.kept_bytes / figures.bytes < 0.95:
+    if not figures.approximated:
+        return [*lines, "  error     none" + " but the rounding below" * any(each.within for each in figures.columns)]
+    if 0.05 < figures.kept_bytes / figures.bytes < 0.95:
         lines[-1] += f" ({figures.kept_bytes / figures.tuples:.1f} for the columns beside the factors)"
-    error = f"mean {figures.mean_error:.3g}, greatest {figures.greatest_error:.3g}"
-    if figures.tolerance is None:
-        error += ", with no bound"
-    elif figures.tolerance:
-        error += f", bound {figures.tolerance:.3g}"
-    else:
-        error = "none but each column's own precision" if any(c.within for c in figures.columns) else "none"
-    return [*lines, f"  error     {error}"]
+    bound = "with no bound" if figures.tolerance is None else f"bound {figures.tolerance:.3g}"
+    return [*lines, f"  error     mean {figures.mean_error:.3g}, greatest {figures.greatest_error:.3g}, {bound}"]
 
 
 def _clusters(updates: int, last: Update | None) -> list[str]:

@@ -34,9 +34,11 @@ def write(folder):
     """Each archive, and beside it the table that it gave when it was written."""
     records = next(demo_stream(700)).select(range(11))
     sizes = np.random.default_rng(0).lognormal(5, 3, 700).round()
+    vectors = np.abs(groups(310, 24)) * np.geomspace(1, 1e4, 24, dtype=np.float32)
+    vectors[::7, 3], vectors[::11, 5], vectors[:, 8] = -9999, np.nan, np.rint(vectors[:, 8])
     kinds = {
         "records": (records.append_column("bytes", pa.array(sizes, mask=sizes == 1)), {"keep": "machine"}),
-        "vectors": (groups(300), {}),
+        "vectors": (vectors, {}),
         "pure": (groups(300), {"max_error": None}),
         "sparse": (sp.random_array((300, 5000), density=0.001, format="csr", dtype=np.float32, rng=0), {}),
     }

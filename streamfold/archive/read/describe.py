@@ -41,8 +41,8 @@ def _described(parts: Parts, folder: Folder | None) -> tuple[str, dict[str, str]
         greatest = max(outline.greatest_error for outline in outlines)
         unbounded = ", with no bound" if any(outline.tolerance is None for outline in outlines) else ""
         facts["error"] = f"at most {greatest:.3g} in scaled units{unbounded}" if greatest else "none"
-        if not greatest and layout.summary.rounding:
-            facts["error"] = "none but each column's own precision"
+        if layout.summary.rounding and not layout.summary.bounds:
+            facts["error"] = f"none but the rounding of {len(layout.summary.rounding):,} of its columns"
     if times := [entry.extent.times for entry in entries if entry.extent.times]:
         ends = min(time.first for time in times), max(time.last for time in times)
         within = "within " * (parts.tuples < whole)

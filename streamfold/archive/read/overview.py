@@ -29,6 +29,8 @@ class Overview(msgspec.Struct):
     mean_error: float
     greatest_error: float
     tolerance: float | None
+    #: Whether any error is more than that of rounded columns, which `columns` tell better.
+    approximated: bool
     columns: list[ColumnBound]
     damaged: list[str]
 
@@ -59,6 +61,7 @@ def overview(store: Store, *, verify: bool = False) -> Overview:
         mean_error=sum(outline.mean_error * (outline.tuples / tuples) for outline in outlines),
         greatest_error=max((outline.greatest_error for outline in outlines), default=0.0),
         tolerance=max(tolerances, default=0.0) if len(tolerances) == len(outlines) else None,
+        approximated=bool(summary.bounds),
         columns=[bound_of(column, summary) for column in summary.profile.columns],
         damaged=damaged,
     )

@@ -34,7 +34,9 @@ _TOO_COARSE = 1.25
 
 def leaf_count(tuples: int, width: int, asked: int | None) -> int:
     """Unless `asked`, so few that the bits which name a tuple's centroid are a small share of those of its values."""
-    return min(asked, _MOST) if asked else int(min(np.clip(width // 6, 4, 32), tuples // _TUPLES_EACH + 1))
+    return (
+        min(asked, _MOST) if asked else int(min(np.clip(width // 6, 4, 32), max(width, 2), tuples // _TUPLES_EACH + 1))
+    )
 
 
 def find_leaves(features: Matrix, profile: Profile, count: int) -> Leaves:
