@@ -19,7 +19,7 @@ from ..terminal.overviews import figures_of
 from .chronicle import Frame
 from .detail import detail_of
 from .from_folder import examples_of
-from .records import Table
+from .records import TextTable
 from .server import listening, page_routes
 from .show import Show
 from .status import Gauges
@@ -75,10 +75,10 @@ class DemoShow(Show):
     async def detail(self, frame: Frame) -> bytes | None:
         return self._slides[frame.seq][1] if frame.seq in self._slides else None
 
-    async def records(self, frame: Frame, cluster: int) -> Table | None:
+    async def records(self, frame: Frame, cluster: int) -> TextTable | None:
         """Those that the archive has by now."""
 
-        def read(update: Update) -> Table | None:
+        def read(update: Update) -> TextTable | None:
             with suppress(ArchiveError), open_archive(self._folder.path) as archive:
                 return examples_of(
                     archive, {each.id: each.examples for each in update.clusters if each.id == cluster}

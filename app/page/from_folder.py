@@ -17,7 +17,7 @@ from streamfold.grid.publish.updates import Example, Update
 from ..terminal.browsing import events
 from .chronicle import Chronicle, Frame, Group
 from .detail import detail_of
-from .records import Table, table_of
+from .records import TextTable, table_of
 
 Key = TypeVar("Key")
 
@@ -51,7 +51,7 @@ def clusters_of(folder: Folder, archive: Archive | None) -> dict[str, Any]:
     return {"groups": list(groups.values()), "thinned": bool(chronicle.thinned)} | stream
 
 
-def examples_of(archive: Archive, examples: Mapping[Key, Sequence[Example]]) -> dict[Key, Table]:
+def examples_of(archive: Archive, examples: Mapping[Key, Sequence[Example]]) -> dict[Key, TextTable]:
     """The records of each lot of examples, less any that has been erased or has expired."""
     rows: list[tuple[Key, int]] = []
     room = _MOST_VALUES // max(1, archive.profile.row_size)

@@ -23,7 +23,7 @@ from streamfold.tuples.settings import InputSettings
 
 from .chronicle import Frame
 from .detail import detail_of
-from .records import Table, table_of
+from .records import TextTable, table_of
 from .server import listening, page_routes
 from .show import Show
 from .status import Gauges
@@ -100,7 +100,7 @@ class KafkaShow(Show):
                         self._details[frame.at] = drawn
         return self._details.get(frame.at)
 
-    async def records(self, frame: Frame, cluster: int) -> Table | None:
+    async def records(self, frame: Frame, cluster: int) -> TextTable | None:
         with suppress(*_FAILURES):
             async with self._drawing, asyncio.timeout(_PATIENCE):
                 update, _ = await self._update_at(frame.at)

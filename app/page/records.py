@@ -10,21 +10,21 @@ _MOST_ELEMENTS = 12
 _LONGEST_TEXT = 60
 
 
-class Table(msgspec.Struct):
+class TextTable(msgspec.Struct):
     columns: list[str]
     rows: list[list[str]]
     #: The columns that there was no room for.
     left_out: int
 
 
-def table_of(records: Sequence[Any], first: Sequence[str] = ()) -> Table:
+def table_of(records: Sequence[Any], first: Sequence[str] = ()) -> TextTable:
     """Nested fields get dotted names. Those of `first` that the records have come before the others."""
     flat = [dict(_fields(record if isinstance(record, Mapping) else {"tuple": record})) for record in records]
     present = dict.fromkeys(name for record in flat for name in record)
     names = list(dict.fromkeys([*(name for name in first if name in present), *present]))
     shown = names[:_MOST_COLUMNS]
     rows = [[_text(record.get(name)) for name in shown] for record in flat]
-    return Table(list(map(_text, shown)), rows, len(names) - len(shown))
+    return TextTable(list(map(_text, shown)), rows, len(names) - len(shown))
 
 
 def _fields(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

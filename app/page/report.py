@@ -14,7 +14,7 @@ from ..terminal.browsing import events, watched
 from ..terminal.overviews import figures_of
 from .document import document
 from .from_folder import clusters_of, labels_of
-from .records import Table, table_of
+from .records import TextTable, table_of
 
 _ERROR_SECTIONS = 32
 _ERROR_BINS = 20
@@ -79,7 +79,7 @@ def _growth(archive: Archive) -> dict[str, Any]:
     return {"timed": timed, "x": places.tolist(), "bytes": totals}
 
 
-def _outliers(archive: Archive, count: int) -> Table | None:
+def _outliers(archive: Archive, count: int) -> TextTable | None:
     if not count or not len(archive):
         return None
     with watched(archive, "Finding outliers"):

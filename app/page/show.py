@@ -10,7 +10,7 @@ import msgspec
 from streamfold.grid.publish.updates import Update
 
 from .chronicle import Chronicle, Frame
-from .records import Table
+from .records import TextTable
 from .status import Gauges
 
 #: A viewer gets a long history in lots, so that no answer holds the process up.
@@ -54,7 +54,7 @@ class Show(ABC):
         """The `detail_of` a frame, or None if it is not to be had."""
 
     @abstractmethod
-    async def records(self, frame: Frame, cluster: int) -> Table | None:
+    async def records(self, frame: Frame, cluster: int) -> TextTable | None:
         """A cluster's examples, or None if they are not to be had."""
 
     def clear(self) -> None:
