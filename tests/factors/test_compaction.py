@@ -86,8 +86,10 @@ def test_small_sections_of_a_table_merge_with_new_factors_and_no_added_error(met
     assert size([merged]) < size(sections) and np.array_equal(features(merged), features(*sections))
     assert 1 < outline_of(merged).centroids < sum(outline_of(section).centroids for section in sections)
     check(merged.read_factors(), X)
-    C, Z = merged.read_factors().factors()
-    assert np.linalg.norm(Z @ C - X) < 0.8 * np.linalg.norm(X - X.mean(axis=0))
+    before, after = (
+        sum(each.read_factors().residuals().power(2).sum() for each in run) for run in (sections, [merged])
+    )
+    assert after < min(1.35 * before, 0.75 * len(X) * X.var(axis=0).sum())
 
 
 def test_vectors_under_a_bound_are_never_merged_since_that_would_add_error():

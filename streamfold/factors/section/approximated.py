@@ -26,6 +26,8 @@ from streamfold.tuples.profile import Profile
 _FEW_CHANGES = 0.02
 #: So many changes are few however small the section is.
 _ALWAYS_FEW = 4096
+#: The rows on which that is judged.
+_TRIED = 256
 
 #: Nothing; only the clipping of each element to its range; or corrections too. Markers are never left out.
 Left: TypeAlias = Literal["nothing", "clipping", "more"]
@@ -137,17 +139,13 @@ class Approximated:
     def refinements(self, distinct: np.ndarray) -> tuple[Matrix, Left]:
         """What the `distinct` rows' features have beyond `factored`, in CSR; and what that leaves out to stay small."""
         refinement = self.contents.refinement
-        changes: list[Matrix] = [sp.csr_array((0, self.profile.width))]
         nothing = sp.csr_array((len(distinct), self.profile.width))
-        if refinement is None:
+        if refinement is None or not len(distinct):
             return nothing, "nothing"
-        room = _FEW_CHANGES * self.contents.approximation.row_size(self.sparse)
-        for rows in self._runs(distinct):
-            changes.append(_filled(self._changes(rows, True), 0.0))
-            if sum(each.nnz for each in changes) > room * min(2 * sum(c.shape[0] for c in changes), len(distinct)):
-                break
-        else:
-            return stack(changes), "nothing"
+        room = max(_FEW_CHANGES * self.contents.approximation.row_size(self.sparse), _ALWAYS_FEW / len(distinct))
+        sample = distinct[:: len(distinct) // _TRIED + 1]
+        if _filled(self._changes(sample, True), 0.0).nnz <= room * len(sample):
+            return stack([_filled(self._changes(rows, True), 0.0) for rows in self._runs(distinct)]), "nothing"
         if len(refinement.markers):
             return stack([_filled(self._changes(rows, False), 0.0) for rows in self._runs(distinct)]), "more"
         if self.sparse or refinement.corrections.size > room * self.copies.rows:
