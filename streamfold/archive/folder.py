@@ -75,6 +75,8 @@ class Folder:
         store = FileStore(self.place)
         if not self.exists:
             self._require_vacant()
+        elif isinstance(self.place, Disk) and self._is_format_1 and not numbered(self.place.listing(ROOTS)):
+            self._require_replaceable(self.place, existing)
         with ExitStack() as stack:
             stack.callback(store.close)
             store.lock(wait=shared)
@@ -114,7 +116,6 @@ class Folder:
             found = True
         with ExitStack() as stack:
             if not found and isinstance(place, Disk) and self._is_format_1:
-                self._require_replaceable(place, existing)
                 stack.enter_context(migration.rocks_lock(place.file(STORE)))
                 if not replace:
                     migration.migrate(place, store)

@@ -93,11 +93,11 @@ def test_verify_names_the_source_and_appending_other_files_spreads_nothing(tmp_p
 
 def test_an_archive_that_has_lost_its_root_is_not_taken_for_an_empty_one(tmp_path, sources):
     shutil.rmtree(tmp_path / "out" / "store" / "roots")
-    chunks = set((tmp_path / "out" / "store").rglob("*"))
+    chunks = set((tmp_path / "out" / "store").glob("0*/*"))
     for attempt in (lambda: sf.open(tmp_path / "out"), lambda: run(tmp_path / "out", *sources)):
         with pytest.raises(DamageError, match="lost both copies"):
             attempt()
-    assert set((tmp_path / "out" / "store").rglob("*")) == chunks
+    assert set((tmp_path / "out" / "store").glob("0*/*")) == chunks
     assert run(tmp_path / "out", sources[0], existing="overwrite").added == 700
 
 

@@ -151,7 +151,7 @@ def test_a_damaged_record_is_reported_by_section_and_the_others_open(tmp_path, p
     archive = sf.open(tmp_path)
     assert np.array_equal(archive.reconstruct(slice(200, 300)), X[200:])
     with pytest.raises(ArchiveError, match=r"offsets 100 to 199 .* is damaged"):
-        archive.table()
+        archive.table(), archive.factors()
     assert np.array_equal(sf.open(tmp_path, skip_damaged=True).reconstruct(), np.r_[X[:100], X[200:]])
 
 

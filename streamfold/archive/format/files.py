@@ -48,7 +48,7 @@ class FileStore(WritableStore):
 
     def lock(self, *, wait: bool = False) -> None:
         if isinstance(self.place, Disk):
-            self._held.append(weakref.finalize(self, os.close, self.place.lock(STORE, wait=wait)))
+            self._held.append(weakref.finalize(self, os.close, self.place.lock(f"{ROOTS}/lock", wait=wait)))
 
     def load(self, *, pin: bool = False) -> bool:
         """Take the newest root; False if there is none. With `pin`, a writer on the same disk spares what it needs."""

@@ -84,7 +84,7 @@ class Place:
                 return list(map(bytes, self._objects.get_ranges(name, starts=starts, ends=ends, coalesce=_GAP_BYTES)))
             except exceptions.GenericError as error:
                 # A range that starts past the end has no error class of its own.
-                if not re.search("InvalidRange|416 Range", str(error)):
+                if "status code: 416" not in str(error):
                     raise
                 whole = bytes(self._objects.get(name).bytes())
                 return [whole[start:stop] for start, stop in ranges]
@@ -156,6 +156,12 @@ class Disk(Place):
     def file(self, name: str) -> Path:
         return self._absolute / name
 
+    def get_ranges(self, name: str, ranges: Sequence[ByteRange]) -> list[bytes] | None:
+        """A query reads many small ranges, and obstore would hand each to another thread."""
+        with self._failures("read"), suppress(FileNotFoundError), FileIO(self._at(name)) as file:
+            return [os.pread(file.fileno(), stop - start, start) for start, stop in ranges]
+        return None
+
     def listing(self, folder: str = "") -> dict[str, Listed]:
         return super().listing(folder) if os.path.isdir(self._at(folder)) else {}
 
@@ -197,14 +203,14 @@ class Disk(Place):
             for path in self.file(folder).glob(pattern):
                 path.unlink()
 
-    def lock(self, folder: str, *, wait: bool) -> int:
-        """Make `folder` and take its one write lock. Closing the descriptor lets go, as does the end of the process."""
+    def lock(self, name: str, *, wait: bool) -> int:
+        """Take the write lock, on a file of this name. Closing the descriptor lets go, as does the end of the process."""
         try:
-            made = [path for path in (self.file(folder), *self.file(folder).parents) if not path.exists()]
-            self.file(folder).mkdir(parents=True, exist_ok=True)
+            made = [path for path in self.file(name).parents if not path.exists()]
+            self.file(name).parent.mkdir(parents=True, exist_ok=True)
             for path in made:
                 sync(path.parent)
-            descriptor = os.open(self.file(folder), os.O_RDONLY)
+            descriptor = os.open(self.file(name), os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
             raise ArchiveError(f"Cannot write an archive to {self}: {error.strerror}.") from None
         try:
