@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from tempfile import TemporaryDirectory
 
-from streamfold.archive.erasure.cleaning import Progress
+from streamfold.archive.erasure.cleaning import ErasedSoFar
 from streamfold.archive.erasure.matching import schema_of
 from streamfold.archive.erasure.record import Erasure
 from streamfold.archive.folder import Folder
@@ -70,5 +70,5 @@ async def _until_done(puller: Puller, logs: Logs, erasure: Erasure, wait: float)
 
 
 def _is_done(recent: Writer, count: int, until: int) -> bool:
-    progress, moved = Progress.of(recent), Moved.noted_by(recent)
+    progress, moved = ErasedSoFar.of(recent), Moved.noted_by(recent)
     return progress.count >= count and progress.position.reached >= until and (not moved or moved.erasures >= count)

@@ -15,15 +15,15 @@ from streamfold.archive.write.sealing import Sealed
 from streamfold.archive.write.writer import Writer
 
 
-class Progress(msgspec.Struct, frozen=True, array_like=True):
+class ErasedSoFar(msgspec.Struct, frozen=True, array_like=True):
     """The first `count` erasures have been applied to all sections before `position`."""
 
     count: int = 0
     position: Position = Position(0)
 
     @staticmethod
-    def of(writer: Writer) -> "Progress":
-        return msgspec.convert(writer.notes.get("erased", []), Progress)
+    def of(writer: Writer) -> "ErasedSoFar":
+        return msgspec.convert(writer.notes.get("erased", []), ErasedSoFar)
 
 
 @dataclass
@@ -58,7 +58,11 @@ def steps(writer: Writer, erasures: Sequence[Erasure]) -> Iterator[Commit | Clea
     The host stores each `Commit`, and does each `Cleaning`'s `work`, before it takes the next step. Sections may be
     appended meanwhile. If a `work` fails, the next round tries again.
     """
-    before, after, partition = Progress.of(writer), Progress(len(erasures), writer.position), writer.journal.partition
+    before, after, partition = (
+        ErasedSoFar.of(writer),
+        ErasedSoFar(len(erasures), writer.position),
+        writer.journal.partition,
+    )
     new = erasures[before.count :]
     old = reaching(erasures[: before.count], partition, before.position.offset)
     if not new and (not old or after.position == before.position):

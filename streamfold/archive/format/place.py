@@ -21,12 +21,12 @@ from streamfold.archive.format.store import ByteRange, side_by_side
 from streamfold.errors import ArchiveError, SettingError
 
 if TYPE_CHECKING:
-    from obstore.store import ObjectStore
+    from obstore.store import ObjectStore, RetryConfig
 
 _SCHEMES = ("s3", "gs", "az")
 _SECRET_VARIABLE = re.compile(r"(AWS|GOOGLE|AZURE)_.*(KEY|SECRET|TOKEN)(_ID)?")
 #: A bucket that has not answered for so long is reported.
-_PATIENCE = timedelta(seconds=20)
+_PATIENCE = timedelta(seconds=10)
 #: obstore's own gap of 1 MB would fetch the columns between those that are wanted.
 _GAP_BYTES = 4096
 
@@ -69,7 +69,12 @@ class Place:
 
     @cached_property
     def _objects(self) -> ObjectStore:
-        return from_url(self._url, retry_config={"max_retries": 7, "retry_timeout": _PATIENCE})
+        retries: RetryConfig = {
+            "max_retries": 100,
+            "retry_timeout": _PATIENCE,
+            "backoff": {"max_backoff": _PATIENCE / 5},
+        }
+        return from_url(self._url, retry_config=retries)
 
     def get(self, name: str) -> bytes | None:
         with self._failures("read"), suppress(FileNotFoundError):
@@ -204,7 +209,7 @@ class Disk(Place):
                 path.unlink()
 
     def lock(self, name: str, *, wait: bool) -> int:
-        """Take the write lock, on a file of this name. Closing the descriptor lets go, as does the end of the process."""
+        """Take the write lock on this file. Closing the descriptor lets go, as does the end of the process."""
         try:
             made = [path for path in self.file(name).parents if not path.exists()]
             self.file(name).parent.mkdir(parents=True, exist_ok=True)
