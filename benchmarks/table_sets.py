@@ -85,12 +85,13 @@ TUNED = {
     "satellite": _outliers("satellite"),
     "KDD, 160,000 tuples": _kdd,
     "500 devices": devices,
-}
-#: These were first run when it was finished.
-HELD_OUT = {
     "Uber": _uber,
+    "pendigits": _outliers("pendigits"),
+}
+#: These have steered no change.
+HELD_OUT = {
     "gas drift": lambda: _frame(svmlight("gas-drift/gas-drift.svm.gz")[0].toarray()),
     "GPU log": _gpu_log,
     "telemetry": _telemetry,
-    **{name: _outliers(name) for name in ("cardio", "mammography", "musk", "pageblocks", "pendigits", "thyroid")},
+    **{name: _outliers(name) for name in ("cardio", "mammography", "musk", "pageblocks", "thyroid")},
 }
