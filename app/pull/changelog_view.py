@@ -37,6 +37,11 @@ class ChangelogView(Store):
             self._highest = max(self._highest, commit_of(key))
 
     @property
+    def begun(self) -> bool:
+        """Whether any record of a commit was read."""
+        return self._highest > 0
+
+    @property
     def accounted_for(self) -> bool:
         """Whether all that was read is explained by the checkpoint, and one commit that is still under way."""
         return self._highest <= (commit_of(self.checkpoint[0]) if self.checkpoint else 0) + 1

@@ -85,7 +85,12 @@ class PartitionCopy:
         A record is missing if an earlier pull passed over it, or Kafka cleaned it away, for a newer commit, meanwhile.
         """
         if self.view.accounted_for:
-            if self.view.checkpoint is None and self._from_start and not extent.start:
+            if (
+                self.view.checkpoint is None
+                and self._from_start
+                and not extent.start
+                and (self.view.begun or not extent)
+            ):
                 return True
             if self.view.checkpoint and (upstream := self.view.load()):
                 if (sections := sections_of(upstream, self._bucket)) is None:

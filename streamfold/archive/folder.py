@@ -4,11 +4,13 @@ import os
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Literal
 
+from streamfold.archive.format.disk import Disk
 from streamfold.archive.format.files import STORE, FileStore, files_of
 from streamfold.archive.format.journal import partitions
-from streamfold.archive.format.place import Disk, place_at
+from streamfold.archive.format.place import bucket_at
 from streamfold.archive.format.rocks_folder import RocksFolder, holds_records, rocks_files
 from streamfold.archive.format.roots import ROOTS, numbered
 from streamfold.archive.format.spares import bad_copies
@@ -31,7 +33,9 @@ def existing_policy(append: bool, overwrite: bool) -> Existing:
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.place = place_at(path)
+        if not os.fspath(path):
+            raise SettingError("The folder's name is empty. Give . for the current one.")
+        self.place = bucket_at(os.fspath(path)) or Disk(Path(path).expanduser())
         #: The path or the URL, as it is shown.
         self.path = str(self.place)
 

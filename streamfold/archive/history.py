@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -13,6 +14,7 @@ import numpy as np
 from streamfold.archive.folder import CELLS, CLUSTERS, REJECTED, Folder
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.growing import GrowingFile, opened
+from streamfold.archive.format.place import Place
 from streamfold.errors import DamageError
 from streamfold.grid.publish.updates import Update
 from streamfold.tuples.records import Reject
@@ -74,6 +76,15 @@ def read_lines(folder: Folder, name: str) -> Iterator[bytes]:
     """A last line that a writer has not finished is left out."""
     with opened(folder.place, name) as file:
         yield from (line for line in file if line.endswith(b"\n"))
+
+
+def rejects_of(place: Place, name: str) -> Iterator[bytes]:
+    """The lines for the bad records of files of this name, in whichever folder."""
+    with opened(place, REJECTED) as file:
+        for line in file:
+            with suppress(msgspec.DecodeError):
+                if os.path.basename(str(msgspec.json.decode(line, type=dict).get("file"))) == name:
+                    yield line
 
 
 def read_updates(folder: Folder) -> Iterator[Update]:

@@ -10,6 +10,7 @@ from streamfold.app.local import prefetch
 from streamfold.app.local.ingest import LocalInput, ingest
 from streamfold.archive.folder import Folder
 from streamfold.archive.write.archiver import Archived
+from streamfold.archive.write.writer import Writer
 from streamfold.errors import InputError, SettingError, StreamfoldError
 from tests.app.test_run import ids, rows, write
 
@@ -151,6 +152,19 @@ def test_a_file_whose_bad_row_was_mended_is_refused_with_the_remedy(tmp_path, fr
     mended.write_text(lines[0] + lines[51])
     run(out, mended, write(path, 100, 200))
     assert sorted(ids(out)) == list(range(200))
+
+
+def test_a_mended_file_is_also_refused_by_a_ledger_of_format_1(tmp_path):
+    out, path = tmp_path / "out", write(tmp_path / "a.csv", 0, 100)
+    path.write_text(path.read_text().replace("\n50,", "\n50,,,"))
+    run(out, path)
+    with Folder.at(out).write("append") as store:
+        writer = Writer(store, 0)
+        del writer.notes["ledger"][0]["names"], writer.notes["ledger"][0]["samples"]
+        store.apply(writer.commit())
+    with pytest.raises(InputError, match="mended copy"):
+        run(out, write(path, 0, 100))
+    assert run(out, write(path, 100, 300)).added == 200
 
 
 def test_fold_and_run_know_each_others_files(tmp_path):

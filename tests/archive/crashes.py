@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from streamfold.archive.format import place
+from streamfold.archive.format import disk, place
 from streamfold.archive.write import migration
 
 
@@ -44,8 +44,8 @@ def _arm(patch, is_dead):
             step()
             yield file
 
-    move, listed = place.Disk.move, migration.rocks_files
+    move, listed = disk.Disk.move, migration.rocks_files
     patch.setattr(place, "side_by_side", each)
-    patch.setattr(place, "sync", lambda _: None)
-    patch.setattr(place.Disk, "move", lambda *arguments: step() or move(*arguments))
+    patch.setattr(disk, "sync", lambda _: None)
+    patch.setattr(disk.Disk, "move", lambda *arguments: step() or move(*arguments))
     patch.setattr(migration, "rocks_files", one_at_a_time)

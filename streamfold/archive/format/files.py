@@ -8,8 +8,9 @@ import weakref
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 
+from streamfold.archive.format.disk import Disk
 from streamfold.archive.format.journal import has_spare, is_checkpoint, partition_of
-from streamfold.archive.format.place import Disk, Listed, Place
+from streamfold.archive.format.place import Listed, Place
 from streamfold.archive.format.roots import ROOTS, SPARE, Root, Written, numbered, root_names
 from streamfold.archive.format.store import ByteRange, Commit, Record, WritableStore
 from streamfold.archive.format.trash import Trash

@@ -12,8 +12,9 @@ from collections.abc import Iterable
 from itertools import count
 from typing import IO
 
+from streamfold.archive.format.disk import Disk, sync
 from streamfold.archive.format.files import FileStore
-from streamfold.archive.format.place import Disk, Place, sync
+from streamfold.archive.format.place import Place
 from streamfold.archive.format.roots import Written
 
 PART_BYTES = 4 << 20

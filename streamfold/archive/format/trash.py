@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from streamfold.archive.format.disk import Disk
 from streamfold.archive.format.journal import pack_checked, unpack_checked
-from streamfold.archive.format.place import Disk, Place
+from streamfold.archive.format.place import Place
 from streamfold.archive.format.roots import numbered
 from streamfold.errors import DamageError
 

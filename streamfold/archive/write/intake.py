@@ -7,8 +7,10 @@ import numpy as np
 
 from streamfold.archive.erasure.matching import erasures_in, everywhere, screened
 from streamfold.archive.erasure.record import Erasure
+from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.manifest import Position
 from streamfold.archive.format.store import WritableStore
+from streamfold.archive.history import rejects_of
 from streamfold.archive.write.archiver import Archived
 from streamfold.archive.write.ledger import Ledger, Segment
 from streamfold.archive.write.marks import SourceFile
@@ -91,19 +93,28 @@ class Intake:
 
     def _refuse_mended(self, files: Sequence[SourceFile]) -> None:
         segments = [segment for segment in self.ledger.segments if segment.end]
-        flawed = [segment for segment in segments if segment.sample]
-        for file in files if flawed else ():
-            if any(file.begins_with(segment.file) for segment in segments):
-                continue
-            own = set(file.first_tuples(self._reading, self.archived.profile))
-            for segment in flawed:
-                if 4 * len(own.intersection(segment.sample)) >= 3 * len(segment.sample):
-                    raise InputError(
-                        f"{file.path} looks like a mended copy of {segment.name}, whose good records the archive has "
-                        "already, so nothing was added. Put the header and only the mended records in a file of their "
-                        "own and append that, or make the archive anew with --overwrite (overwrite=True). "
-                        "To add the whole file regardless, give it on standard input."
-                    )
+        for file in files:
+            if not any(file.begins_with(segment.file) for segment in segments) and (name := self._original(file)):
+                raise InputError(
+                    f"{file.path} looks like a mended copy of {name}, whose good records the archive has already, so "
+                    "nothing was added. Put the header and only the mended records in a file of their own and append "
+                    "that, or make the archive anew with --overwrite (overwrite=True). "
+                    "To add the whole file regardless, give it on standard input."
+                )
+
+    def _original(self, file: SourceFile) -> str | None:
+        """The name of a file with bad records that has most of its first tuples in common with this one."""
+        flawed = [segment for segment in self.ledger.segments if segment.end and segment.sample]
+        own = set(file.first_tuples(self._reading, self.archived.profile) if flawed else ())
+        for segment in flawed:
+            if 4 * len(own.intersection(segment.sample)) >= 3 * len(segment.sample):
+                return segment.name
+        # Format 1 kept no samples. There it is a file whose name the rejects give, and whose size has hardly changed.
+        sizes = [mark.size for reading in self.ledger.readings if not reading.names for mark in reading.files]
+        if sizes and isinstance(self._store, FileStore):
+            room = sum(len(line) for line in rejects_of(self._store.place, file.name))
+            return file.name if any(abs(size - file.mark.size) < room for size in sizes) else None
+        return None
 
     def _remove(self, offset: int) -> None:
         writer = Writer(self._store, self.partition)

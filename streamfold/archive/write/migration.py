@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from streamfold.archive.format.disk import Disk
 from streamfold.archive.format.files import STORE, FileStore
 from streamfold.archive.format.journal import partitions
-from streamfold.archive.format.place import Disk
 from streamfold.archive.format.rocks_folder import RocksFolder, rocks_files
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, DamageError

@@ -16,10 +16,10 @@ from streamfold.archive.erasure import cleaning
 from streamfold.archive.erasure.record import Erasure
 from streamfold.archive.erasure.traces import scrub_files
 from streamfold.archive.folder import Folder
+from streamfold.archive.format.disk import Disk
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.journal import partitions
 from streamfold.archive.format.manifest import Entry, Position
-from streamfold.archive.format.place import Disk
 from streamfold.archive.format.store import Commit, Store
 from streamfold.archive.format.stored import StoredSection
 from streamfold.archive.settings import ArchiveSettings
