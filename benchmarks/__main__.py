@@ -17,7 +17,8 @@ from benchmarks.measure import Row
 from benchmarks.workloads import DATA
 
 AREAS = [
-    *("factoring", "compression", "tables", "compaction", "forms", "grid", "shapes", "mining", "queries"),
+    *("factoring", "compression", "tables", "compaction", "forms", "grid", "shapes"),
+    *("mining", "mining_tables", "queries"),
     *("reading", "commands", "worker", "transfer", "page"),
 ]
 RESULTS = Path(__file__).parent / "results"

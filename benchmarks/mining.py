@@ -74,10 +74,10 @@ def _all(data, X, archive, targets, quick):
     yield _speed("as_operator, Xᵀ(Xv)", data, n, "tuples/s", ours, "numpy", theirs, target)
     if n <= 100_000:
         index = faiss.IndexFlatL2(X.shape[1])
-        index.add(X[:8192])
+        index.add(X[:2048])
         ours = timed(lambda: archive.outliers(100), 2)[0]
-        theirs = timed(lambda: index.search(X[:2000], 17), 1)[0] * n / min(n, 2000)
-        yield _speed("100 outliers", data, n, "tuples/s", ours, "faiss, the same score", theirs, target)
+        theirs = timed(lambda: index.search(X[:2000], 9), 1)[0] * n / min(n, 2000)
+        yield _speed("100 outliers", data, n, "tuples/s", ours, "faiss, 9 nearest of 2,048", theirs, target)
 
 
 def _pddp(data, X, archive, target, repeats, lean):

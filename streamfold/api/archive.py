@@ -19,10 +19,9 @@ from streamfold.tuples.profile import Profile
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
-    from streamfold.grid.publish.updates import Update
+    from streamfold.grid.publish.updates import Update, WantedGroup
     from streamfold.mining.explaining import Explanation
     from streamfold.mining.linear import Components
-    from streamfold.mining.live import Group
 
 
 class Archive(StoredTuples):
@@ -106,13 +105,15 @@ class Archive(StoredTuples):
 
         return explain(self.mined, rows.parts if isinstance(rows, Archive) else rows)
 
-    def members(self, cluster: int, seq: int | None = None, run: str | None = None, group: Group = None) -> Archive:
+    def members(
+        self, cluster: int, seq: int | None = None, run: str | None = None, group: WantedGroup = None
+    ) -> Archive:
         """The tuples of a live cluster at the update `seq`; by default, at the last update that had the cluster."""
         from streamfold.mining import live
 
         return self.selected(live.members(self.parts, *live.find(self.folder, cluster, seq, run, group), cluster))
 
-    def regrid(self, group: Group = None, **settings: Any) -> Iterator[Update]:
+    def regrid(self, group: WantedGroup = None, **settings: Any) -> Iterator[Update]:
         """The updates of the grid, run over these tuples with `settings` such as `window` and `cell_size`."""
         from streamfold.mining import live
 

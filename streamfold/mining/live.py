@@ -19,12 +19,9 @@ from streamfold.grid.coordinates.axes import axes_of
 from streamfold.grid.coordinates.placing import points_of
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.host import GridHost, check_fit
-from streamfold.grid.publish.updates import Update, Value, in_group
+from streamfold.grid.publish.updates import Update, WantedGroup, in_group
 from streamfold.grid.settings import GridSettings
 from streamfold.settings import build, refuse_unknown
-
-#: As `{"tenant": "t7"}`, `"tenant=t7"` or `"t7"`.
-Group = Mapping[str, Value] | Value
 
 #: A cell's side must be this many times the error that its column may have.
 _CELL_TO_ERROR = 4
@@ -33,7 +30,7 @@ _TURN = 1024
 
 
 def find(
-    folder: Folder | None, cluster: int, seq: int | None, run: str | None, group: Group = None
+    folder: Folder | None, cluster: int, seq: int | None, run: str | None, group: WantedGroup = None
 ) -> tuple[Update, Cells]:
     """The last update of the `group` that has this `cluster`, `seq` and `run`, with its cells."""
     found = last = None
@@ -70,12 +67,12 @@ def members(parts: Parts, update: Update, cells: Cells, cluster: int) -> Parts:
     return selection.chosen(selection.positioned(parts, ranges), lambda part: cells.label(part.batch()) == cluster)
 
 
-def regrid(parts: Parts, given: Mapping[str, Any], group: Group = None) -> Iterator[Update]:
+def regrid(parts: Parts, given: Mapping[str, Any], group: WantedGroup = None) -> Iterator[Update]:
     """Settings are checked at once; the updates come as they are asked for."""
     refuse_unknown(given, GridSettings)
     settings = build(GridSettings, given)
-    if group is not None and not settings.group_by:
-        raise SettingError("A group needs group_by, the columns that make the groups.")
+    partitions = 1 + max((part.stored.partition for part in parts), default=0)
+    host = GridHost(settings, stream="regrid", run=secrets.token_hex(4), partitions=partitions, sort=True, group=group)
     if not parts:
         return iter(())
     if settings.timed and not parts.source.timed:
@@ -83,12 +80,11 @@ def regrid(parts: Parts, given: Mapping[str, Any], group: Group = None) -> Itera
     check_fit(settings, parts.layout.profile)
     if settings.cell_size is not None:
         _refuse_small_cells(parts, settings)
-    return (update for update in _updates(parts, settings) if in_group(update.group, group))
+    return _updates(parts, host)
 
 
-def _updates(parts: Parts, settings: GridSettings) -> Iterator[Update]:
-    done, profile = 0, parts.layout.profile
-    partitions = 1 + max(part.stored.partition for part in parts)
+def _updates(parts: Parts, host: GridHost) -> Iterator[Update]:
+    done, profile, settings, partitions = 0, parts.layout.profile, host.settings, host.partitions
 
     def turns(partition: int) -> Iterator[Points]:
         nonlocal done
@@ -99,7 +95,7 @@ def _updates(parts: Parts, settings: GridSettings) -> Iterator[Update]:
                 yield from (points[start : start + size] for start in range(0, len(points), size))
                 parts.report(done := done + len(part))
 
-    with GridHost(settings, stream="regrid", run=secrets.token_hex(4), partitions=partitions, sort=True) as host:
+    with host:
         yield from (slide.update for slide in host.add_in_turns(list(map(turns, range(partitions))), profile))
         yield from (slide.update for slide in host.finish())
 

@@ -6,6 +6,7 @@ Where only a rounded copy of a section is held, that is scanned first, and shows
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -87,15 +88,16 @@ class _Search:
         worst, doubtful = np.full(self.count, np.inf), 0.0
         for start, piece, asked in self._pieces(worst):
             own = (worst, best, found) if len(asked) == self.count else (worst[asked], best[asked], found[asked])
+            taken = False
             for group, run, scores in self._scores(piece, asked, rough=True):
-                firsts = piece.firsts[run.start : run.stop + 1]
-                loops.keep_nearest(scores, firsts, piece.members, start, *(each[group] for each in own))
+                heaps = own if self.count == 1 else (each[group] for each in own)
+                taken |= loops.keep_nearest(scores, piece.firsts[run.start :], piece.members, start, *heaps)
+            if not taken:
+                continue
             if len(asked) < self.count:
                 worst[asked], best[asked], found[asked] = own
             if piece.plain or piece.limits is not None:
                 pairs = np.nonzero((start <= found) & (found < start + len(piece.members)))
-                if not len(pairs[0]):
-                    continue
                 best[pairs] = self._measured(pairs[0], found[pairs] - start, piece)
                 order = np.arange(self.count)[:, None], np.argsort(-best)  # a heap again
                 best[:], found[:], worst[:] = best[order], found[order], best.max(axis=1)
@@ -133,13 +135,13 @@ class _Search:
         space, everyone, waiting = self.space, np.arange(self.count), []
         parts = space.parts
         bounding = space.shared and parts.source.cache.limit and not self.cosine and self.count < len(parts)
-        for part, start in zip(parts, parts.starts.tolist(), strict=False) if self.count else ():
+        for part, (start, end) in zip(parts, pairwise(parts.starts.tolist()), strict=True) if self.count else ():
             piece = space.held(part) if bounding else space.exact(part)
             if piece.slack:
                 waiting.append((self._least_possible(piece), start, part))
             else:
                 yield start, piece, everyone
-            parts.report(start + len(part))
+            parts.report(end)
         for least, start, part in sorted(waiting, key=lambda each: each[0].min()):
             if len(asked := np.flatnonzero(least <= limits)):
                 yield start, space.exact(part), asked

@@ -28,8 +28,12 @@ _SAMPLES = 32, 128, 512, 2048
 _RANK = 9
 #: A sample's usual distance is this quantile of its own tuples'.
 _USUAL = 0.75
-#: So many of them are measured for that.
-_MEASURED = 512
+#: What is high is this quantile, and a score there is not drawn in below the cap.
+_HIGH, _CAP = 0.99, 2.0
+#: Among copies the usual distance is 0, so from one sample to the next it may fall only by this factor.
+_FALL = 32
+#: So many of the largest sample's tuples are measured for those quantiles.
+_MEASURED = 1024
 #: Tails are measured for up to so many dense numbers.
 _WIDEST = 256
 
@@ -85,18 +89,31 @@ class _Reference:
         self.rank = min(_RANK, 2 + count // 5, count)
         self.nbytes = sample.nbytes if isinstance(sample, np.ndarray) else 2 * sample.data.nbytes
         piece = tables.piece_of(sample[-_MEASURED:].copy())
-        least, usual = np.full((len(piece), self.rank), np.inf), []
+        least, usual, highs = np.full((len(piece), self.rank), np.inf), [], []
         for level in range(len(self.sizes)):
             distances = piece.for_tuples(self.meet(piece, piece.rows, level, least))
-            # Among copies the usual distance is 0. Even on a line, it falls only as the sample grows.
-            floor = usual[-1] * self.sizes[level - 1] / self.sizes[level] if usual else 0.0
+            floor = usual[-1] / _FALL if usual else 0.0
             usual.append(max(np.quantile(distances, _USUAL), floor) or distances.mean() or 1.0)
-        self.usual = np.array(usual)
+            highs.append(np.quantile(distances, _HIGH) / usual[-1])
+        self._usual, self._cap = usual, max(_CAP, highs[-1])
+        self._highs = [self._cap, *(max(high, self._cap) for high in highs[1:])]
         #: A rising row for each number, and the surprise of a value that so many of the sample reach.
         self._sorted = np.zeros((0, count)) if piece.sparse or numbers > _WIDEST else np.sort(sample[:, :numbers].T)
         self._surprises = -np.log(np.arange(1, count + 2) / (count + 1))
         self._surprises /= max(np.quantile(piece.for_tuples(self.tails(piece, piece.rows)), _USUAL), 1.0)
         self.greatest_tail = len(self._sorted) * self._surprises[0]
+
+    def scores(self, distances: np.ndarray, level: int) -> np.ndarray:
+        """`distances` in one sample, as scores. They rise with the distance.
+
+        An ordinary cluster that happens to be thin in a middling sample would fill the top ranks. So where many tuples
+        score high there, those scores are drawn in to what the largest sample gives as many.
+        """
+        ratios, high = distances / self._usual[level], self._highs[level]
+        if high == self._cap:
+            return ratios
+        drawn_in = np.minimum(ratios, high) ** (np.log(self._cap) / np.log(high)) * np.maximum(ratios / high, 1)
+        return np.where(ratios > 1, drawn_in, ratios)
 
     def tails(self, piece: Piece, rows: np.ndarray) -> np.ndarray:
         sums, numbers = np.zeros(len(rows)), len(self._sorted)
@@ -147,9 +164,10 @@ class _Ranking:
 
     def _meet(self, rows: np.ndarray, level: int) -> None:
         distances = np.hypot(self._reference.meet(self._piece, rows, level, self._least), self._unseen[rows])
-        usual = self._reference.usual[level:]
-        self._scores[rows] = np.maximum(self._scores[rows], distances / usual[0])
-        self.bounds[rows] = np.maximum(self._scores[rows], distances / usual.min())
+        self._scores[rows] = bounds = np.maximum(self._scores[rows], self._reference.scores(distances, level))
+        for later in range(level + 1, len(self._reference.sizes)):
+            bounds = np.maximum(bounds, self._reference.scores(distances, later))
+        self.bounds[rows] = bounds
 
 
 def _unseen(space: Space, part: Part, piece: Piece) -> np.ndarray:

@@ -12,11 +12,15 @@ from tests.mining.archives import archive_of, blobs, flows, scaled
 def defined(X, unseen, numbers):
     """The score of the manual, the slow way."""
     drawn = np.random.default_rng(0).choice(len(X), min(2048, len(X)), replace=False)
-    scores, usual, before, measured = np.zeros(len(X)), 0.0, 0, drawn[-512:]
+    ratios, usual, measured = [], 0.0, drawn[-1024:]
     for size in sorted({min(size, len(X)) for size in (32, 128, 512, 2048)}):
         ninth = np.sort(cdist(X, X[drawn[:size]]))[:, 8]
-        usual, before = max(np.quantile(ninth[measured], 0.75), usual * before / size), size
-        scores = np.maximum(scores, np.hypot(ninth, unseen) / usual)
+        usual = max(np.quantile(ninth[measured], 0.75), usual / 32)
+        ratios.append((np.hypot(ninth, unseen) / usual, np.quantile(ninth[measured], 0.99) / usual))
+    scores, cap = ratios[0][0], max(2, ratios[-1][1])
+    for ratio, high in ratios[1:]:
+        knots = np.log([1e-99, 1, high, 1e99 * high]), np.log([1e-99, 1, cap, 1e99 * cap])
+        scores = np.maximum(scores, np.exp(np.interp(np.log(ratio + 1e-99), *knots)) if high > cap else ratio)
     tails = np.zeros(len(X))
     for values in X.T[:numbers]:
         sample = np.sort(values[drawn])
@@ -63,9 +67,9 @@ def test_a_group_of_anomalies_vouches_for_itself(share):
     assert set(sf.fold(X).outliers(count)[0]) == set(range(count))
 
 
-@pytest.mark.parametrize("max_error", [0.1, None])
-def test_planted_anomalies_are_not_the_top_outliers(max_error):
-    X, _ = blobs(60_000, groups=40)
+@pytest.mark.parametrize(("max_error", "groups"), [(0.1, 40), (None, 40), (0.1, 10), (0.1, 30), (0.1, 50)])
+def test_planted_anomalies_are_not_the_top_outliers(max_error, groups):
+    X, _ = blobs(30_000, groups=groups)
     random = np.random.default_rng(1)
     odd = random.choice(len(X), 40, replace=False)
     X[odd[:10]] = random.normal(0, 300, (10, 24))  # so far out that each gets a centroid

@@ -67,7 +67,7 @@ class FirstRecords:
         bounds = {name: bound for name, bound in old.bounds.items() if bound}
         return Summary(profile, old.numbers, old.categories, old.ranges, bounds=bounds, rounding=rounding)
 
-    def columns(self, names: Sequence[str]) -> columns.Stored:
+    def columns(self, names: Sequence[str], coded: bool = False) -> columns.Stored:
         file, wanted = pq.ParquetFile(pa.BufferReader(self.entry.columns.read(self.store))), set(names)
         found = columns_of(file.read([name for name in file.schema_arrow.names if name in wanted], use_threads=False))
         if wanted.isdisjoint(columns.stored_names(self.summary.profile.numeric)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -33,8 +33,8 @@ class SectionRecords(Protocol):
     @cached_property
     def summary(self) -> Summary: ...
 
-    def columns(self, names: Sequence[str]) -> columns.Stored:
-        """Those of the stored `names` that the section has."""
+    def columns(self, names: Sequence[str], coded: bool = False) -> columns.Stored:
+        """Those of the stored `names` that the section has. If `coded`, text may come as dictionaries."""
         ...
 
     def approximated(self) -> tuple[Share, Approximated | None]: ...
@@ -75,10 +75,10 @@ class CurrentRecords:
         table = pa.table({name[1:]: array for name, array in self.columns(columns.stored_names(scalars)).items()})
         return stored.describing(scalars, table)
 
-    def columns(self, names: Sequence[str]) -> columns.Stored:
+    def columns(self, names: Sequence[str], coded: bool = False) -> columns.Stored:
         table, held = self._table
         wanted = [name for name in names if name in held]
-        return columns_of(table.read(lambda ranges: self.entry.columns.read_ranges(self.store, ranges), wanted))
+        return columns_of(table.read(partial(self.entry.columns.read_ranges, self.store), wanted, coded))
 
     def approximated(self) -> tuple[Share, Approximated | None]:
         factors = self._factors()

@@ -55,11 +55,11 @@ class StoredSection:
         own = msgspec.structs.replace(own, profile=msgspec.structs.replace(self.roles, columns=tuple(judged)))
         return own.describing(changed, pa.table(self.read_columns([column.name for column in changed])))
 
-    def read_columns(self, names: Collection[str]) -> dict[str, pa.Array | pa.ChunkedArray]:
+    def read_columns(self, names: Collection[str], coded: bool = False) -> dict[str, pa.Array | pa.ChunkedArray]:
         """Those of the named columns, other than vectors, that the section has, in the types of its own profile."""
         named = self._own.profile.by_name
         wanted = [named[name] for name in names if name in named and named[name].role != "vector"]
-        return self._scalars(wanted, self._columns(columns.stored_names(wanted)))
+        return self._scalars(wanted, self._columns(columns.stored_names(wanted), coded))
 
     def read_vector(self, name: str) -> Matrix:
         """It may share memory with other results: do not write into it."""
@@ -126,8 +126,8 @@ class StoredSection:
     def _own(self) -> Summary:
         return self._read(lambda: self._records.summary)
 
-    def _columns(self, names: list[str]) -> columns.Stored:
-        return self._read(partial(self._records.columns, names)) if names else {}
+    def _columns(self, names: list[str], coded: bool = False) -> columns.Stored:
+        return self._read(partial(self._records.columns, names, coded)) if names else {}
 
     def _scalars(self, wanted: Iterable[Column], found: columns.Stored) -> dict[str, pa.Array | pa.ChunkedArray]:
         """A number that is not among the columns `found` is approximated."""

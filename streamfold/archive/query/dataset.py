@@ -19,11 +19,15 @@ from streamfold.errors import StreamfoldError
 class ArchiveDataset(ds.FileSystemDataset):
     """Arrow's methods for reading all go through `scanner`. Joins and sorts are left to the table that it gives."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, coded: bool = False) -> None:
+        """If `coded`, categories of text are dictionary arrays."""
+        profile, schema = parts.layout.profile, arrow.bare_schema(parts)
+        texts = {each.name for each in profile.categories if coded and schema.field(each.name).type == pa.string()}
+        schema = pa.schema([each.with_type(arrow.CODED) if each.name in texts else each for each in schema])
         # Arrow has no base for datasets written in Python. With an unreadable fragment, native code that bypasses
         # `scanner` fails, and does not find an empty dataset.
         files = ds.IpcFileFormat()
-        super().__init__([files.make_fragment(pa.py_buffer(b""))], arrow.bare_schema(parts), files)
+        super().__init__([files.make_fragment(pa.py_buffer(b""))], schema, files)
         self._parts = parts
         #: What stopped a scan. An engine passes on only its text.
         self.fault: StreamfoldError | None = None

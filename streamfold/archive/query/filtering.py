@@ -8,7 +8,8 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
-from pyarrow.compute import Expression
+from pyarrow import acero
+from pyarrow.compute import Expression, field, scalar
 
 from streamfold.archive.format.store import side_by_side
 from streamfold.archive.query.conditions import projected
@@ -16,6 +17,7 @@ from streamfold.archive.query.skipping import possible
 from streamfold.archive.read import arrow
 from streamfold.archive.read.parts import Part, Parts
 from streamfold.errors import SettingError
+from streamfold.tuples.values.raw import pc, to_mask
 
 _AT_ONCE = 8
 
@@ -35,33 +37,47 @@ class Filter:
             fields = [each for each in fields if self._fault([other for other in fields if other is not each])]
         #: The columns that it needs.
         self.schema = pa.schema(fields)
+        #: The text that it requires of some of them.
+        self._keys = {name: key for name, key in ds.get_partition_keys(expression).items() if isinstance(key, str)}
+        keyed = {each.name for each in fields if each.name in self._keys and each.type == pa.string()}
+        self._read_as = pa.schema([each.with_type(arrow.CODED) if each.name in keyed else each for each in fields])
 
     def mask(self, table: pa.Table) -> np.ndarray:
         """Which rows match. Where the expression is null, as for a missing value, none does."""
+        mask, rest = np.ones(len(table), bool), [field(name) for name in self.schema.names]
+        for place, name in enumerate(self.schema.names):
+            if name in self._keys and table[name].type == arrow.CODED and table[name].num_chunks == 1:
+                # Compared by its codes, the column is a constant in all rows that are left.
+                coded, rest[place] = table[name].chunk(0), scalar(self._keys[name])
+                mask &= to_mask(pc.equal(coded.indices, coded.dictionary.index(self._keys[name]).cast(pa.int32())))
+        steps = [
+            acero.Declaration("table_source", acero.TableSourceNodeOptions(table)),
+            acero.Declaration("project", acero.ProjectNodeOptions(rest or [scalar(0)], self.schema.names or [""])),
+            acero.Declaration("project", acero.ProjectNodeOptions([self.expression])),
+        ]
         try:
-            found = ds.dataset(table).to_table(columns={"": self.expression}, use_threads=False)[0]
+            return mask & to_mask(acero.Declaration.from_sequence(steps).to_table(use_threads=False)[0])
         except pa.ArrowException as error:
             raise SettingError(f"The filter {self.expression} cannot be evaluated: {error}.") from None
-        return found.fill_null(False).to_numpy()
 
     def matches(self, parts: Parts) -> Iterator[Part]:
         """What matches of each part that has a match."""
 
         def matched(part: Part) -> Part:
             # With no columns it is a constant, which `possible` has found true.
-            return part.take(np.flatnonzero(self.mask(_read(part, self.schema)))) if self.schema.names else part
+            return part.take(np.flatnonzero(self.mask(_read(part, self._read_as)))) if self.schema.names else part
 
         return filter(len, _in_turn(matched, possible(parts, self.expression, self.schema)))
 
     def tables(self, parts: Parts, wanted: pa.Schema) -> Iterator[pa.Table]:
         """The `wanted` columns of each part's matches."""
         rest = pa.schema([column for column in wanted if self.schema.get_field_index(column.name) < 0])
-        both, likely = pa.schema([*self.schema, *rest]), not self.schema.names
+        both, likely = pa.schema([*self._read_as, *rest]), not self.schema.names
 
         def matched(part: Part) -> pa.Table:
             nonlocal likely
             # Columns are predicted from each other, so one read is cheaper than two where there will be a match.
-            table = _read(part, both if likely else self.schema)
+            table = _read(part, both if likely else self._read_as)
             if self.schema.names and len(rows := np.flatnonzero(self.mask(table))) < len(table):
                 part, table = part.take(rows), table.take(rows)
             likely = len(table) > 0
@@ -70,7 +86,7 @@ class Filter:
             return table
 
         found = _in_turn(matched, possible(parts, self.expression, self.schema))
-        return (table.select(wanted.names) for table in found if len(table))
+        return (_as(table.select(wanted.names), wanted) for table in found if len(table))
 
     def _fault(self, fields: list[pa.Field]) -> str | None:
         try:
@@ -86,6 +102,10 @@ def _in_turn(job: Callable[[Part], Found], parts: list[Part]) -> Iterator[Found]
     size = _AT_ONCE if remote else 1
     for start in range(0, len(parts), size):
         yield from side_by_side(remote, job, parts[start : start + size])
+
+
+def _as(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    return table if table.schema == schema else table.cast(schema)
 
 
 def _read(part: Part, columns: pa.Schema) -> pa.Table:

@@ -28,7 +28,7 @@ _FOLDERS = "temp_directory", "extension_directory", "custom_extension_repository
 @contextmanager
 def answer(parts: Parts, query: str, parameters: Parameters = None) -> Iterator[pa.RecordBatchReader]:
     """The result, as it comes. `parameters` are the values of the query's `?` or `$name`."""
-    dataset = ArchiveDataset(parts)
+    dataset = ArchiveDataset(parts, coded=True)
     with (
         tempfile.TemporaryDirectory(prefix="streamfold-") as spill,
         duckdb.connect(config=_SETTINGS | dict.fromkeys(_FOLDERS, spill)) as connection,

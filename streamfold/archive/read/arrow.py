@@ -22,6 +22,8 @@ from streamfold.tuples.values.types import widened_to
 
 #: What a table has beside the user's columns.
 ADDED = {"time": pa.timestamp("us", "UTC"), "partition": pa.int32(), "offset": pa.int64(), "row": pa.int32()}
+#: A column of text may be wanted in this type too.
+CODED = pa.dictionary(pa.int32(), pa.string())
 
 
 def free_name(name: str, taken: Container[str]) -> str:
@@ -70,10 +72,10 @@ def _table(part: Part, wanted: pa.Schema) -> pa.Table:
     named, own, names = part.source.layout.profile.by_name, part.stored.summary.profile.by_name, wanted.names
     vectors = [named[name] for name in names if name in own and named[name].role == "vector"]
     others = [other_name(column.name) for column in vectors if other_name(column.name) in own]
-    found = part.columns(tuple(dict.fromkeys([*(name for name in names if name in own), *others])))
-    arrays = {
-        name: as_declared(widened_to(array, named[name].arrow_type), named[name]) for name, array in found.items()
-    }
+    # A column with declared levels has the same type at times, and must keep their order.
+    coded = {field.name for field in wanted if field.type == CODED and not named[field.name].levels}
+    found = part.columns(tuple(dict.fromkeys([*(name for name in names if name in own), *others])), bool(coded))
+    arrays = {name: _in_type(array, named[name], name in coded) for name, array in found.items()}
     for column in vectors:
         arrays[column.name] = array = _vectors(part.vector(column.name), column)
         if other_name(column.name) in found and not column.sparse:
@@ -85,6 +87,13 @@ def _table(part: Part, wanted: pa.Schema) -> pa.Table:
         arrays[name] if name in arrays else pa.nulls(len(part), wanted[at].type) for at, name in enumerate(names)
     ]
     return pa.Table.from_arrays(columns, schema=wanted)
+
+
+def _in_type(array: pa.Array | pa.ChunkedArray, column: Column, coded: bool) -> pa.Array | pa.ChunkedArray:
+    if array.type == CODED and coded:
+        return array
+    array = widened_to(array.cast(pa.string()) if array.type == CODED else array, column.arrow_type)
+    return array.dictionary_encode() if coded else as_declared(array, column)
 
 
 def _added(part: Part, names: Mapping[str, str]) -> dict[str, pa.Array]:

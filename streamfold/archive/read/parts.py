@@ -103,12 +103,15 @@ class Part:
         self.source.require_open()
         return self.source.cache.get(self.stored, "section", read, hold=hold or self.scattered)
 
-    def columns(self, names: tuple[str, ...]) -> dict[str, pa.Array | pa.ChunkedArray]:
-        """Those of the named columns, other than vectors, that the section has, in the types of its own profile."""
+    def columns(self, names: tuple[str, ...], coded: bool = False) -> dict[str, pa.Array | pa.ChunkedArray]:
+        """Those of the named columns, other than vectors, that the section has, in the types of its own profile.
+
+        If `coded`, text may come as a dictionary array, which is quicker to read, to compare and to take from.
+        """
         if self.tuples is None:
             self.source.require_open()
-            return self.stored.read_columns(names)
-        found = self._latest(f"columns {names}", lambda: self.stored.read_columns(names))
+            return self.stored.read_columns(names, coded)
+        found = self._latest(f"columns {names} {coded}", lambda: self.stored.read_columns(names, coded))
         return {name: array.take(self.tuples) for name, array in found.items()}
 
     def vector(self, name: str) -> Matrix:

@@ -20,7 +20,7 @@ from streamfold.factors.columns.forms import (
 )
 from streamfold.factors.columns.integers.series import NULL, Series, fill_holes
 from streamfold.factors.columns.numbers import join_numbers, nest, nested_series, split_numbers
-from streamfold.factors.columns.text import compress, join_text, split_text
+from streamfold.factors.columns.text import compress, distinct_text, join_text, split_text
 
 _TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -127,6 +127,18 @@ def _steadier_down(flat: pa.Array, width: int) -> bool:
 
 def _transposed(flat: pa.Array, rows: int) -> pa.Array:
     return flat.take(np.arange(len(flat)).reshape(rows, -1).T.ravel())
+
+
+def join_coded(form: Form, kind: pa.DataType, size: int, series: Iterator[Series]) -> pa.Array | pa.ChunkedArray:
+    """As `join`, but strings stay as they are stored: codes into a dictionary."""
+    if not isinstance(form, TextForm) or kind != pa.string():
+        return join(form, kind, size, series)
+    codes = next(series)
+    indices = codes.values.astype(np.int32)
+    if codes.marks is not None:
+        indices[codes.marks == NULL] = 0
+    buffers = [_validity(codes.marks), pa.py_buffer(indices)]
+    return pa.DictionaryArray.from_buffers(pa.dictionary(pa.int32(), kind), size, buffers, distinct_text(form, kind))
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import xxhash
 
 from streamfold.errors import DamageError
-from streamfold.factors.columns.arrays import join
+from streamfold.factors.columns.arrays import join, join_coded
 from streamfold.factors.columns.head import Bytes, Head, Placed, StoredColumn, head_size, read_names, read_type
 from streamfold.factors.columns.integers.reading import SeriesReader
 from streamfold.factors.columns.integers.series import REPEATS, StoredSeries
@@ -39,8 +39,8 @@ class StoredTable:
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.names)}
 
-    def read(self, fetch: Fetch, columns: Sequence[str] | None = None) -> pa.Table:
-        """The `columns`, in the order given. `fetch` is called at most once."""
+    def read(self, fetch: Fetch, columns: Sequence[str] | None = None, coded: bool = False) -> pa.Table:
+        """The `columns`, in the order given; if `coded`, text as dictionaries. `fetch` is called at most once."""
         width = len(self.names)
         places = range(width) if columns is None else [self._places[name] for name in columns]
         if not places:
@@ -50,9 +50,10 @@ class StoredTable:
         def stored(number: int) -> StoredSeries:
             return held[width].series[0] if number == REPEATS else held[number % width].series[number // width]
 
+        joined = join_coded if coded else join
         reader, types = SeriesReader(stored, self.rows), self._head.types
         arrays = [
-            join(held[c].form, read_type(types[c]), self.rows, map(reader.series, count(c, width))) for c in places
+            joined(held[c].form, read_type(types[c]), self.rows, map(reader.series, count(c, width))) for c in places
         ]
         return pa.Table.from_arrays(arrays, [self.names[place] for place in places])
 

@@ -65,6 +65,12 @@ def join_text(form: TextForm, kind: pa.DataType, codes: Series) -> list[pa.Buffe
     return [pa.py_buffer(joined)] if fixed else [pa.py_buffer(offsets), pa.py_buffer(joined)]
 
 
+def distinct_text(form: TextForm, kind: pa.DataType) -> pa.Array:
+    """The value of each code."""
+    count = form.lengths if isinstance(form.lengths, int) else form.lengths.size
+    return pa.Array.from_buffers(kind, count, [None, *join_text(form, kind, Series(np.arange(count)))])
+
+
 def _offset_type(kind: pa.DataType) -> type:
     return np.int32 if pa.types.is_string(kind) or pa.types.is_binary(kind) else np.int64
 

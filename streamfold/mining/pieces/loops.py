@@ -183,12 +183,13 @@ def keep_nearest(
     worst: np.ndarray,
     best: np.ndarray,
     found: np.ndarray,
-) -> None:
+) -> bool:
     """Offer the tuples of each row of `scores` to each query's heap: `best` and `found`, with the `worst` on top.
 
     A row's tuples are `start` + `members[firsts[row] : firsts[row + 1]]`. Of equal scores, the first to come stays.
+    Returns whether any heap took a tuple.
     """
-    width, size = np.uint64(len(worst)), best.shape[1]
+    width, size, taken = np.uint64(len(worst)), best.shape[1], False
     flat, stride = scores.reshape(-1), np.uint64(_STRIDE if width == 1 else 1)
     for first in range(np.uint64(0), np.uint64(len(scores)), stride):
         # Few scores are near, so many are tested at once: those of a row, or with one query those of several rows.
@@ -204,6 +205,7 @@ def keep_nearest(
             score = scores[row, query]
             if not score < worst[query]:
                 continue
+            taken = True
             for member in range(firsts[row], firsts[row + np.uint64(1)]):
                 place, child = 0, 1
                 while child < size:
@@ -216,6 +218,7 @@ def keep_nearest(
                 worst[query] = best[query, 0]
                 if not score < worst[query]:
                     break
+    return taken
 
 
 @kernel

@@ -77,6 +77,9 @@ class Probe:
         """Runs of `rows`, which rise, or of all; each with its scores, which are good until the next run."""
         piece, width = self._piece, self._width
         rows = piece.rows if rows is None else rows
+        if width == 1 and rows is piece.rows and len(rows) <= _SCORES and not piece.sparse:
+            yield slice(0, len(rows)), self._run(rows, np.empty((len(rows), 1)))  # the commonest case, kept short
+            return
         # For several vectors, a run's rows of the block are widened for BLAS, and must stay in the cache too.
         size = min(_SCORES if width == 1 else max(_SCORES // max(width, len(piece.block.scales) // 2), 64), len(rows))
         runs = [slice(start, min(start + size, len(rows))) for start in range(0, len(rows), size or 1)]
@@ -87,10 +90,12 @@ class Probe:
             return
         space = np.empty((size, width))
         for run in runs:
-            these, out = rows[run], space[: run.stop - run.start]
-            extra = self._block_products(these)
-            loops.combine(*piece.entries, these, self._table, self._bases, self._shifts, piece.block.steps, extra, out)
-            yield run, out
+            yield run, self._run(rows[run], space[: run.stop - run.start])
+
+    def _run(self, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
+        piece, extra = self._piece, self._block_products(rows)
+        loops.combine(*piece.entries, rows, self._table, self._bases, self._shifts, piece.block.steps, extra, out)
+        return out
 
     def all(self, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty((len(self._piece), self._width)) if out is None else out
