@@ -23,7 +23,7 @@ from streamfold.grid.auto.network import Network
 from streamfold.grid.auto.noise import noise_terms
 
 #: The examples that one set gives in one round.
-JOINS, CELLS = 28, 120
+JOINS, CELLS = 24, 100
 
 
 class Case(NamedTuple):
@@ -80,7 +80,7 @@ def _judge(labels, pairs, joins):
     for i, (a, b) in enumerate(pairs):
         one, other = labels[a] ** 2, labels[b] ** 2  # Squaring lets a group's main label outweigh its strays.
         apart[i] = 1 - (one * other).sum() / np.sqrt((one**2).sum() * (other**2).sum())
-        stakes[i] = (labels[a].sum() * labels[b].sum() / together) ** 0.45
+        stakes[i] = (labels[a].sum() * labels[b].sum() / together) ** 0.5
         if i < joins:
             labels[a] += labels[b]
     return apart, stakes

@@ -12,6 +12,8 @@ from streamfold.grid.auto.density import CLOSE, Density
 from streamfold.kernels import kernel
 
 _SWEEPS = 4
+#: A link this long, as a squared distance beside the level, crosses empty space and weighs nothing.
+_LONGEST = 100.0
 
 
 def communities_of(density: Density) -> np.ndarray:
@@ -24,7 +26,7 @@ def communities_of(density: Density) -> np.ndarray:
     graph = np.append(ends, ends[-1]), np.empty(ends[-1], np.int64), np.empty(ends[-1])
     degrees, groups = np.zeros(count), np.arange(count)
     _link(nearest, density.gaps, np.sqrt(density.cells.masses), np.exp(2 * density.close), *graph, degrees)
-    _move(*graph, degrees, degrees / degrees.sum(), degrees.copy(), np.zeros(count), groups)
+    _move(*graph, degrees, degrees / (degrees.sum() or 1), degrees.copy(), np.zeros(count), groups)
     return (np.cumsum(np.bincount(groups) > 0) - 1)[groups]
 
 
@@ -43,7 +45,8 @@ def _link(
     for a in range(len(nearest)):
         for rank in range(nearest.shape[1]):
             b = nearest[a, rank]
-            weight = sizes[a] * sizes[b] * math.exp(-min(gaps[a, rank + 1] / min(scales[a], scales[b]), 20.0))
+            length = gaps[a, rank + 1] / min(scales[a], scales[b])
+            weight = sizes[a] * sizes[b] * math.exp(-length) if length < _LONGEST else 0.0
             for here, there in ((a, b), (b, a)):
                 starts[here] -= 1
                 others[starts[here]], weights[starts[here]] = there, weight

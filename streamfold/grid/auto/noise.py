@@ -18,6 +18,8 @@ from streamfold.grid.auto.network import Network
 #: Log odds against noise: what a cluster of the last map adds for itself, what the core of a cluster needs, and what
 #: the core of a firm one needs.
 _KNOWN, _LIKELY, _BEYOND_DOUBT = 1.0, 1.0, 3.0
+#: A cell is noise for sure if its neighbours are this many of its group's radii away. That term is `_REMOTENESS`.
+_STRAY, _REMOTENESS = 20.0, -4
 
 
 def without_noise(
@@ -27,7 +29,8 @@ def without_noise(
 
     `before` is each cell's last cluster.
     """
-    masses, odds = density.cells.masses, network.log_odds(noise_terms(density, groups))
+    masses, terms = density.cells.masses, noise_terms(density, groups)
+    odds = np.where(terms[:, _REMOTENESS] > _squashed(np.log(_STRAY)), np.inf, network.log_odds(terms))
     known = _KNOWN * (before >= 0)
     sizes, sure = (np.bincount(groups, masses * chosen) for chosen in (odds + _LIKELY < known, odds < -_BEYOND_DOUBT))
     stays = sizes >= LEAST_MASS
@@ -72,7 +75,7 @@ def noise_terms(density: Density, groups: np.ndarray) -> np.ndarray:
         (density.close - around) * dimension,
         (density.near - median[groups]) / (median - dense + 0.05 / dimension)[groups] / 2,
         density.near - median[groups],
-        density.close - radii[groups],
+        density.close - radii[groups],  # _REMOTENESS
         0.5 * np.log(offsets) - radii[groups],
         0.5 * np.log(density.gaps[:, 1] + density.cells.variances) - density.close,
         density.slopes * dimension,
