@@ -54,7 +54,7 @@ def rows(quick):
         if not quick:
             yield from single_messages(bench, "Devices, nested JSON", nested_devices(), 3, quick)
             yield two_workers_with_groups(bench, nested_devices())
-            yield slow_stream(bench, nested_devices(3000, 50))
+            yield slow_stream(bench, flights(3000))
             yield from growing_history(bench)
 
 
@@ -66,8 +66,13 @@ def kdd_objects():
     return [msgspec.json.encode(row) for row in table.drop_columns("label").take(drawn).to_pylist()]
 
 
-def nested_devices(*size):
-    table = table_sets.devices(*size)
+def flights(count):
+    table = pyarrow.csv.read_csv(workloads.DATA / "flights" / "flights-120k.csv.gz")
+    return [msgspec.json.encode(row) for row in table.slice(0, count).to_pylist()]
+
+
+def nested_devices():
+    table = table_sets.devices()
     return [
         msgspec.json.encode(
             {
@@ -148,7 +153,7 @@ def slow_stream(bench, messages):
         asyncio.run(send())
         until(lambda: application.count() == len(messages), "the tuples")
         written = worker.metric("changelog_bytes_total") / len(messages)
-    raw, data = np.mean(list(map(len, messages))), "Devices, nested JSON, 5 a second"
+    raw, data = np.mean(list(map(len, messages))), "Flights, JSON objects, 5 a second"
     return Row("Written to the changelog", data, written, "bytes/tuple", "the messages", raw, "<= 0.333", "Kafka")
 
 
@@ -162,7 +167,7 @@ def growing_history(bench):
             produce(application, messages, added)
             until(lambda w=worker, total=total: w.metric("bucket_tuples") == 1000 * total, "the move", 900)
             rounds = [time.sleep(1) or worker.metric("round_seconds") for _ in range(9)]
-            disk = sum(file.stat().st_size for file in Path(worker.started["state"]).glob("*/sections/*/*"))
+            disk = sum(512 * file.stat().st_blocks for file in Path(worker.started["state"]).glob("*/sections/*/*"))
             worker.end(signal.SIGTERM)
             worker.wipe()
             worker = application.start()
