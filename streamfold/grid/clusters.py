@@ -167,7 +167,8 @@ class Clusters:
         by_id = np.argsort(ids)[np.count_nonzero(ids < 0) :]
         sources = self.window.sources[strays, :TIME].tolist()
         novel = [
-            Novel(*source, far, *own) for source, far, own in zip(sources, distances.tolist(), alone, strict=False)
+            Novel(partition, offset, row, far, *own)
+            for (partition, offset, row), far, own in zip(sources, distances.tolist(), alone, strict=False)
         ]
         if len(repeated):
             events.append(self._flood(repeated, alone[-1]))

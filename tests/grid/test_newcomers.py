@@ -99,3 +99,13 @@ def test_the_distance_loops_equal_the_obvious_sums():
         points, random.integers(9, size=300, dtype=np.int32), np.ones(300, bool), space, rows, blocks, 2.0
     )
     np.testing.assert_array_equal(far, apart.min(axis=1) > 2)
+
+
+def test_a_large_group_that_lands_within_a_loose_small_one_raises_its_own_alert():
+    random, grid = np.random.default_rng(0), GridClusterer(40_000, 4000)
+    grid.update(blobs(random, 44_000, [[0, 0], [30, 0]]))
+    for count, place, spread in [(50, [15, 60], 3), (2000, [19, 60], 0.2)]:
+        X, _ = planted(random, blobs(random, 4000, [[0, 0], [30, 0]]), blobs(random, count, [place], spread))
+        assert (
+            len(alerts(grid.update(np.concatenate([X, blobs(random, 20_000 * (count > 50), [[0, 0], [30, 0]])])))) == 1
+        )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.grid.mode import Grouping, Labeller, Mode, WindowContents
-from streamfold.grid.newcomers.distances import balls_of
+from streamfold.grid.newcomers.distances import balls_of, distances
 from streamfold.grid.newcomers.search import LEAST, Newcomer, Search
 from streamfold.grid.snapshot import State, grown
 
@@ -150,7 +150,9 @@ class WithNewcomers:
                 kept.append(number)
                 continue
             self._search.know(window, own)
-            if number >= old and newcomers[number - old].alone and since[number] == window.entered.max():
+            if (number >= old and newcomers[number - old].alone and since[number] == window.entered.max()) or (
+                number < old and _swamped(window, own, self._balls[number, 1])
+            ):
                 mapped.append(group)
         new = (*(place for place, number in enumerate(kept) if number >= old), *(len(kept) + each for each in mapped))
         if kept == list(range(old)):
@@ -172,6 +174,17 @@ def _on_the_map(
     size = np.count_nonzero(members)
     share = np.count_nonzero(older) / np.count_nonzero(window.placed)
     return group if 2 * votes.max() >= size or np.count_nonzero(members & older) < share * size / 10 else -1
+
+
+def _swamped(window: WindowContents, own: np.ndarray, factors: np.ndarray) -> bool:
+    """Whether this slide brought a ball far more tuples than it had, and to another place within it."""
+    latest = window.entered[own] == window.entered.max()
+    if latest.all() or np.count_nonzero(latest) < 5 * np.count_nonzero(~latest):
+        return False
+    theirs = window.at(own[latest])
+    center = theirs.mean(axis=0)
+    earlier, later = (np.median(distances(part, center, factors)) for part in (window.at(own[~latest]), theirs))
+    return bool(earlier > 2 * later)
 
 
 def _after(count: int, flags: np.ndarray) -> np.ndarray:

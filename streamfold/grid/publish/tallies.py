@@ -127,11 +127,11 @@ def _count_copies(
     slots: np.ndarray, copies: np.ndarray, cells: np.ndarray, sources: np.ndarray, counts: np.ndarray
 ) -> None:
     for i in range(len(slots)):
-        slot = slots[i]
-        cell = cells[slot]
-        if cell >= 0:
+        slot = np.uint32(slots[i])
+        if cells[slot] >= 0:
+            cell = np.uint32(cells[slot])
             counts[cell, _COPIES] += copies[i]
-            if copies[i] > 0 and sources[slot, TIME] >= sources[counts[cell, _EXAMPLE], TIME]:
+            if copies[i] > 0 and sources[slot, TIME] >= sources[np.uint64(counts[cell, _EXAMPLE]), TIME]:
                 counts[cell, _EXAMPLE] = slot
 
 

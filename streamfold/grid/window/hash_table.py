@@ -35,8 +35,10 @@ class Table:
     def remove(self, numbers: np.ndarray, weights: np.ndarray | None = None, keep: int = -1) -> tuple[int, np.ndarray]:
         """Uncount numbers in order, until only `keep` rows are left. Return how many were used, and those now free."""
         weights = np.ones(len(numbers), np.int64) if weights is None else weights
-        before = self.size
-        used, self.size = _remove(numbers, weights, keep, self._buckets, self.hashes, self.counts, self.free, before)
+        before, homes = self.size, np.empty(len(numbers), np.int32)
+        used, self.size = _remove(
+            numbers, weights, keep, self._buckets, self.hashes, self.counts, self.free, before, homes
+        )
         return used, self.free[self.size : before].copy()
 
     def find(self, keys: np.ndarray) -> np.ndarray:
@@ -99,32 +101,35 @@ def _look_up(
     firsts: np.ndarray,
 ) -> int:
     """Fill in `numbers`. If there are `firsts` to fill in too, count the rows and give new ones a `free` number."""
-    mask, found = len(buckets) - 1, 0
-    totals = np.empty(len(rows), np.uint64)
-    for i in range(len(rows)):
-        total = np.uint64(0)
-        for j in range(rows.shape[1]):
-            total += word_hash(rows[i, j], j)
-        totals[i] = total
+    # Indices are unsigned, which spares the checks for negative ones.
+    mask, found, width = np.uint64(len(buckets) - 1), 0, np.uint64(rows.shape[1])
+    totals = np.zeros(len(rows), np.uint64)
+    for j in range(rows.shape[1]):
+        for i in range(len(rows)):
+            totals[i] += word_hash(rows[i, j], j)
     # A loop with no branch reads the buckets, so that their cache misses overlap.
     for i in range(len(rows)):
-        numbers[i] = buckets[np.int64(totals[i]) & mask]
+        numbers[i] = buckets[totals[i] & mask]
     for i in range(len(rows)):
-        at = np.int64(totals[i]) & mask
+        total = totals[i]
+        at = total & mask
         while buckets[at] >= 0:
-            same = hashes[buckets[at]] == totals[i]
-            for j in range(rows.shape[1] if same else 0):
-                same &= keys[buckets[at], j] == rows[i, j]
+            number = np.uint32(buckets[at])
+            same = hashes[number] == total
+            # One word's hash is a bijection, so it needs no second look.
+            for k in range(width if same and width > 1 else np.uint64(0)):
+                same &= keys[number, k] == rows[i, k]
             if same:
                 break
-            at = (at + 1) & mask
+            at = (at + np.uint64(1)) & mask
         if len(firsts):
             if buckets[at] < 0:
-                buckets[at], hashes[free[found]], firsts[found] = free[found], totals[i], i
-                for j in range(rows.shape[1]):
-                    keys[free[found], j] = rows[i, j]
+                number = np.uint32(free[found])
+                buckets[at], hashes[number], firsts[found] = number, total, i
+                for k in range(width):
+                    keys[number, k] = rows[i, k]
                 found += 1
-            counts[buckets[at]] += 1
+            counts[np.uint32(buckets[at])] += 1
         numbers[i] = buckets[at]
     return found
 
@@ -139,30 +144,30 @@ def _remove(
     counts: np.ndarray,
     free: np.ndarray,
     size: int,
+    homes: np.ndarray,
 ) -> tuple[int, int]:
-    mask = len(buckets) - 1
+    mask, one = np.uint64(len(buckets) - 1), np.uint64(1)
     # A loop with no branch reads the buckets, so that their cache misses overlap.
-    homes = np.empty(len(numbers), np.int32)
     for i in range(len(numbers)):
-        homes[i] = buckets[np.int64(hashes[numbers[i]]) & mask]
+        homes[i] = buckets[hashes[np.uint32(numbers[i])] & mask]
     used = 0
     while used < len(numbers) and size > keep:
-        number = numbers[used]
+        number = np.uint32(numbers[used])
         counts[number] -= weights[used]
         used += 1
         if counts[number] == 0:
             size -= 1
             free[size] = number
-            hole = np.int64(hashes[number]) & mask
-            while buckets[hole] != number:
-                hole = (hole + 1) & mask
+            hole = hashes[number] & mask
+            while buckets[hole] != numbers[used - 1]:
+                hole = (hole + one) & mask
             # Pull back each later entry that could no longer be reached across the hole.
-            at = (hole + 1) & mask
+            at = (hole + one) & mask
             while buckets[at] >= 0:
-                if (at - np.int64(hashes[buckets[at]])) & mask >= (at - hole) & mask:
+                if (at - hashes[np.uint32(buckets[at])]) & mask >= (at - hole) & mask:
                     buckets[hole] = buckets[at]
                     hole = at
-                at = (at + 1) & mask
+                at = (at + one) & mask
             buckets[hole] = -1
     return used, size
 
