@@ -17,7 +17,7 @@ from benchmarks.measure import Row
 from benchmarks.workloads import DATA
 
 AREAS = [
-    *("factoring", "compression", "tables", "compaction", "forms", "grid", "shapes"),
+    *("factoring", "compression", "tables", "compaction", "forms", "grid", "alerts", "shapes"),
     *("mining", "mining_tables", "queries"),
     *("reading", "commands", "worker", "transfer", "page"),
 ]

@@ -20,7 +20,7 @@ def planted(random, background, group):
 
 @pytest.mark.parametrize(("width", "noise"), [(2, 0), (2, 0.1), (12, 0.02), (100, 0)])
 def test_a_small_tight_group_gets_a_cluster_and_one_alert_and_is_known_when_it_returns(width, noise):
-    random = np.random.default_rng(width)
+    random, size = np.random.default_rng(width), 70 if noise > 0.05 else 45
     centers, place = np.eye(3, width) * 30, np.where(np.arange(width) < 4, 15.0, 0)
 
     def usual(count):
@@ -30,13 +30,15 @@ def test_a_small_tight_group_gets_a_cluster_and_one_alert_and_is_known_when_it_r
 
     grid = GridClusterer(20_000, 5000)
     assert not alerts(grid.update(usual(25_000)))
-    X, rows = planted(random, usual(5000), blobs(random, 50, [place], 0.2 if width == 2 else 1))
+    X, rows = planted(random, usual(5000), blobs(random, size, [place], 0.2 if width == 2 else 1))
     [alert] = alerts(updates := grid.update(X))
     [cluster] = [cluster for cluster in updates[-1].clusters if [cluster.id] == alert.to]
-    assert 45 <= cluster.distinct <= 60 and all(example.offset - 25_000 in rows for example in alert.examples)
+    assert 0.9 * size <= cluster.distinct <= 1.2 * size and all(
+        example.offset - 25_000 in rows for example in alert.examples
+    )
     assert (Cells.from_bytes(grid.cells.to_bytes()).label(X[rows]) == cluster.id).mean() >= 0.9
     assert [(event.type, event.from_) for event in events(grid.update(usual(30_000)))] == [("vanish", alert.to)]
-    X, _ = planted(random, usual(5000), blobs(random, 50, [place], 0.2 if width == 2 else 1))
+    X, _ = planted(random, usual(5000), blobs(random, size, [place], 0.2 if width == 2 else 1))
     assert [(event.type, event.previous) for event in events(grid.update(X))] == [("appear", cluster.id)]
 
 

@@ -29,11 +29,18 @@ class Memory:
         self.space = np.ones((2, len(own_units)))
         #: Most ordinary tuples have one of the sample within `radius`. Hardly any is as `far` from all of it.
         self.radius = self.far = 0.0
+        #: The distance from the origin within which nearly all of the sample lies.
+        self.extent = 0.0
         #: For a named number that is mostly constant, how far its other values reach; 0 for other coordinates.
         self._reaches = np.zeros(len(own_units))
         #: The tuples that it is a sample of, and the points that are new since the space and the radius were learnt.
         self._seen = self._changes = 0
         self._blocks = distances.in_blocks(self.points, self.space)
+
+    @property
+    def concentrated(self) -> bool:
+        """Whether all tuples are about equally far from each other, as they are in many dimensions."""
+        return self.far == self.radius
 
     def strange(self, points: np.ndarray, cells: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Which points are beyond the radius of the whole sample. Points of one cell tend to be near each other."""
@@ -74,13 +81,13 @@ class Memory:
         return {
             "points": self.points,
             "space": self.space,
-            "radii": [self.radius, self.far],
+            "radii": [self.radius, self.far, self.extent],
             "reaches": self._reaches,
             "counts": counts,
         }
 
     def load(self, state: State) -> None:
-        self.points, self.space, (self.radius, self.far) = state["points"], state["space"], state["radii"]
+        self.points, self.space, (self.radius, self.far, self.extent) = state["points"], state["space"], state["radii"]
         self._reaches, (self._seen, self._changes) = state["reaches"], state["counts"]
         self._blocks = distances.in_blocks(self.points, self.space)
 
@@ -95,9 +102,10 @@ class Memory:
         scales = np.where(flat, swings / _SPAN, np.where(self._own_units, spans / _SPAN, shared))
         self.space = np.stack([origin, 1 / np.where(scales > 1e-150, scales, 1)])
         self._blocks = distances.in_blocks(self.points, self.space)
+        self.extent = float(np.sort(distances.distances(self.points, *self.space))[int(_COVERED * (count - 1))])
         gaps = np.sort(distances.nearest(self.points, self.space, self._blocks, True))
         self.radius, self._changes = float(gaps[int(_COVERED * (len(gaps) - 1))]), 0
-        self.far = self.radius * min((self.radius / max(float(gaps[len(gaps) // 2]), 1e-150)) ** 0.5, _FAR)
+        self.far = self.radius * min(max(self.radius / max(2 * float(gaps[len(gaps) // 2]), 1e-150), 1), _FAR)
 
 
 def draws(seed: int, count: int) -> np.ndarray:

@@ -150,10 +150,11 @@ class WithNewcomers:
                 kept.append(number)
                 continue
             self._search.know(window, own)
-            if (number >= old and newcomers[number - old].alone and since[number] == window.entered.max()) or (
-                number < old and _swamped(window, own, self._balls[number, 1])
-            ):
-                mapped.append(group)
+            if number < old:
+                is_new = _swamped(window, own, self._balls[number, 1])
+            else:
+                is_new = newcomers[number - old].alone and since[number] == window.entered.max()
+            mapped += [group] * bool(is_new)
         new = (*(place for place, number in enumerate(kept) if number >= old), *(len(kept) + each for each in mapped))
         if kept == list(range(old)):
             return None if found.moved is None else cells, new

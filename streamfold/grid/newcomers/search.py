@@ -12,7 +12,11 @@ from streamfold.grid.newcomers.memory import Memory, draws
 from streamfold.grid.snapshot import State, grown
 
 #: The fewest distinct tuples that make a group; and one that is tight, but not far from all that was seen.
-LEAST, _LEAST_NEARBY = 30, 45
+LEAST, _LEAST_NEARBY = 36, 60
+#: A group of so many need only be beyond the memory's radius.
+_MANY = 80
+#: A tight group is at most so many times as wide as all that was seen.
+_WIDEST = 1.5
 #: The most candidates that a slide gives, of its strangers and of its noise; and the latest ones that are kept.
 _OF_STRANGERS, _OF_NOISE, _KEPT = 2048, 1024, 1536
 #: The strangers that are tried as seeds, with half as many of the noise; and the seeds that are followed up.
@@ -39,6 +43,7 @@ class _Shape(NamedTuple):
     #: The distance within which nearly all of its tuples lie, and how much that is unsure by.
     extent: float
     margin: float
+    size: int
 
 
 class Search:
@@ -97,14 +102,17 @@ class Search:
     def _groups(self, window: WindowContents, seeds: np.ndarray, new: int) -> Iterator[Newcomer]:
         memory, slots = self.memory, self._candidates
         points, gaps, space = window.at(slots), memory.nearest(seeds), memory.space
-        radii = np.where(gaps > memory.radius, _NEAR * gaps, _NEAR_IN_NOISE * memory.radius)
+        radii = np.where(
+            gaps > memory.radius, (1 if memory.concentrated else _NEAR) * gaps, _NEAR_IN_NOISE * memory.radius
+        )
         latest = distances.neighbours(seeds, space, distances.in_blocks(points[-new:], space), radii)
         hopeful = latest >= min(LEAST // 4, new // 100)
-        seeds, radii, latest = seeds[hopeful], radii[hopeful], latest[hopeful]
+        seeds, gaps, radii, latest = seeds[hopeful], gaps[hopeful], radii[hopeful], latest[hopeful]
         if not len(seeds):
             return
         earlier = distances.neighbours(seeds, space, distances.in_blocks(points[:-new], space), radii)
         promise = (earlier + latest >= LEAST) * latest / (earlier + 5)
+        centers = np.zeros((0, points.shape[1]))
         for _ in range(_TRIES):
             seed = int(promise.argmax())
             if not promise[seed]:
@@ -116,17 +124,22 @@ class Search:
                 continue
             shape = _grown_from(points[near], away[near], space[1])
             promise[distances.distances(seeds, shape.center, space[1]) <= min(shape.extent, radii[seed])] = 0
+            # Groups that come together, and are much nearer to each other than to anything seen, are one novelty.
+            apart = distances.distances(centers, shape.center, space[1]).min(initial=np.inf)
+            if apart < min(4 * shape.extent, gaps[seed] / 2):
+                continue
             if found := self._judge(window, shape, space[1]):
+                centers = np.vstack([centers, shape.center])
                 self.remove(found.slots)
                 yield found
 
     def _judge(self, window: WindowContents, shape: _Shape, factors: np.ndarray) -> Newcomer | None:
         """The group of this shape, if nothing familiar is within its extent and it has come suddenly."""
-        (center, extent, margin), gap = shape, self.memory.nearest(shape.center[None])[0]
-        core = extent - 2 * margin
+        (center, extent, margin, size), gap = shape, self.memory.nearest(shape.center[None])[0]
+        core, least = extent - 2 * margin, self.memory.far if size < _MANY else self.memory.radius
         # Its tuples are farther from the memory than their centre is, by their own spread.
-        far = extent < gap and math.hypot(gap, core - 2 * margin) > self.memory.far
-        if not extent or not (far or extent < _NEAR_IN_NOISE * self.memory.radius):
+        far = (core if self.memory.concentrated else extent) < gap and math.hypot(gap, core - 2 * margin) > least
+        if not 0 < extent < _WIDEST * self.memory.extent or not (far or extent < _NEAR_IN_NOISE * self.memory.radius):
             return None
         close, away = distances.within(window.coordinates, window.placed, center, factors, 2 * extent)
         inside = close[away <= core]
@@ -163,7 +176,7 @@ def _grown_from(points: np.ndarray, away: np.ndarray, factors: np.ndarray) -> _S
         center = points[members].mean(axis=0)
         away = distances.distances(points, center, factors)
         middle, outer = np.sort(away[members])[[len(members) // 2, 4 * len(members) // 5]]
-        shape = _Shape(center, outer + 3 * (outer - middle), outer - middle)
+        shape = _Shape(center, outer + 3 * (outer - middle), outer - middle, len(members))
         wider = np.flatnonzero(away <= shape.extent + shape.margin)
         if last or len(wider) <= len(members):
             return shape
