@@ -115,7 +115,7 @@ class StoredTuples:
         if not isinstance(values, Mapping | None):
             raise SettingError("`where` takes values, as in where(port=80). Other tests go to `filter`.")
         pairs = [*(values or {}).items(), *named.items()]
-        return self.filter(*([conditions.equalities(pairs, arrow.bare_schema(self.parts))] if pairs else []))
+        return self.filter(*([conditions.equalities(pairs, conditions.comparable(self.parts))] if pairs else []))
 
     def filter(self, *tests: Expression | str) -> Self:
         """The tuples that pass all `tests`: Arrow expressions, or conditions as `--where` takes them, "delay>60"."""
@@ -123,7 +123,7 @@ class StoredTuples:
             return self.selected(self.parts)
         from streamfold.archive.query.filtering import matching
 
-        return self.selected(matching(self.parts, conditions.combined(tests, arrow.bare_schema(self.parts))))
+        return self.selected(matching(self.parts, conditions.combined(tests, conditions.comparable(self.parts))))
 
     def select(self, rows: Any) -> Self:
         """The tuples at `rows`, in the archive's order."""

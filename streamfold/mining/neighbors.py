@@ -85,7 +85,7 @@ class _Search:
         size = min(k + _SPARE, self.space.parts.tuples)
         best, found = np.full((self.count, size), np.inf), np.full((self.count, size), -1)
         # Scores below `doubtful` may be mostly rounding, and are measured again.
-        worst, doubtful = np.full(self.count, np.inf), 0.0
+        worst, doubtful, clipped = np.full(self.count, np.inf), 0.0, []
         for start, piece, asked in self._pieces(worst):
             own = (worst, best, found) if len(asked) == self.count else (worst[asked], best[asked], found[asked])
             taken = False
@@ -96,14 +96,17 @@ class _Search:
                 continue
             if len(asked) < self.count:
                 worst[asked], best[asked], found[asked] = own
-            if piece.plain or piece.limits is not None:
-                pairs = np.nonzero((start <= found) & (found < start + len(piece.members)))
-                best[pairs] = self._measured(pairs[0], found[pairs] - start, piece)
+            if piece.limits is not None and self.count == 1:
+                clipped.append((start, piece))  # few pieces give one query a tuple, and fewer keep it
+            elif piece.plain or piece.limits is not None:
+                self._measure_within(start, piece, best, found)
                 order = np.arange(self.count)[:, None], np.argsort(-best)  # a heap again
                 best[:], found[:], worst[:] = best[order], found[order], best.max(axis=1)
             elif piece.delicate or piece.unfactored:
                 rough = _ROUGH * (1.0 if self.cosine else piece.typical_norm)
                 doubtful = max(doubtful, np.inf if piece.delicate else rough)
+        for start, piece in clipped:
+            self._measure_within(start, piece, best, found)
         if doubtful and len((pairs := np.nonzero(best < doubtful))[0]):
             best[pairs] = self._measured(pairs[0], found[pairs])
         order = np.arange(self.count)[:, None], np.lexsort((found, best))
@@ -145,6 +148,12 @@ class _Search:
         for least, start, part in sorted(waiting, key=lambda each: each[0].min()):
             if len(asked := np.flatnonzero(least <= limits)):
                 yield start, space.exact(part), asked
+
+    def _measure_within(self, start: int, piece: Piece, best: np.ndarray, found: np.ndarray) -> None:
+        """Put the true scores in `best` for those rows `found` that are in the piece."""
+        pairs = np.nonzero((start <= found) & (found < start + len(piece.members)))
+        if len(pairs[0]):
+            best[pairs] = self._measured(pairs[0], found[pairs] - start, piece)
 
     def _least_possible(self, piece: Piece) -> np.ndarray:
         """For each query, a score that no tuple of a rounded piece can be under."""

@@ -166,6 +166,7 @@ TYPED = pa.table(
         "price": pa.array(["1.10", "2.00", "0.05", None]).cast(pa.decimal128(5, 2)),
         "kind": pa.array(["a b", "'x'", "x=1", None]).dictionary_encode(),
         "day": pa.array([datetime.date(2024, 5, day) for day in (1, 2, 3)] + [None]),
+        "wait": pa.array([0, 60, 600, None], pa.duration("s")),
         "a>b": [True, False, True, None],
     }
 )
@@ -192,6 +193,7 @@ TYPED = pa.table(
         (["kind='x'"], [1]),
         (["kind=x=1"], [2]),
         (["day>=2024-05-02"], [1, 2]),
+        (["wait>=1m"], [1, 2]),
         (["a>b=true"], [0, 2]),
     ],
 )
@@ -302,3 +304,12 @@ def test_the_cut_at_midnight_depends_on_how_batches_came(cuts):
     pieces = (batch[start:stop] for start, stop in pairwise(sorted([0, *cuts, 3000])))
     sections = [section for piece in pieces for section in sectioner.add(piece)] + sectioner.drain()
     assert list(map(len, sections)) == [1200, 300, 1200, 300]
+
+
+def test_half_floats_or_names_that_differ_in_case_stop_a_query():
+    halves = np.arange(40, dtype=np.float16) / 4
+    archive = sf.fold(pa.table({"x": halves, "X": np.arange(40) % 4, "v": list(np.outer(halves, halves[:3]))}))
+    assert len(archive.filter("x>5")) == 19
+    assert len(archive.where(x=2.25)) == 1
+    found = archive.sql("select sum(x) x, sum(v[3]) v from archive where X_1 = 0").to_pylist()
+    assert found == [{"x": 45.0, "v": 22.5}]

@@ -16,7 +16,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.compute import Expression, field, scalar
 
+from streamfold.archive.read.arrow import bare_schema
+from streamfold.archive.read.parts import Parts
 from streamfold.errors import SettingError
+from streamfold.settings import duration
 from streamfold.tuples.values.raw import to_text
 from streamfold.tuples.values.times import to_tick
 
@@ -91,6 +94,19 @@ def projected(schema: pa.Schema, names: str | Sequence[str] | None) -> pa.Schema
     return pa.schema([column(schema, name) for name in names], schema.metadata)
 
 
+def comparable(parts: Parts) -> pa.Schema:
+    """The columns as filters and engines see them. Neither Arrow nor DuckDB computes on half floats."""
+
+    def widened(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_struct(kind):
+            return pa.struct({each.name: widened(each.type) for each in kind})
+        if pa.types.is_list(kind):
+            return pa.list_(widened(kind.value_type))
+        return pa.float32() if pa.types.is_float16(kind) else kind
+
+    return pa.schema({each.name: widened(each.type) for each in bare_schema(parts)})
+
+
 def value_type(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
@@ -159,6 +175,8 @@ def _typed(column: pa.Field, values: list[Any]) -> list[Any]:
             if any(number.is_nan() for number in numbers):
                 raise ArithmeticError
             return numbers
+        if pa.types.is_duration(kind) and all(isinstance(each, str) and duration(each) is not None for each in values):
+            return list(pa.array(map(duration, values), pa.duration("us")).cast(kind))
         if pa.types.is_duration(kind) or pa.types.is_binary(kind) or pa.types.is_time(kind):
             return list(pa.array(values).cast(kind))
         return list(to_text(values).cast(kind))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow.compute import Expression, scalar
 
-from streamfold.archive.query.conditions import projected
+from streamfold.archive.query.conditions import comparable, projected
 from streamfold.archive.query.filtering import Filter, matching
 from streamfold.archive.read import arrow
 from streamfold.archive.read.parts import Parts
@@ -21,7 +21,7 @@ class ArchiveDataset(ds.FileSystemDataset):
 
     def __init__(self, parts: Parts, coded: bool = False) -> None:
         """If `coded`, categories of text are dictionary arrays."""
-        profile, schema = parts.layout.profile, arrow.bare_schema(parts)
+        profile, schema = parts.layout.profile, comparable(parts)
         texts = {each.name for each in profile.categories if coded and schema.field(each.name).type == pa.string()}
         schema = pa.schema([each.with_type(arrow.CODED) if each.name in texts else each for each in schema])
         # Arrow has no base for datasets written in Python. With an unreadable fragment, native code that bypasses

@@ -12,7 +12,7 @@ from pyarrow import acero
 from pyarrow.compute import Expression, field, scalar
 
 from streamfold.archive.format.store import side_by_side
-from streamfold.archive.query.conditions import projected
+from streamfold.archive.query.conditions import comparable, projected
 from streamfold.archive.query.skipping import possible
 from streamfold.archive.read import arrow
 from streamfold.archive.read.parts import Part, Parts
@@ -113,7 +113,7 @@ def _read(part: Part, columns: pa.Schema) -> pa.Table:
 
 
 def matching(parts: Parts, expression: Expression) -> Parts:
-    return Parts(parts.source, list(Filter(expression, arrow.bare_schema(parts)).matches(parts)))
+    return Parts(parts.source, list(Filter(expression, comparable(parts)).matches(parts)))
 
 
 def column_of(parts: Parts, name: str) -> pa.ChunkedArray:

@@ -69,8 +69,7 @@ def _by_summary(part: Part, column: pa.Field) -> Expression:
 
 def _between(column: pa.Field, limits: pa.Array | tuple[Plain, Plain] | None) -> Expression:
     kind, own = value_type(column.type), field(column.name)
-    # Arrow cannot compare half floats.
-    if limits is None or pa.types.is_float16(kind):
+    if limits is None:
         return scalar(True)
     least, greatest = pa.array(limits, kind)
     return ((own >= least) | own.is_null()) & ((own <= greatest) | own.is_null())
