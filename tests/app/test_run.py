@@ -11,6 +11,7 @@ import pytest
 
 import streamfold as sf
 from streamfold.archive.folder import Folder
+from streamfold.archive.write.archiver import Archived
 from streamfold.errors import ArchiveError
 from tests.support import STREAMFOLD, cli, public_data
 
@@ -65,23 +66,20 @@ def assert_same(folder, reference):
 
 def test_kdd_is_archived_whole_with_its_categories_and_clustered(tmp_path):
     file = public_data("kdd99/kddcup.data_10_percent.gz")
-    result = json.loads(cli("run", file, "--keep", 41, "--out", tmp_path, "--json").stdout)
+    result = json.loads(cli("run", file, "--keep", 41, "--slide", 10_000, "--out", tmp_path, "--json").stdout)
     assert result["tuples"] == result["added"] == 494_021
     assert [column["name"] for column in result["columns"] if column["role"] == "category"] == ["1", "2", "3"]
     assert [update["seq"] for update in updates(tmp_path)] == list(range(50))
     raw = pyarrow.csv.read_csv(file, pyarrow.csv.ReadOptions(autogenerate_column_names=True, block_size=1 << 27))
     table = sf.open(tmp_path).table()
     for column in result["columns"]:
-        came, went = table[column["name"]].to_numpy(), raw[int(column["name"])].to_numpy()
-        if column["role"] == "number":
-            assert np.all(abs(came - went) <= (column["within"] + column.get("relative", 0) * abs(went)) * (1 + 1e-9))
-        else:
-            assert np.array_equal(came, went)
+        assert np.array_equal(table[column["name"]].to_numpy(), raw[int(column["name"])].to_numpy())
 
 
-def test_the_summary_gives_tuples_bytes_error_clusters_and_each_columns_bound(long_run):
-    text = cli("info", long_run[1]).stdout
-    for part in ("150,000 in 75 sections", "bytes a tuple", "bound", "3 in the last of 150 updates", "f  ±", "ly: id"):
+def test_the_summary_gives_tuples_bytes_error_and_clusters(long_run):
+    text, sections = cli("info", long_run[1]).stdout, len(sf.open(long_run[1]).sections)
+    exact = "error     none", "Stored exactly: id, a, b, c, d, e, f"
+    for part in (f"150,000 in {sections} sections", "bytes a tuple", "3 in the last of 150 updates", *exact):
         assert part in text
 
 
@@ -179,7 +177,8 @@ def test_compact_merges_small_sections_and_says_what_it_saved(tmp_path):
     sf.fold(write(tmp_path / "a.csv", 0, 3000), tmp_path / "out", keep="id", section_size=50)
     result = json.loads(cli("compact", tmp_path / "out", "--json").stdout)
     assert (result["sections_before"], result["sections"]) == (60, 1)
-    assert result["bytes"] < result["bytes_before"] / 4
+    at_once = sf.fold(tmp_path / "a.csv", keep="id").sections[0].bytes
+    assert result["bytes"] < 1.05 * at_once < result["bytes_before"]
     assert ids(tmp_path / "out") == list(range(3000))
 
 
@@ -189,7 +188,8 @@ def test_flags_win_over_the_environment_which_wins_over_the_file(tmp_path):
     flags = ["--config", tmp_path / "settings.toml", "--section-size", 300, "--json"]
     done = cli("run", write(tmp_path / "a.csv", 0, 600), "--out", tmp_path / "out", *flags, env=environment)
     result = json.loads(done.stdout)
-    assert (result["max_error"], result["sections"], result["updates"]) == (0.2, 2, 86)
+    with Folder.at(tmp_path / "out").read() as store:
+        assert (result["max_error"], Archived(store).settings["section_size"], result["updates"]) == (0.2, 300, 86)
 
 
 @pytest.mark.parametrize(

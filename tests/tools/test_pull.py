@@ -351,13 +351,13 @@ def test_a_pull_that_goes_on_copies_a_partition_that_is_added_meanwhile(log, tmp
     assert held(tmp_path) == list(range(15))
 
 
-def test_a_size_that_is_mostly_tuples_not_yet_factored_is_explained(log, tmp_path):
+def test_a_size_that_is_mostly_provisional_sections_is_explained(log, tmp_path):
     pull = ["pull", "--name", log.name, "--out", tmp_path]
-    log.append(30_000)
-    assert "30,000 tuples that are still stored exactly" in command(log.broker, *pull).stderr
-    log.merge(0, 1)
     log.append(10)
-    assert "stored exactly" not in command(log.broker, *pull).stderr
+    assert "10 tuples in provisional sections" in command(log.broker, *pull).stderr
+    log.provisional = False
+    log.append(3000)
+    assert "provisional" not in command(log.broker, *pull).stderr
     assert json.loads(command(log.broker, *pull, "--json").stdout)["provisional_tuples"] == 10
 
 

@@ -140,6 +140,6 @@ def _explain_size(puller: "Puller", out: str) -> None:
     if 2 * sum(each.provisional_size for each in tallies) > sum(each.size for each in tallies):
         tuples = sum(each.provisional_tuples for each in tallies)
         say(
-            f"Most of these bytes are {tuples:,} tuples that are still stored exactly. Workers factor them when their "
+            f"Most of these bytes are {tuples:,} tuples in provisional sections. Workers merge those when their "
             f"partition has more; `streamfold compact {out}` does it here."
         )
