@@ -136,7 +136,7 @@ def test_real_blocks_fit_their_schema(data):
     ],
 )
 def test_the_tuple_schema_agrees_with_the_decoder(message, valid):
-    messages = [SimpleNamespace(offset=0, timestamp=0, value=json.dumps(message).encode())]
+    messages = [SimpleNamespace(offset=0, timestamp=0, key=None, headers=(), value=json.dumps(message).encode())]
     profile = infer_profile(messages, InputSettings())
     accepted = profile is not None and len(decode(messages, 0, profile, InputSettings())[0]) == 1
     assert schema("tuple").is_valid(message) == accepted == valid

@@ -43,7 +43,7 @@ def demo_stream(tuples: int = TUPLES, seed: int = 0) -> Iterator[pa.Table]:
             "x": place[:, 0].round(2),
             "y": place[:, 1].round(2),
         }
-        yield pa.table(columns | {f"sensor_{i}": sensors[:, i] for i in range(_SENSORS)})
+        yield pa.table(columns | {f"sensor_{i}": sensors[:, i].round(2) for i in range(_SENSORS)})
 
 
 def _places(group: np.ndarray, age: float, random: np.random.Generator) -> np.ndarray:

@@ -36,9 +36,10 @@ def test_the_demo_tells_its_story_and_points_to_its_report(demo):
     assert [event["type"] for event in events] == ["appear", "merge", "flood", "vanish", "split"]
 
 
-def test_the_figures_are_those_of_the_archive(demo):
-    data = data_of(demo[0])
-    with sf.open(demo[0]) as archive:
+def test_the_figures_are_those_of_the_archive(tmp_path):
+    folder = reported(tmp_path, np.random.default_rng(0).normal(size=(3000, 20)), "--section-size", 1000)
+    data = data_of(folder)
+    with sf.open(folder) as archive:
         ratios = archive.errors / np.concatenate([section.tolerances for section in archive.sections])
         shares = np.histogram(ratios, data["errors"]["edges"])[0] / len(archive)
         assert data["errors"]["shares"] == pytest.approx(shares)
