@@ -1,6 +1,7 @@
 """From a batch to its points. They are made beside the factoring, with no state."""
 
 from collections.abc import Mapping
+from functools import reduce
 
 import numpy as np
 import scipy.sparse as sp
@@ -62,8 +63,8 @@ def category_codes(column: CodedColumn) -> tuple[np.ndarray, dict[int, Value]]:
 def groups_of(batch: Batch, group_by: tuple[str, ...]) -> tuple[np.ndarray, Legend]:
     """A code for each tuple's group, the same in every process and above those of categories; and their values."""
     columns = [CodedColumn.of(name, batch.table[name]) for name in group_by]
-    hashes = np.sum([column.hashes.take(column.kinds) for column in columns], axis=0, dtype=np.uint64)
-    codes = (hashes >> np.uint64(2)).view(np.int64) | 1 << 62
+    hashes = reduce(np.add, (column.hashes.take(column.kinds) for column in columns))
+    codes: np.ndarray = (hashes >> np.uint64(2)).view(np.int64) | 1 << 62
     firsts = Table(1).add(codes.reshape(-1, 1))[1]
     values = (map(column.values.__getitem__, column.kinds.take(firsts).tolist()) for column in columns)
     return codes, dict(zip(codes.take(firsts).tolist(), map(list, zip(*values, strict=True)), strict=True))

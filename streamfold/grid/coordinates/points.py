@@ -116,9 +116,9 @@ class Points:
         if kinds is not None:
             coordinates, fingerprints = coordinates.take(kinds, axis=0), fingerprints.take(kinds)
             details = None if details is None else details.take(kinds, axis=0)
-        times, offsets, rows = (None if part is None else part.cumsum(dtype=part.dtype) for part in saved["steps"])
-        where: Any = times, offsets, rows, saved["partition"]
-        return Points(coordinates, fingerprints, *where, details, saved["groups"], saved["legend"])
+        times, offsets, rows = saved["steps"]
+        where = None if times is None else times.cumsum(), offsets.cumsum(), rows.cumsum(dtype=rows.dtype)
+        return Points(coordinates, fingerprints, *where, saved["partition"], details, saved["groups"], saved["legend"])
 
 
 def concatenate(parts: Sequence[Points]) -> Points:

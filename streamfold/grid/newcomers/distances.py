@@ -28,7 +28,7 @@ def in_blocks(points: np.ndarray, space: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _measure(point: np.ndarray, block: np.ndarray, squares: np.ndarray, limit: np.float32) -> int:
+def _measure(point: np.ndarray, block: np.ndarray, squares: np.ndarray, limit: np.float32) -> np.int32:
     """Fill in `squares`, and return how many are within `limit`. It gives up as soon as none can be."""
     for k in range(len(squares)):
         squares[k] = 0

@@ -122,7 +122,7 @@ class Search:
             near = np.flatnonzero((away <= radii[seed]) & (self._marks[slots] > 0))
             if len(near) < LEAST:
                 continue
-            shape = _grown_from(points[near], away[near], space[1])
+            shape = _grown_from(points[near], away[near], space[1], _WIDEST * memory.extent)
             promise[distances.distances(seeds, shape.center, space[1]) <= min(shape.extent, radii[seed])] = 0
             # Groups that come together, and are much nearer to each other than to anything seen, are one novelty.
             apart = distances.distances(centers, shape.center, space[1]).min(initial=np.inf)
@@ -147,7 +147,7 @@ class Search:
             return None
         entered, slide = window.entered[inside], window.entered.max()
         since = int(np.sort(entered)[max(min(len(inside) // 2, len(inside) - LEAST), 0)])
-        recent = np.count_nonzero(entered >= since)
+        recent = int(np.count_nonzero(entered >= since))
         share = np.count_nonzero(window.placed & (window.entered >= since)) / np.count_nonzero(window.placed)
         older = away[(window.entered[close] < since) & ((away > core) | (self._marks[close] != _STRANGER))]
         moat = np.sort(np.append(older, np.inf))[min(recent // 8, len(older))]
@@ -162,20 +162,22 @@ class Search:
         if not (alone or (far and moat > core + margin and within <= 1.6 * len(inside))):
             return None
         radius = max(core, min((core + moat) / 2, extent + 3 * margin, max(gap, extent)))
-        return Newcomer(np.stack([center, factors / radius]), close[away <= radius], since, alone)
+        return Newcomer(np.stack([center, factors / radius]), close[away <= radius], since, bool(alone))
 
 
-def _grown_from(points: np.ndarray, away: np.ndarray, factors: np.ndarray) -> _Shape:
+def _grown_from(points: np.ndarray, away: np.ndarray, factors: np.ndarray, widest: float) -> _Shape:
     """The smallest group round a seed that takes in no more of `points`, which are so far `away` from it.
 
     Its extent goes by how its tuples' distances vary, so it fits in few dimensions and in many.
     """
     members = np.argsort(away, kind="stable")[:LEAST]
-    last = False
+    last, shape = False, None
     while True:
         center = points[members].mean(axis=0)
         away = distances.distances(points, center, factors)
         middle, outer = np.sort(away[members])[[len(members) // 2, 4 * len(members) // 5]]
+        if shape and outer + 3 * (outer - middle) >= widest:
+            return shape
         shape = _Shape(center, outer + 3 * (outer - middle), outer - middle, len(members))
         wider = np.flatnonzero(away <= shape.extent + shape.margin)
         if last or len(wider) <= len(members):

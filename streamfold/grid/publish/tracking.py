@@ -140,7 +140,8 @@ class Tracker:
         rivals = np.flatnonzero(fair & (claims[moves.before] != np.arange(len(fair))))
         for rival in rivals[groups.firm[moves.after[rivals]]].tolist():
             before = moves.before[rival]
-            if groups.ages.newer(moves.after[claims[before]], moves.after[rival], self.tracks[before, _BORN]):
+            heir, other = int(moves.after[claims[before]]), int(moves.after[rival])
+            if groups.ages.newer(heir, other, self.tracks[before, _BORN]):
                 claims[before] = rival
 
     def _begin(self, new: np.ndarray, old: np.ndarray, moves: Overlaps, groups: Groups, seq: int) -> None:

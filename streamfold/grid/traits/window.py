@@ -39,7 +39,7 @@ def describe_window(
         words = widened(window.details.take(slots, axis=0), layout.details.width)
         alone = np.repeat(np.diff(bounds) < 3 * stripes, np.diff(bounds))
         keys, values = _features(words, layout, None if readable else alone)
-        known = words.any(axis=1)
+        known = np.count_nonzero(words, axis=1) > 0
     starts = np.arange(len(slots) + 1) * keys.shape[1]
     sample = TupleSample(numbers, starts, keys.ravel(), values.ravel(), known, bounds, sizes)
     return described(sample, layout, legend)[1:]

@@ -72,7 +72,7 @@ def _category(spoken: str, value: object, share: float) -> str:
 
 def _places(sample: TupleSample, order: list[int], layout: Axes) -> list[Description]:
     """Five decimals of a degree are about a metre."""
-    latitude, longitude = layout.position
+    latitude, longitude = (layout.columns[place].name for place in order)
     return [
         Description(f"near {north:.10g}, {east:.10g}", (Trait(latitude, north), Trait(longitude, east)))
         if north == north
