@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from streamfold.client import Subscriber
 from tests.worker.support import QUICK, tuples, until
 
 TENANTS = [f"t{number}" for number in range(9)]
@@ -46,6 +47,9 @@ def test_groups_are_spread_over_workers_and_each_tuple_counts_once_through_a_cra
     assert not workers[0].process.is_alive()
     counted = {name: sum(each["window"]["arrived"] for each in own) for name, own in by_group(app).items()}
     assert counted == dict.fromkeys(TENANTS, 1005)
+    with Subscriber(app.name, app.connection.broker, start="earliest", follow=False, group="tenant=t3") as subscriber:
+        assert [update.to_dict() for update in subscriber] == by_group(app)["t3"]
+        assert subscriber.cells().group == {"tenant": "t3"}
 
 
 def test_groups_can_be_taken_up_later_and_given_up_again_under_a_time_window(application):
