@@ -111,3 +111,9 @@ def test_an_export_that_is_archived_again_has_other_features(tmp_path, ending):
     archive = archive_of("partitions")
     archive.export(tmp_path / f"out.{ending}")
     assert sf.fold(tmp_path / f"out.{ending}", keep=["device"]).columns == archive.columns
+
+
+def test_many_columns_make_short_batches_and_so_a_quadratic_export(monkeypatch):
+    monkeypatch.setattr("streamfold.archive.read.parts._BATCH_CELLS", 3000)
+    archive = sf.fold(pa.table({f"c{i}": np.arange(50) / (i + 3) for i in range(300)}))
+    assert list(map(len, archive.tables())) == [50]

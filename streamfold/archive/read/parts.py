@@ -23,6 +23,7 @@ from streamfold.tuples.batch import Batch, Matrix, stack
 
 #: A batch has about so many features in all, unless its size is given.
 _BATCH_CELLS = 1 << 19
+_WIDE_BATCH_CELLS = 1 << 25
 
 Found = TypeVar("Found")
 
@@ -206,6 +207,9 @@ class Parts(Sequence[Part]):
     def batches(self, size: int | None = None) -> Iterator[Parts]:
         if size is None:
             size = max(_BATCH_CELLS // (256 if self.layout.sparse else max(self.layout.width, 8)), 16)
+            # A batch has a fixed cost for each column, so with many columns it must not get ever shorter.
+            if len(self.layout.profile.columns) > 256:
+                size = max(size, min(2048, _WIDE_BATCH_CELLS // max(self.layout.width, 1)))
         if size < 1:
             raise SettingError(f"A batch cannot have {size} tuples: give 1 or more.")
         for start in range(0, self.tuples, size):
