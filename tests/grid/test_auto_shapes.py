@@ -170,6 +170,14 @@ def test_far_strays_and_far_clusters_do_not_blur_the_rest():
     assert ari(truth, labels) > 0.99
 
 
+def test_terminals_of_an_airport_are_not_clusters_beside_a_city():
+    city, _ = blobs([[0, 0]], 6000, deviation=3)
+    airport, _ = blobs([[20, 0], [20.6, 0], [20, 0.6]], 200, deviation=0.03)
+    X = np.concatenate([city, airport])
+    assert count(labels_of(X)) == 2
+    assert count(labels_of(X, detail=3)[6000:]) == 3
+
+
 def test_detail_does_not_fail_to_coarsen_or_refine():
     X, _ = blobs([[x + dx, y] for x in (0, 60) for y in (0, 9) for dx in (0, 3.2)], 4000)
     # Two far sets of two pairs. The blobs of a pair overlap so much that the default may or may not part them.

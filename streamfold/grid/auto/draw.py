@@ -17,13 +17,13 @@ from streamfold.grid.auto.centroids import (
     sample,
     unit_of_mass,
 )
-from streamfold.grid.auto.coarser import coarsened
 from streamfold.grid.auto.density import Density
 from streamfold.grid.auto.map import REACH_STEP, Map
 from streamfold.grid.auto.merge import LEAST_MASS, merge_communities
 from streamfold.grid.auto.network import fitted
 from streamfold.grid.auto.noise import without_noise
 from streamfold.grid.auto.space import MapSpace, lattice_steps
+from streamfold.grid.auto.specks import join_specks
 
 #: The tuples from which the window's place, scale and extent are read.
 _SAMPLE = 2048
@@ -89,7 +89,7 @@ def draw_map(survey: CellSurvey, before: np.ndarray, detail: float) -> Drawing:
         owners[survey.cells] = before[survey.rows]
         groups, doubtful[filled] = merge_communities(density, owners, detail, weights.boundary)
         groups, faint[filled] = without_noise(density, groups, owners, weights.noise)
-        clusters[filled] = coarsened(density, groups, detail) if detail < 1 else groups
+        clusters[filled] = join_specks(density, groups, detail)
     elif len(survey.rows) >= LEAST_MASS:  # All tuples are at one place.
         clusters[filled] = 0
     reaches = np.ceil(survey.reaches / REACH_STEP).astype(np.int16)

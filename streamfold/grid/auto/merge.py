@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamfold.grid.auto.centroids import NARROW
 from streamfold.grid.auto.communities import communities_of
 from streamfold.grid.auto.density import Density
-from streamfold.grid.auto.evidence import BOUNDARY_TERMS, boundary_terms, window_terms
+from streamfold.grid.auto.evidence import BOUNDARY_TERMS, TUPLES, boundary_terms, window_terms
 from streamfold.grid.auto.groups import MASS, WIDE_CONTACT, GroupTable, gather_boundaries, join_groups
 from streamfold.grid.auto.network import Network, weigh
 from streamfold.kernels import kernel
@@ -19,9 +20,12 @@ from streamfold.kernels import kernel
 #: The least mass of a cluster.
 LEAST_MASS = 6.0
 #: The log odds that the last map's clusters add for themselves, so that a marginal boundary does not come and go.
-_TOGETHER, _PARTED = 3.0, 2.0
+_TOGETHER, _PARTED = 4.0, 3.0
 #: Log odds, for a boundary or against it, that leave no doubt.
 _BEYOND_DOUBT = 3.0
+#: A group of under this mass, beside one this many times its size, must be apart beyond doubt: a large cluster's edge
+#: has many places where chance can make a clump.
+_CLUMP = 25.0
 #: The log odds for every boundary that `detail` adds, for each factor of e.
 _LEAN = 2.5
 
@@ -49,7 +53,10 @@ def merge_communities(
     table = GroupTable.of(density, communities)
     owners, by_density = np.empty(len(table.columns), np.int64), np.argsort(-density.near, kind="stable")
     owners[communities[by_density]] = before[by_density]  # The densest cell is written last.
-    into, pairs, evidence, _, _ = merged(table, window_terms(density), owners, _LEAN * math.log(detail), network)
+    window = window_terms(density)
+    if density.width <= NARROW:  # Cells this fine can tell a tuple's near copies, whose number makes no dip surer.
+        window[TUPLES] = 0
+    into, pairs, evidence, _, _ = merged(table, window, owners, _LEAN * math.log(detail), network)
     first, second = pairs[evidence < _BEYOND_DOUBT].T
     doubtful, groups = np.zeros(len(into), bool), into[communities]
     doubtful[np.where(table.columns[first, MASS] < table.columns[second, MASS], first, second)] = True
@@ -100,7 +107,10 @@ def _merge(
                     odds = np.inf
                 if min(owners[a], owners[b]) >= 0:
                     odds += -_TOGETHER if owners[a] == owners[b] else _PARTED
-                if min(columns[a, MASS], columns[b, MASS]) < LEAST_MASS:  # It is no cluster, so it joins one.
+                small, large = min(columns[a, MASS], columns[b, MASS]), max(columns[a, MASS], columns[b, MASS])
+                if small < min(_CLUMP, large / _CLUMP):
+                    odds -= _BEYOND_DOUBT
+                if small < LEAST_MASS:  # It is no cluster, so it joins one.
                     odds = min(odds, -1 / (1 + math.exp(min(odds, 30.0))))
                 evidence[pair] = odds
         chosen = _choose(columns, count, scratch, merging, done)

@@ -10,7 +10,7 @@ from streamfold.grid.auto.merge import LEAST_MASS
 _SURPRISE, _FACTOR = 4.6, 1.8
 #: A map lasts until this share of the window is new: if it only fits less well, and if it leaves tuples out of reach.
 _TURNOVER, _LEAST_TURNOVER = 0.5, 0.02
-#: After this many slides a stream is slow, and a drawing costs little beside them.
+#: After this many slides a stream is slow. A map of such a stream, or of a small window, is cheap and need not last.
 _PATIENCE = 10
 
 
@@ -31,7 +31,7 @@ def is_stale(drawn: Map, counts: np.ndarray, then: np.ndarray, changes: int, sli
     # Until there are a few tuples to a cell, further tuples tell much more.
     if more >= fewer * (1.1 if slow and fewer <= 4 * most_cells(width) else 2 if fewer <= most_cells(width) else 5):
         return True
-    turnover = 1.0 if slow else (changes + more - fewer) / (2 * more)
+    turnover = 1.0 if slow or more <= most_cells(width) // 2 else (changes + more - fewer) / (2 * more)
     least_cluster = LEAST_MASS * unit_of_mass(tuples, width, detail)
     if turnover < _LEAST_TURNOVER or (turnover < _TURNOVER and counts[len(drawn) :].sum() < least_cluster):
         return False

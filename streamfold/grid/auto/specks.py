@@ -1,16 +1,19 @@
-"""What a `detail` below 1 does to clusters that have nothing at all between them, and so no boundary to weigh."""
+"""The window's own scale: beside a city, an airport is one cluster, though its terminals are far apart to a walker.
+
+Such clusters have nothing at all between them, and so no boundary to weigh. A low `detail` joins more of them.
+"""
 
 import numpy as np
 
 from streamfold.grid.auto.density import Density
 from streamfold.grid.auto.groups import MASS, VARIANCE, GroupTable
 
-#: At a `detail` of 1, these would be the share of the clustered tuples that a small cluster holds at most, and the
+#: At a `detail` of 1, these are the share of the clustered tuples that a small cluster holds at most, and the
 #: distance within which small clusters are one, in radii of the cluster that a typical tuple is in.
 _SMALL, _NEAR = 0.05, 0.7
 
 
-def coarsened(density: Density, clusters: np.ndarray, detail: float) -> np.ndarray:
+def join_specks(density: Density, clusters: np.ndarray, detail: float) -> np.ndarray:
     """`clusters`, with small ones joined that lie close together. Noise stays -1."""
     if clusters.max() < 1:
         return clusters
