@@ -20,6 +20,8 @@ TUPLES = 3
 _SLOPE, _USUAL, _BACKGROUND = range(WINDOW_TERMS, WINDOW_TERMS + 3)
 _GROUP_TERMS = 10
 BOUNDARY_TERMS = WINDOW_TERMS + 2 * _GROUP_TERMS + 22
+#: The depth of the valley below the lower of the two peaks.
+PROMINENCE = WINDOW_TERMS + 2 * _GROUP_TERMS + 4
 
 
 def window_terms(density: Density) -> np.ndarray:

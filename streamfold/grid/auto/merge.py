@@ -12,7 +12,7 @@ import numpy as np
 from streamfold.grid.auto.centroids import NARROW
 from streamfold.grid.auto.communities import communities_of
 from streamfold.grid.auto.density import Density
-from streamfold.grid.auto.evidence import BOUNDARY_TERMS, TUPLES, boundary_terms, window_terms
+from streamfold.grid.auto.evidence import BOUNDARY_TERMS, PROMINENCE, TUPLES, boundary_terms, window_terms
 from streamfold.grid.auto.groups import MASS, WIDE_CONTACT, GroupTable, gather_boundaries, join_groups
 from streamfold.grid.auto.network import Network, weigh
 from streamfold.kernels import kernel
@@ -26,6 +26,8 @@ _BEYOND_DOUBT = 3.0
 #: A group of under this mass, beside one this many times its size, must be apart beyond doubt: a large cluster's edge
 #: has many places where chance can make a clump.
 _CLUMP = 25.0
+#: Real data has deeper valleys than the generated sets. Past this prominence, depth adds log odds at this rate.
+_DEEP, _PER_DEPTH = 1.8, 25.0
 #: The log odds for every boundary that `detail` adds, for each factor of e.
 _LEAN = 2.5
 
@@ -102,7 +104,7 @@ def _merge(
             a, b = pairs[pair, 0], pairs[pair, 1]
             if scratch.changed[a] or scratch.changed[b]:
                 boundary_terms(table, pair, window, terms)
-                odds = weigh(network, terms, units) + lean
+                odds = weigh(network, terms, units) + lean + _PER_DEPTH * max(0.0, terms[PROMINENCE] - _DEEP)
                 if not table.boundaries[pair, WIDE_CONTACT]:  # No tuple has any of its nearest on the other side.
                     odds = np.inf
                 if min(owners[a], owners[b]) >= 0:

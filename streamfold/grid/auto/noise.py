@@ -17,7 +17,7 @@ from streamfold.grid.auto.network import Network
 
 #: Log odds against noise: what a cluster of the last map adds for itself, what the core of a cluster needs, and what
 #: the core of a firm one needs.
-_KNOWN, _LIKELY, _BEYOND_DOUBT = 2.5, 1.0, 3.0
+_KNOWN, _LIKELY, _BEYOND_DOUBT = 4.0, 1.0, 3.0
 #: A cell is noise for sure if its neighbours are this many of its group's radii away. That term is `_REMOTENESS`.
 _STRAY, _REMOTENESS = 20.0, -4
 

@@ -29,7 +29,7 @@ def is_stale(drawn: Map, counts: np.ndarray, then: np.ndarray, changes: int, sli
         return False
     (fewer, more), slow = sorted([tuples, drawn_tuples]), slides >= _PATIENCE
     # Until there are a few tuples to a cell, further tuples tell much more.
-    if more >= fewer * (1.1 if slow and fewer <= 4 * most_cells(width) else 2 if fewer <= most_cells(width) else 5):
+    if more >= fewer * (1.1 if slow and more <= 4 * most_cells(width) else 2 if fewer <= most_cells(width) else 6):
         return True
     turnover = 1.0 if slow or more <= most_cells(width) // 2 else (changes + more - fewer) / (2 * more)
     least_cluster = LEAST_MASS * unit_of_mass(tuples, width, detail)
