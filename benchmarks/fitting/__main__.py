@@ -21,9 +21,14 @@ def main():
 @main.command()
 @click.option("--sets", default=7000, help="Generated sets to fit to.")
 def fit(sets):
-    """Write streamfold/grid/auto/weights.json. It takes a few minutes."""
-    boundary = training.fit_boundary([training.case_of(*survey) for survey in _surveys(range(sets))])
-    write({"boundary": boundary, "noise": training.fit_noise(_surveys(range(sets, sets + sets // 3)), boundary)})
+    """Write streamfold/grid/auto/weights.json. It is the mean of two fits, which errs less than either."""
+    fits = [_fitted(range(first, first + sets + sets // 3), sets) for first in (0, VALIDATION // 2)]
+    write({name: training.averaged(*(each[name] for each in fits)) for name in fits[0]})
+
+
+def _fitted(seeds, sets):
+    boundary = training.fit_boundary([training.case_of(*survey) for survey in _surveys(seeds[:sets])])
+    return {"boundary": boundary, "noise": training.fit_noise(_surveys(seeds[sets:]), boundary)}
 
 
 def _surveys(seeds):

@@ -196,7 +196,7 @@ def embeddings(random, scale):
     """Topics as curved sheets of several dimensions that overlap, with factors that all share, and noise."""
     width, count = random.choice([24, 48, 64, 64, 64]), int(between(random, 4, 30))
     sizes = sizes_of(random, between(random, 1000, 6000) * scale, count, random.choice([1, 3, 30, 100]))
-    free, apart, blur = random.integers(3, 20), between(random, 0.3, 1), between(random, 0.25, 1.4)
+    free, apart, blur = random.integers(3, 20), between(random, 0.35, 1.1), between(random, 0.2, 1.1)
     themes, shared = directions(random, count // 3 + 1, width), directions(random, 6, width) * random.uniform(0, 0.4)
     parts = []
     for size in sizes:

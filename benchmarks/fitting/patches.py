@@ -55,7 +55,7 @@ def patches(random, scale, spacings=(0.7, 3), evenly=0.5):
     """Patches of equal or unequal density, sometimes with soft edges, a slope of density, or necks between them."""
     spacing, contrast = between(random, *spacings), random.choice([1, 1, 1.4, 2.5])
     jitter = random.uniform(0.02, 0.35) if random.random() < evenly else None
-    gap = max(2, spacing * (between(random, 1.1, 4) if jitter else between(random, 2, 5.5)))
+    gap = max(2, spacing * (between(random, 0.8, 4) if jitter else between(random, 2, 5.5)))
     image = np.full((1, 1), -1)
     while image.max() < 1:
         image = _painted(random, int(between(random, 2, 12)), gap, max(2.2, 1.25 * spacing))
@@ -66,10 +66,10 @@ def patches(random, scale, spacings=(0.7, 3), evenly=0.5):
             height = points @ random.normal(size=2)
             points = points[random.random(len(points)) < 0.25 + 0.75 * (height - height.min()) / np.ptp(height)]
         parts.append(points + random.normal(0, soft * (not jitter), points.shape))
-    for a in random.permutation(count)[: random.choice([0, 0, 1, 3])]:
+    for a in random.permutation(count)[: random.choice([0, 1, 1, 3])]:
         distances, nearest = ndimage.distance_transform_edt(image != a, return_indices=True)
         end = np.unravel_index(np.where((image >= 0) & (image != a), distances, np.inf).argmin(), image.shape)
-        along = np.arange(0, 1, spacing / scale / distances[end] / random.uniform(0.8, 1.8))[:, None]
+        along = np.arange(0, 1, spacing / scale / distances[end] / random.uniform(0.8, 2.2))[:, None]
         neck = (
             nearest[:, *end] * (1 - along) + np.add(end, 0.5) * along + random.normal(0, spacing / 4, (len(along), 2))
         )
@@ -84,7 +84,7 @@ def cluttered_patches(random, scale):
     clutter = [random.uniform(X.min(axis=0) - 5, X.max(axis=0) + 5, (int(len(X) * between(random, 0.03, 0.3)), 2))]
     for _ in range(random.choice([0, 1, 2, 4])):
         path = wander(random) * SIDE + random.uniform(0.3, 0.7, 2) * SIDE
-        streak = path[random.integers(len(path), size=int(len(X) * between(random, 0.008, 0.03)))]
+        streak = path[random.integers(len(path), size=int(len(X) * between(random, 0.008, 0.045)))]
         clutter.append(streak + random.normal(0, between(random, 0.3, 1), streak.shape))
     return with_clutter(X, labels, np.concatenate(clutter))
 

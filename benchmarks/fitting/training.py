@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
@@ -23,7 +24,7 @@ from streamfold.grid.auto.network import Network
 from streamfold.grid.auto.noise import noise_terms
 
 #: The examples that one set gives in one round.
-JOINS, CELLS = 24, 100
+JOINS, CELLS = 28, 120
 
 
 class Case(NamedTuple):
@@ -80,7 +81,7 @@ def _judge(labels, pairs, joins):
     for i, (a, b) in enumerate(pairs):
         one, other = labels[a] ** 2, labels[b] ** 2  # Squaring lets a group's main label outweigh its strays.
         apart[i] = 1 - (one * other).sum() / np.sqrt((one**2).sum() * (other**2).sum())
-        stakes[i] = (labels[a].sum() * labels[b].sum() / together) ** 0.5
+        stakes[i] = (labels[a].sum() * labels[b].sum() / together) ** 0.45
         if i < joins:
             labels[a] += labels[b]
     return apart, stakes
@@ -145,3 +146,11 @@ def fit_noise(surveys, boundary):
     random, network = np.random.default_rng(0), Network.of(boundary)
     examples = [noise_examples(*survey, network, random) for survey in surveys]
     return Learner((LANES, LANES)).learn(examples, [3e-3, 2e-3, 2e-3, 1e-3, 3e-4, 1e-4])
+
+
+def averaged(*networks):
+    """The layers of one network whose log odds are the mean of theirs."""
+    first, second, last = ([np.array(layer) for layer in layers] for layers in zip(*networks, strict=True))
+    second = np.c_[block_diag(*(layer[:, :-1] for layer in second)), np.concatenate([layer[:, -1] for layer in second])]
+    last = np.c_[*(layer[:, :-1] for layer in last), sum(layer[:, -1] for layer in last)] / len(networks)
+    return [layer.round(5).tolist() for layer in (np.vstack(first), second, last)]

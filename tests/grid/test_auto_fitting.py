@@ -9,9 +9,11 @@ from streamfold.grid.auto.network import Network, Weights
 
 
 def test_a_short_fit_does_not_fail_to_learn(monkeypatch):
-    surveys = [training.surveyed(*generate(seed)[1:]) for seed in range(0, 180, 3)]
+    surveys = [training.surveyed(*generate(seed)[1:]) for seed in range(0, 180, 4)]
     boundary = training.fit_boundary([training.case_of(*survey) for survey in surveys])
-    weights = Weights(Network.of(boundary), Network.of(training.fit_noise(surveys, boundary)))
+    weights = Weights(
+        Network.of(training.averaged(boundary, boundary)), Network.of(training.fit_noise(surveys, boundary))
+    )
     monkeypatch.setattr(draw, "fitted", lambda: weights)
     assert scoring.scores(map(generate, range(1000, 1100, 5)))[:, 0].mean() > 0.6
 

@@ -47,8 +47,8 @@ def test_plain_blobs_are_not_cut_into_pieces(tuples, width):
 
 
 def test_blobs_that_overlap_are_not_joined():
-    X, truth = blobs([[3.8 * x, 3.8 * y] for x in range(3) for y in range(2)], 3000)
-    assert ari(truth, labels_of(X)) > 0.65
+    sets = [blobs([[3.8 * x, 3.8 * y] for x in range(3) for y in range(2)], 3000, seed) for seed in range(4)]
+    assert np.mean([ari(truth, labels_of(X)) for X, truth in sets]) > 0.68
 
 
 def test_a_chain_does_not_join_two_blobs():

@@ -15,8 +15,6 @@ from streamfold.kernels import kernel, summing_kernel
 
 #: What is known of the whole window. The first `WINDOW_TERMS` are terms as they stand.
 WINDOW_TERMS = 7
-#: The logarithm of the tuples in a cell.
-TUPLES = 3
 _SLOPE, _USUAL, _BACKGROUND = range(WINDOW_TERMS, WINDOW_TERMS + 3)
 _GROUP_TERMS = 10
 BOUNDARY_TERMS = WINDOW_TERMS + 2 * _GROUP_TERMS + 22

@@ -12,7 +12,7 @@ import numpy as np
 from streamfold.grid.auto.centroids import NARROW
 from streamfold.grid.auto.communities import communities_of
 from streamfold.grid.auto.density import Density
-from streamfold.grid.auto.evidence import BOUNDARY_TERMS, PROMINENCE, TUPLES, boundary_terms, window_terms
+from streamfold.grid.auto.evidence import BOUNDARY_TERMS, PROMINENCE, boundary_terms, window_terms
 from streamfold.grid.auto.groups import MASS, WIDE_CONTACT, GroupTable, gather_boundaries, join_groups
 from streamfold.grid.auto.network import Network, weigh
 from streamfold.kernels import kernel
@@ -27,9 +27,11 @@ _BEYOND_DOUBT = 3.0
 #: has many places where chance can make a clump.
 _CLUMP = 25.0
 #: Real data has deeper valleys than the generated sets. Past this prominence, depth adds log odds at this rate.
-_DEEP, _PER_DEPTH = 1.8, 25.0
+_DEEP, _PER_DEPTH = 1.55, 14.0
 #: The log odds for every boundary that `detail` adds, for each factor of e.
 _LEAN = 2.5
+#: And those that are always added. Real wide tables are lumpy, and would be taken for one cluster that wanders.
+_NARROW_LEAN, _WIDE_LEAN = -0.25, 0.75
 
 
 class Merging(NamedTuple):
@@ -55,10 +57,8 @@ def merge_communities(
     table = GroupTable.of(density, communities)
     owners, by_density = np.empty(len(table.columns), np.int64), np.argsort(-density.near, kind="stable")
     owners[communities[by_density]] = before[by_density]  # The densest cell is written last.
-    window = window_terms(density)
-    if density.width <= NARROW:  # Cells this fine can tell a tuple's near copies, whose number makes no dip surer.
-        window[TUPLES] = 0
-    into, pairs, evidence, _, _ = merged(table, window, owners, _LEAN * math.log(detail), network)
+    lean = _LEAN * math.log(detail) + (_NARROW_LEAN if density.width <= NARROW else _WIDE_LEAN)
+    into, pairs, evidence, _, _ = merged(table, window_terms(density), owners, lean, network)
     first, second = pairs[evidence < _BEYOND_DOUBT].T
     doubtful, groups = np.zeros(len(into), bool), into[communities]
     doubtful[np.where(table.columns[first, MASS] < table.columns[second, MASS], first, second)] = True
