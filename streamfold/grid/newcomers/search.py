@@ -156,6 +156,14 @@ class Search:
         if established or _surprise(recent, len(inside), share) < _SUDDEN:
             self.know(window, inside)
             return None
+        # The front of a moving cluster has that cluster's earlier tuples in it and just behind it.
+        behind = away[window.entered[close] < slide]
+        if (
+            8 * np.count_nonzero(behind <= core) > len(inside)
+            and len(behind) > 1.5 * len(inside)
+            and not self.memory.concentrated
+        ):
+            return None
         # A piece of something larger has many tuples just beyond it.
         within, beyond = (np.count_nonzero(away <= limit) for limit in (extent, extent + margin))
         alone = moat > extent + margin and beyond <= 1.1 * within
