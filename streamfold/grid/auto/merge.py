@@ -31,7 +31,7 @@ _DEEP, _PER_DEPTH = 1.55, 14.0
 #: The log odds for every boundary that `detail` adds, for each factor of e.
 _LEAN = 2.5
 #: And those that are always added. Real wide tables are lumpy, and would be taken for one cluster that wanders.
-_NARROW_LEAN, _WIDE_LEAN = -0.25, 0.75
+_NARROW_LEAN, _WIDE_LEAN = -0.25, 0.25
 
 
 class Merging(NamedTuple):
