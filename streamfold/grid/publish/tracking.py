@@ -133,7 +133,7 @@ class Tracker:
                 events.append(self._vanish(name, before, groups.ages.starting))
         events += [self._merge(heir, others, groups, seq) for heir, others in merged.items()]
         self._remember(sources, groups)
-        return events + self._announce(groups, seq)
+        return events + self._announce(groups, seq, dict(old[ended][:, [_ID, _PEAK]].tolist()))
 
     def _favour_elders(self, claims: np.ndarray, moves: Overlaps, fair: np.ndarray, groups: Groups) -> None:
         """Where a cluster parts with a larger group that it took in, its old tuples are its heir."""
@@ -179,7 +179,8 @@ class Tracker:
             groups.landmarks[fading] = self.landmarks[sources[fading]]
         self.landmarks, self.examples, self.descriptions = groups.landmarks, groups.examples, groups.descriptions
 
-    def _announce(self, groups: Groups, seq: int) -> list[Event]:
+    def _announce(self, groups: Groups, seq: int, ended: dict[int, int]) -> list[Event]:
+        """`ended` has the peak size of each cluster that ends with this slide."""
         tracks = self.tracks[:-1]
         ready = (tracks[:, _ANNOUNCED] == 0) & (groups.sizes > 0) & groups.firm & (tracks[:, _HELD] <= seq)
         if not ready.any():
@@ -203,6 +204,8 @@ class Tracker:
                 _told(split, groups, group).to.append(name)
             elif startup or shares[group] >= 2 * first_share:
                 previous = known().get(group)
+                if previous in ended and groups.sizes[group] > 5 * ended[previous]:
+                    previous = None  # it has swamped that small cluster, and is not its return
                 self.vanished.pop(-1 if previous is None else previous, None)
                 event = Event("appear", [], [name], startup, previous is not None, previous)
                 appeared.append(_told(event, groups, group))
