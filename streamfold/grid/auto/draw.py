@@ -36,7 +36,7 @@ class CellSurvey(NamedTuple):
 
     space: MapSpace
     centroids: Centroids
-    index: Index
+    search: Index
     #: The logarithm of each centroid's reach, and whether its cell holds tuples. Only such cells have a density.
     reaches: np.ndarray
     filled: np.ndarray
@@ -93,7 +93,7 @@ def draw_map(survey: CellSurvey, before: np.ndarray, detail: float) -> Drawing:
     elif len(survey.rows) >= LEAST_MASS:  # All tuples are at one place.
         clusters[filled] = 0
     reaches = np.ceil(survey.reaches / REACH_STEP).astype(np.int16)
-    drawn = Map(survey.space, survey.centroids, survey.index, reaches, clusters)
+    drawn = Map(survey.space, survey.centroids, survey.search, reaches, clusters)
     return Drawing(drawn, *(np.bincount(clusters + 1, ~flags)[1:] > 0 for flags in (faint, doubtful)))
 
 

@@ -70,7 +70,8 @@ def merged(table: GroupTable, window: np.ndarray, owners: np.ndarray, lean: floa
     groups, pairs = len(owners), len(table.pairs)
     terms = np.empty((groups, BOUNDARY_TERMS), np.float32)
     merging = Merging(np.arange(groups), table.pairs, np.empty(pairs), np.full((groups, 2), -1), terms)
-    scratch = _Scratch(np.ones(groups, bool), *np.empty((2, groups), np.int64), np.empty(4 * pairs + 1, np.int32))
+    weakest, crossed = np.empty((2, groups), np.int64)
+    scratch = _Scratch(np.ones(groups, bool), weakest, crossed, np.empty(4 * pairs + 1, np.int32))
     left = _merge(table, window, owners, float(lean), network, network.scratch(), scratch, merging)
     return merging._replace(pairs=table.pairs[:left], evidence=merging.evidence[:left])
 
@@ -117,7 +118,7 @@ def _merge(
                 evidence[pair] = odds
         chosen = _choose(columns, count, scratch, merging, done)
         if chosen == done:
-            return count
+            return int(count)
         for join in range(done, chosen):
             boundary_terms(table, scratch.crossed[join], window, merging.terms[join])
         for join in range(done, chosen):

@@ -28,8 +28,8 @@ class Network(NamedTuple):
     def of(cls, layers: Sequence[ArrayLike]) -> "Network":
         """Each layer has a row for each unit: its weights, and then its bias."""
         first, second, last = rows = [np.array(layer, np.float32) for layer in layers]
-        hidden = (blocks_of(layer[:, :-1], np.arange(len(layer))) for layer in (first, second))
-        return cls(*hidden, last[0, :-1], np.concatenate([layer[:, -1] for layer in rows]))
+        first, second = (blocks_of(layer[:, :-1], np.arange(len(layer))) for layer in (first, second))
+        return cls(first, second, last[0, :-1], np.concatenate([layer[:, -1] for layer in rows]))
 
     def scratch(self) -> np.ndarray:
         return np.empty(len(self.biases), np.float32)
