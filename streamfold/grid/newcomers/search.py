@@ -20,7 +20,7 @@ _WIDEST = 1.5
 #: The most candidates that a slide gives, of its strangers and of its noise; and the latest ones that are kept.
 _OF_STRANGERS, _OF_NOISE, _KEPT = 2048, 1024, 1536
 #: The strangers that are tried as seeds, with half as many of the noise; and the seeds that are followed up.
-_SEEDS, _TRIES = 128, 24
+_SEEDS, _TRIES = 256, 48
 #: A stranger's group lies within this share of its distance to the memory; one in the noise, of the memory's radius.
 _NEAR, _NEAR_IN_NOISE = 0.8, 0.6
 #: The log-likelihood ratio that a group's arrival must have against a steady trickle.
