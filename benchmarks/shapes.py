@@ -1,4 +1,4 @@
-"""How right automatic mode is with no parameters, beside peers that are also left at their defaults."""
+"""How right automatic mode is with no parameters, beside peers that are given no tuning either."""
 
 import numpy as np
 from evoc import EVoC
@@ -14,7 +14,11 @@ from benchmarks.measure import Row
 from streamfold import GridClusterer
 
 JOB = "Automatic clusters"
-PEERS = {"HDBSCAN": lambda X: HDBSCAN(max(5, len(X) // 100), copy=True), "PLSCAN": lambda _: PLSCAN()}
+PEERS = {
+    "HDBSCAN": lambda _: HDBSCAN(copy=True),
+    "HDBSCAN, least cluster 1%": lambda X: HDBSCAN(max(5, len(X) // 100), copy=True),
+    "PLSCAN": lambda _: PLSCAN(),
+}
 #: Seeds that the weights were neither fitted to nor chosen by.
 FRESH = 3_000_000
 
