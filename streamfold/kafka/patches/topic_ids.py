@@ -26,7 +26,7 @@ _TOPIC = (
 
 
 class _Answer(Response):
-    API_KEY, API_VERSION = 3, 10  # pyright: ignore[reportAssignmentType]
+    API_KEY, API_VERSION = 3, 10  # pyright: ignore[reportAssignmentType, reportIncompatibleMethodOverride]
     SCHEMA = Schema(
         ("throttle_time_ms", Int32),
         ("brokers", CompactArray(("node", Int32), ("host", _TEXT), ("port", Int32), ("rack", _TEXT), _TAGS)),
