@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import scipy.sparse as sp
 
 from streamfold.api.tuples import Names, StoredTuples
 from streamfold.archive.read import describe, factorization, roles
@@ -80,11 +81,11 @@ class Archive(StoredTuples):
         else:
             target.write(self.features(columns).mined, label)
 
-    def factors(self) -> tuple[Matrix, Matrix]:
+    def factors(self) -> tuple[Matrix, sp.csr_array]:
         """The centroids C and the loadings Z (CSR). `Z @ C + residuals()` equals `reconstruct()`."""
         return factorization.factors(self.mined)
 
-    def residuals(self) -> Matrix:
+    def residuals(self) -> sp.csr_array:
         return factorization.residuals(self.mined)
 
     def features(

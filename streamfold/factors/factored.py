@@ -17,11 +17,11 @@ from streamfold.tuples.batch import Matrix, stack
 @dataclass(frozen=True)
 class Factored:
     #: Z, in CSR.
-    loadings: Matrix
+    loadings: sp.csr_array
     #: C: dense, or CSR for sparse data.
     centroids: Matrix
     #: R is the sum of these, in CSR, and a dense `block` for the `block_rows`, which rise. Sparse data has no block.
-    residuals: Matrix
+    residuals: sp.csr_array
     block_rows: np.ndarray
     block: np.ndarray
 
@@ -35,7 +35,7 @@ class Factored:
         return cls(loadings, nothing, sp.csr_array((height, width)), np.arange(height), matrix)
 
     @classmethod
-    def without_residuals(cls, loadings: Matrix, centroids: Matrix) -> Factored:
+    def without_residuals(cls, loadings: sp.csr_array, centroids: Matrix) -> Factored:
         height, width = loadings.shape[0], centroids.shape[1]
         return cls(loadings, centroids, sp.csr_array((height, width)), np.arange(0), np.zeros((0, width)))
 
@@ -64,10 +64,10 @@ class Factored:
         found, places = find(rows, self.block_rows)
         return Factored(self.loadings[rows], self.centroids, self.residuals[rows], found, self.block[places])
 
-    def plus(self, residuals: Matrix) -> Factored:
+    def plus(self, residuals: sp.csr_array) -> Factored:
         return Factored(self.loadings, self.centroids, self.residuals + residuals, self.block_rows, self.block)
 
-    def all_residuals(self) -> Matrix:
+    def all_residuals(self) -> sp.csr_array:
         """R as one CSR matrix."""
         return self.residuals + place_rows(self.block, self.block_rows, self.shape[0])
 
@@ -95,7 +95,7 @@ class Factored:
         return np.concatenate([np.zeros(0), *(squared_norms(wide.product(part)) for part in blocks(height, width))])
 
 
-def _rows(matrix: Matrix, start: int, stop: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _rows(matrix: sp.csr_array, start: int, stop: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     starts = matrix.indptr[start : stop + 1].astype(np.int64)
     span = slice(starts[0], starts[-1])
     return starts - starts[0], matrix.indices[span].astype(np.int64), matrix.data[span].astype(dtype)

@@ -1,16 +1,16 @@
 """The few operations that are spelled differently for dense and for sparse matrices."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
 
 from streamfold.kernels import kernel, summing_kernel
-from streamfold.tuples.batch import Matrix
+from streamfold.tuples.batch import Matrix, SameKind
 
 
-def csr(data: np.ndarray, columns: np.ndarray, counts: np.ndarray, width: int) -> Matrix:
+def csr(data: np.ndarray, columns: np.ndarray, counts: np.ndarray, width: int) -> sp.csr_array:
     """A CSR matrix from its entries and how many of them each row has."""
     index = np.int32 if max(len(data), width) < 2**31 else np.int64
     starts = np.zeros(len(counts) + 1, index)
@@ -18,14 +18,14 @@ def csr(data: np.ndarray, columns: np.ndarray, counts: np.ndarray, width: int) -
     return sp.csr_array((data, columns.astype(index, copy=False), starts), shape=(len(counts), width))
 
 
-def with_entries(matrix: Matrix, data: np.ndarray) -> Matrix:
+def with_entries(matrix: SameKind, data: np.ndarray) -> SameKind:
     """A matrix that has `data` where `matrix` has its `entries`."""
     if sp.issparse(matrix):
-        return sp.csr_array((data, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape)
-    return data.reshape(matrix.shape)
+        return cast(SameKind, sp.csr_array((data, matrix.indices.copy(), matrix.indptr.copy()), shape=matrix.shape))
+    return cast(SameKind, data.reshape(matrix.shape))
 
 
-def as_type(matrix: Matrix, dtype: Any) -> Matrix:
+def as_type(matrix: SameKind, dtype: Any) -> SameKind:
     """`matrix`, or a copy of it in `dtype`. Unlike scipy's `astype`, it does not sort a sparse one."""
     return matrix if matrix.dtype == dtype else with_entries(matrix, entries(matrix).astype(dtype))
 
@@ -56,13 +56,13 @@ def for_entries(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return out
 
 
-def scaled_rows(matrix: Matrix, factors: np.ndarray) -> Matrix:
+def scaled_rows(matrix: SameKind, factors: np.ndarray) -> SameKind:
     if sp.issparse(matrix):
         return with_entries(matrix, matrix.data * for_entries(factors, matrix.indptr))
     return matrix * factors[:, None]
 
 
-def scaled_columns(matrix: Matrix, factors: np.ndarray) -> Matrix:
+def scaled_columns(matrix: SameKind, factors: np.ndarray) -> SameKind:
     return with_entries(matrix, matrix.data * factors[matrix.indices]) if sp.issparse(matrix) else matrix * factors
 
 
@@ -79,7 +79,7 @@ def greatest_in_rows(matrix: Matrix) -> np.ndarray:
     return greatest.clip(max=np.finfo(np.float64).max)
 
 
-def take_columns(matrix: Matrix, columns: np.ndarray) -> Matrix:
+def take_columns(matrix: SameKind, columns: np.ndarray) -> SameKind:
     """The `columns`, which rise. Unlike scipy's indexing, it takes no memory for those of a million that it skips."""
     if len(columns) == matrix.shape[1]:
         return matrix
@@ -94,18 +94,18 @@ def take_columns(matrix: Matrix, columns: np.ndarray) -> Matrix:
     return csr(matrix.data[taken], places[taken], counts, len(columns))
 
 
-def place_columns(matrix: Matrix, columns: np.ndarray, width: int) -> Matrix:
+def place_columns(matrix: SameKind, columns: np.ndarray, width: int) -> SameKind:
     """The inverse of `take_columns`, with zeros in the other columns."""
     if len(columns) == width:
         return matrix
     if sp.issparse(matrix):
-        return csr(matrix.data, columns[matrix.indices], np.diff(matrix.indptr), width)
+        return cast(SameKind, csr(matrix.data, columns[matrix.indices], np.diff(matrix.indptr), width))
     wide = np.zeros((len(matrix), width), matrix.dtype)
     wide[:, columns] = matrix
-    return wide
+    return cast(SameKind, wide)
 
 
-def place_rows(matrix: Matrix, rows: np.ndarray, height: int) -> Matrix:
+def place_rows(matrix: Matrix, rows: np.ndarray, height: int) -> sp.csr_array:
     """A CSR matrix of `height` rows, with those of `matrix` at `rows`, which rise."""
     matrix = sp.csr_array(matrix)
     counts = np.zeros(height, np.int64)
@@ -113,7 +113,7 @@ def place_rows(matrix: Matrix, rows: np.ndarray, height: int) -> Matrix:
     return csr(matrix.data, matrix.indices, counts, matrix.shape[1])
 
 
-def repeated_row(row: np.ndarray, height: int) -> Matrix:
+def repeated_row(row: np.ndarray, height: int) -> sp.csr_array:
     """A CSR matrix with `row` in every row."""
     columns = np.flatnonzero(row)
     return csr(np.tile(row[columns], height), np.tile(columns, height), np.full(height, len(columns)), len(row))

@@ -146,7 +146,7 @@ def _of_block(block: loops.DenseBlock, factors: np.ndarray, dtype: np.dtype) -> 
     return total * (unit * scales[:, None])
 
 
-def _transposed_times(matrix: Matrix, factors: np.ndarray) -> np.ndarray:
+def _transposed_times(matrix: Matrix | sp.csc_array, factors: np.ndarray) -> np.ndarray:
     """matrixᵀ · factors. For one column, widening a matrix of fewer bits would cost more than the product."""
     if factors.shape[1] > 1 or not isinstance(matrix, np.ndarray):
         return matrix.T @ factors

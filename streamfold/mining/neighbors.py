@@ -63,7 +63,7 @@ def _by_missing(queries: Matrix) -> Iterator[tuple[np.ndarray | None, np.ndarray
     groups: dict[tuple[int, ...], list[int]] = {}
     for place in range(queries.shape[0]):
         query = queries[place : place + 1]
-        lacking = query.indices[np.isnan(query.data)] if sparse else np.flatnonzero(np.isnan(query))
+        lacking = query.indices[np.isnan(query.data)] if sp.issparse(query) else np.flatnonzero(np.isnan(query))
         groups.setdefault(tuple(lacking.tolist()), []).append(place)
     for lacking, places in groups.items():
         ignored = np.zeros(queries.shape[1], bool)

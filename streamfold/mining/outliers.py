@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from streamfold.archive.read.parts import Part, Parts
-from streamfold.factors.matrices import blocks
+from streamfold.factors.matrices import blocks, dense
 from streamfold.kernels import kernel
 from streamfold.mining.pieces import loops, probe, tables
 from streamfold.mining.pieces.piece import Piece
@@ -97,8 +97,9 @@ class _Reference:
             highs.append(np.quantile(distances, _HIGH) / usual[-1])
         self._usual, self._cap = usual, max(_CAP, highs[-1])
         self._highs = [self._cap, *(max(high, self._cap) for high in highs[1:])]
+        unsorted = piece.sparse or numbers > _WIDEST
         #: A rising row for each number, and the surprise of a value that so many of the sample reach.
-        self._sorted = np.zeros((0, count)) if piece.sparse or numbers > _WIDEST else np.sort(sample[:, :numbers].T)
+        self._sorted = np.zeros((0, count)) if unsorted else np.sort(dense(sample)[:, :numbers].T)
         self._surprises = -np.log(np.arange(1, count + 2) / (count + 1))
         self._surprises /= max(np.quantile(piece.for_tuples(self.tails(piece, piece.rows)), _USUAL), 1.0)
         self.greatest_tail = len(self._sorted) * self._surprises[0]

@@ -56,7 +56,7 @@ def _in_runs(given: Any, layout: Layout) -> tuple[Iterable[Matrix], bool]:
         raise SettingError(
             f"The archive has {layout.width:,} features, and these vectors have the shape {vectors.shape}.{hint}"
         )
-    matrix: Matrix = vectors.reshape(1, -1) if vectors.ndim == 1 else vectors
+    matrix = vectors.reshape(1, -1) if vectors.ndim == 1 else vectors
     matrix = sp.csr_array(matrix) if layout.sparse else dense(matrix)
     if np.isinf(entries(matrix)).any():
         raise SettingError("A vector holds an infinite value.")
@@ -83,7 +83,11 @@ def _of_records(records: Any, layout: Layout) -> Iterator[Matrix]:
         if words := batch.not_numbers():
             raise SettingError(f"The column {next(iter(words))!r} is a number, and a record has none there.")
         spans = [batch.values[:, batch.profile.spans[c.name]][:, : c.width] for c in profile.numeric]
-        values = sp.hstack(spans, format="csr") if layout.sparse else np.hstack([batch.values[:, :0], *spans])
+        values = (
+            sp.hstack(spans, format="csr")
+            if layout.sparse
+            else np.hstack([dense(span) for span in (batch.values[:, :0], *spans)])
+        )
         named = {column.name: batch.table[column.name] for column in profile.categories}
         features = layout.features(to_features(values, profile), profile, layout.codes(named, len(batch)))
         lacking = layout.spanning({name: column.is_null().to_numpy() for name, column in named.items()}, len(batch))

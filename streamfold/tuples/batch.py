@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,10 @@ from streamfold.tuples.values.raw import RawColumn, is_number, to_scalars
 from streamfold.tuples.values.times import UNREADABLE, to_ticks
 from streamfold.tuples.values.types import widened_to
 
-#: A two-dimensional `np.ndarray` or a `scipy.sparse.csr_array`.
-Matrix: TypeAlias = Any
+#: Two-dimensional, and dense or sparse. `sp.issparse` tells the type checker which (see typings/).
+Matrix: TypeAlias = np.ndarray | sp.csr_array
+#: For a function that returns the kind of matrix that it is given.
+SameKind = TypeVar("SameKind", np.ndarray, sp.csr_array, Matrix)
 
 _TILE = 1 << 16
 
@@ -104,9 +106,11 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     )
 
 
-def stack(matrices: Sequence[Matrix]) -> Matrix:
+def stack(matrices: Sequence[SameKind]) -> SameKind:
     """The rows of all `matrices`, which are all dense or all sparse."""
-    return sp.vstack(matrices, format="csr") if sp.issparse(matrices[0]) else np.concatenate(matrices)
+    if sp.issparse(matrices[0]):
+        return cast(SameKind, sp.vstack(matrices, format="csr"))
+    return cast(SameKind, np.concatenate(cast("Sequence[np.ndarray]", matrices)))
 
 
 def numbers_of(cells: RawColumn | pa.ChunkedArray, column: Column, markers: Sequence[str] = ()) -> np.ndarray:
@@ -148,7 +152,7 @@ def side_by_side(parts: Mapping[str, Matrix], profile: Profile, length: int) -> 
     """`Batch.values` from a matrix for each column. An absent column is missing, or all zero if it is sparse."""
     if profile.sparse:
         blocks = [_sparse_block(parts.get(column.name), column, length) for column in profile.numeric]
-        joined: Matrix = blocks[0] if len(blocks) == 1 else sp.hstack(blocks, format="csr")
+        joined = blocks[0] if len(blocks) == 1 else sp.hstack(blocks, format="csr")
         return joined.astype(profile.dtype, copy=False)
     if len(parts) == len(profile.numeric) == 1:
         # Kernels are compiled for arrays that are aligned and writable.
@@ -175,10 +179,9 @@ def table_of(parts: Mapping[str, Any], profile: Profile, length: int) -> pa.Tabl
     return pa.table(arrays)
 
 
-def _sparse_block(part: Matrix | None, column: Column, length: int) -> Matrix:
+def _sparse_block(part: Matrix | None, column: Column, length: int) -> sp.csr_array:
     if part is None:
-        part = (length, 0) if column.sparse else np.full((length, column.width), np.nan)
-    elif part.dtype == np.float16:
-        part = part.astype(np.float32)
-    part = sp.csr_array(part)
+        part = sp.csr_array((length, 0) if column.sparse else np.full((length, column.width), np.nan))
+    else:
+        part = sp.csr_array(part.astype(np.float32) if part.dtype == np.float16 else part)
     return sp.csr_array((part.data, part.indices, part.indptr), shape=(length, column.width))

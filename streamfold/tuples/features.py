@@ -5,16 +5,16 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.tuples.batch import Matrix
+from streamfold.tuples.batch import SameKind
 from streamfold.tuples.profile import Profile
 
 
-def to_features(values: Matrix, profile: Profile) -> Matrix:
+def to_features(values: SameKind, profile: Profile) -> SameKind:
     """`values` with the heavy-tailed columns through asinh; the same object if there is none."""
     return _transformed(values, profile, asinh)
 
 
-def to_values(features: Matrix, profile: Profile) -> Matrix:
+def to_values(features: SameKind, profile: Profile) -> SameKind:
     """The inverse of `to_features`."""
     return _transformed(features, profile, _sinh)
 
@@ -37,7 +37,7 @@ def _sinh(features: np.ndarray, knee: float) -> np.ndarray:
     return values
 
 
-def _transformed(matrix: Matrix, profile: Profile, function: Callable[[np.ndarray, float], np.ndarray]) -> Matrix:
+def _transformed(matrix: SameKind, profile: Profile, function: Callable[[np.ndarray, float], np.ndarray]) -> SameKind:
     columns = [column for column in profile.numeric if column.transform == "asinh"]
     if not columns:
         return matrix

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse as sp
 
 from streamfold.factors.matrices import csr
 from streamfold.factors.rule import narrowest, span_of
@@ -52,6 +53,7 @@ def vector_arrays(vector: Matrix, column: Column) -> list[pa.Array]:
     if not column.sparse:
         elements = np.ascontiguousarray(vector, narrowest(column)).reshape(-1)
         return [pa.FixedSizeListArray.from_arrays(pa.array(elements), column.width)]
+    assert sp.issparse(vector)
     parts, starts = (vector.data.astype(narrowest(column)), vector.indices), pa.array(vector.indptr, pa.int32())
     return [pa.ListArray.from_arrays(starts, pa.array(part)) for part in parts]
 

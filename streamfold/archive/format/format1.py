@@ -15,6 +15,7 @@ from streamfold.archive.format.journal import unpack
 from streamfold.archive.format.manifest import Entry
 from streamfold.archive.format.store import Store
 from streamfold.archive.format.summary import Plain, Statistics, Summary
+from streamfold.factors.matrices import dense
 from streamfold.factors.rule import span_of
 from streamfold.factors.section.approximated import Approximated, Contents
 from streamfold.factors.section.approximation import Approximation
@@ -80,9 +81,10 @@ class FirstRecords:
             else None
         )
         for column in (column for column in exact.numeric if columns.stored_name(column.name) in wanted):
+            assert values is not None
             block = span_of(values, exact, column)
             is_number = column.role == "number"
-            arrays = [columns.number_array(block[:, 0], column.arrow_type)] if is_number else None
+            arrays = [columns.number_array(dense(block)[:, 0], column.arrow_type)] if is_number else None
             arrays = arrays or columns.vector_arrays(block, column)
             found |= zip(columns.stored_names([column]), (pa.chunked_array([each]) for each in arrays), strict=True)
         return found

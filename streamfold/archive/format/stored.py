@@ -19,6 +19,7 @@ from streamfold.archive.format.store import Store
 from streamfold.archive.format.summary import Summary
 from streamfold.errors import DamageError
 from streamfold.factors.coding.exact_factors import find_leaves, leaf_count
+from streamfold.factors.matrices import dense
 from streamfold.factors.rule import span_of
 from streamfold.factors.section.leaves import Leaves
 from streamfold.factors.section.section import Section
@@ -136,7 +137,9 @@ class StoredSection:
             share, approximated = self._read(self._records.approximated)
             values, profile = approximated.values() if approximated else None, share.profile
             for column in (column for column in profile.numeric if column.name in arrays):
-                arrays[column.name] = columns.number_array(span_of(values, profile, column)[:, 0], column.arrow_type)
+                assert values is not None
+                numbers = dense(span_of(values, profile, column))[:, 0]
+                arrays[column.name] = columns.number_array(numbers, column.arrow_type)
         return {name: array for name, array in arrays.items() if array is not None}
 
     def _section(self, found: columns.Stored | None = None) -> Section:

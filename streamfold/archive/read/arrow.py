@@ -122,6 +122,7 @@ def _vectors(block: Matrix, column: Column) -> pa.Array:
         widths = pa.array(np.full(block.shape[0], column.width), pa.int64())
         children = [*(pa.ListArray.from_arrays(starts, each) for each in lists), widths]
         return pa.StructArray.from_arrays(children, ["indices", "values", "dim"])
+    assert not sp.issparse(block)
     absent = np.isnan(block[:, 0])
     absent[absent] = np.isnan(block[absent]).all(axis=1)
     starts = pa.array(np.append(0, np.cumsum(~absent)) * block.shape[1], pa.int32())

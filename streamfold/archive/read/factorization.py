@@ -10,7 +10,7 @@ from streamfold.factors.matrices import csr, dense, take_columns
 from streamfold.tuples.batch import Matrix, stack
 
 
-def factors(parts: Parts) -> tuple[Matrix, Matrix]:
+def factors(parts: Parts) -> tuple[Matrix, sp.csr_array]:
     layout = parts.layout
     form = sp.csr_array if layout.sparse else dense
     centroids, loadings, codes = [], [], [np.zeros((0, len(layout.profile.categories)), int)]
@@ -27,7 +27,7 @@ def factors(parts: Parts) -> tuple[Matrix, Matrix]:
     return stack(centroids).astype(layout.dtype, copy=False), Z.astype(layout.dtype, copy=False)
 
 
-def residuals(parts: Parts) -> Matrix:
+def residuals(parts: Parts) -> sp.csr_array:
     layout = parts.layout
     found = [sp.csr_array((0, layout.width), dtype=layout.dtype)]
     for part in parts:
@@ -36,7 +36,7 @@ def residuals(parts: Parts) -> Matrix:
     return stack(found).astype(layout.dtype, copy=False)
 
 
-def _diagonal(blocks: list[Matrix]) -> Matrix:
+def _diagonal(blocks: list[sp.csr_array]) -> sp.csr_array:
     """As scipy's `block_diag`, which goes by way of COO and cannot take an empty list."""
     firsts = np.cumsum([0, *(block.shape[1] for block in blocks)])
     shifted = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from streamfold.archive.format.summary import Summary
 from streamfold.archive.read.opening import profiles_of, summaries_of
 from streamfold.factors.matrices import csr, dense
 from streamfold.factors.section.share import places_of
-from streamfold.tuples.batch import Matrix, table_of
+from streamfold.tuples.batch import Matrix, SameKind, table_of
 from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Column, Profile, element_names
 
@@ -114,7 +114,7 @@ class Layout:
         """Where some of a section's `own` features, or all that its `profile` has, lie among the archive's."""
         return places_of(profile, self.profile, own)
 
-    def placed(self, matrix: Matrix, profile: Profile, absent: float = np.nan) -> Matrix:
+    def placed(self, matrix: SameKind, profile: Profile, absent: float = np.nan) -> SameKind:
         """A section's `matrix` at full width, dense or CSR as it was. Dense columns that came later are `absent`."""
         if matrix.shape[1] == self.width and profile.numeric == self.profile.numeric:
             return matrix
@@ -124,12 +124,13 @@ class Layout:
             height = matrix.shape[0]
             wide = csr(matrix.data, self.places(profile, matrix.indices), np.diff(matrix.indptr), self.width)
             filler = np.full(height * len(lacking), absent, matrix.dtype)
-            return wide + csr(filler, np.tile(lacking, height), np.full(height, len(lacking)), self.width)
+            gaps = csr(filler, np.tile(lacking, height), np.full(height, len(lacking)), self.width)
+            return cast(SameKind, wide + gaps)
         wide = np.zeros((len(matrix), self.width), matrix.dtype)
         places = self.places(profile)
         wide[:, slice(len(places)) if profile.numeric == self.profile.numeric else places] = matrix
         wide[:, lacking] = absent
-        return wide
+        return cast(SameKind, wide)
 
     def codes(self, kept: Mapping[str, Any], length: int) -> np.ndarray:
         """Each tuple's feature for each category, or -1 where it is missing or there is none for its value."""
@@ -145,12 +146,12 @@ class Layout:
             codes[:, place] = np.where(ranks < 0, -1, self._starts[place] + ranks)
         return codes
 
-    def one_hot(self, codes: np.ndarray) -> Matrix:
+    def one_hot(self, codes: np.ndarray) -> sp.csr_array:
         """`codes` as a CSR matrix of full width."""
         present = codes >= 0
         return csr(np.ones(present.sum(), self.dtype), codes[present], present.sum(axis=1), self.width)
 
-    def spanning(self, masks: Mapping[str, np.ndarray], length: int) -> Matrix:
+    def spanning(self, masks: Mapping[str, np.ndarray], length: int) -> sp.csr_array:
         """A CSR matrix with 1 in all of a category's features, for the tuples in that category's mask."""
         rows = np.column_stack([np.zeros((length, 0)), *(masks[name] for name in self._counts)])
         columns = np.arange(self.profile.width, self.width)

@@ -34,13 +34,13 @@ class Demands(NamedTuple):
 
 class Code(NamedTuple):
     #: Z, in CSR, with each row's loadings in the order in which they were picked.
-    loadings: Matrix
+    loadings: sp.csr_array
     #: The squared error that each loading removed, and that which is left in each row.
     gains: np.ndarray
     left: np.ndarray
 
 
-def greedy(rows: Matrix, norms: np.ndarray, centroids: Matrix, demands: Demands) -> Code:
+def greedy(rows: Matrix | Factored, norms: np.ndarray, centroids: Matrix, demands: Demands) -> Code:
     """Orthogonal least squares: each next centroid is the one that removes the most error, given those before it."""
     height, count = rows.shape[0], centroids.shape[0]
     most = min(demands.most, count)
@@ -56,7 +56,7 @@ def greedy(rows: Matrix, norms: np.ndarray, centroids: Matrix, demands: Demands)
     return Code(csr(weights[:made], picks[:made], counts, count), gains[:made], left)
 
 
-def nearest(rows: Matrix, centroids: Matrix, most: int) -> Matrix:
+def nearest(rows: Matrix | Factored, centroids: Matrix, most: int) -> sp.csr_array:
     """The paper's coder: least squares on the `most` centroids that are closest to each row. Returns Z."""
     height, count = rows.shape[0], centroids.shape[0]
     most, centroids = min(most, count), centroids.astype(np.float64)
@@ -71,11 +71,11 @@ def nearest(rows: Matrix, centroids: Matrix, most: int) -> Matrix:
     return csr(weights.reshape(-1), picks.reshape(-1), np.full(height, most), count)
 
 
-def _products(rows: Matrix, centroids: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
+def _products(rows: Matrix | Factored, centroids: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
     """X·Cᵀ, a block at a time. Where the rows are themselves `Factored`, they are not formed."""
     transposed: Matrix = centroids.T.tocsr() if sp.issparse(centroids) else np.ascontiguousarray(centroids.T)
     parts = blocks(rows.shape[0], min(centroids.shape[0], 512), cells=1 << 17)
-    if sp.issparse(rows):
+    if sp.issparse(rows) and sp.issparse(transposed):
         # Each row meets most centroids, and a product with a dense result is far quicker from a dense operand.
         used = np.flatnonzero(np.diff(transposed.indptr))
         if len(used) * centroids.shape[0] <= _MOST_DENSE:
@@ -85,7 +85,7 @@ def _products(rows: Matrix, centroids: Matrix) -> Iterator[tuple[slice, np.ndarr
         return
     through = Factored.without_residuals(rows.loadings, dense(rows.centroids @ transposed))
     for part in parts:
-        products = through.product(part, centroids.dtype)
+        products = dense(through.product(part, centroids.dtype))
         if rows.residuals.indptr[part.start] < rows.residuals.indptr[part.stop]:
             products += dense(rows.residuals[part] @ transposed)
         found, places = find(np.arange(part.start, part.stop), rows.block_rows)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,21 +23,25 @@ _TERMS = 200
 _ALLOWANCE, _ROWS_EACH = 10, 32
 
 
-class Work(NamedTuple):
+#: Compaction factors rows that are themselves `Factored`, without forming them.
+_Rows = TypeVar("_Rows", bound=Matrix | Factored, covariant=True)
+
+
+class Work(NamedTuple, Generic[_Rows]):
     """Rows as the factoring sees them: centred, scaled and float32."""
 
-    rows: Matrix
+    rows: _Rows
     norms: np.ndarray
     #: How much each row's squared error counts.
     weights: np.ndarray
 
-    def take(self, chosen: np.ndarray | slice) -> Work:
-        return Work(self.rows[chosen], self.norms[chosen], self.weights[chosen])
+    def take(self, chosen: np.ndarray) -> Work[_Rows]:
+        return Work(cast(_Rows, self.rows[chosen]), self.norms[chosen], self.weights[chosen])
 
 
 def learn(
-    work: Work, count: int, demands: Demands, enough: float | None = None, every_row: bool = False
-) -> tuple[Matrix, Code, Work]:
+    work: Work[Matrix | Factored], count: int, demands: Demands, enough: float | None = None, every_row: bool = False
+) -> tuple[Matrix, Code, Work[Matrix]]:
     """Up to `count` centroids of length 1; and a code of the sample, or of `every_row`, with those rows.
 
     Given a squared error that is small `enough`, only as many centroids as are worth their bytes.
@@ -52,17 +56,17 @@ def learn(
         count = min(count, max(height // _ROWS_EACH, 8))
     # Refitting makes up for rough splits, but it would fill sparse centroids.
     tree = pddp(rows, count, sample.weights, norms=norms, least_scatter=8 * (enough or 0), steps=3 if sparse else 2)
-    labels = tree.labels(None if enough is None or sparse else _worthwhile(tree, rows, 1 / chances, enough))
+    labels = tree.labels(None if enough is None or sp.issparse(rows) else _worthwhile(tree, rows, 1 / chances, enough))
     # With the fullest leaves first, the high byte of an index is mostly zero.
     centroids = means(rows, labels, sample.weights)[np.argsort(-np.bincount(labels, 1 / chances), kind="stable")]
-    if sparse:
+    if sp.issparse(rows) and sp.issparse(centroids):
         centroids = largest_terms(centroids, max(_TERMS, 2 * rows.nnz // len(norms)))
     centroids = _normalised(centroids)
     code = greedy(rows, norms, centroids, demands.take(chosen))
-    return centroids if sparse else _normalised(refit(sample, code.loadings, centroids)), code, sample
+    return centroids if sp.issparse(centroids) else _normalised(refit(sample, code.loadings, centroids)), code, sample
 
 
-def refit(work: Work, loadings: Matrix, centroids: np.ndarray) -> np.ndarray:
+def refit(work: Work[Matrix | Factored], loadings: sp.csr_array, centroids: np.ndarray) -> np.ndarray:
     """The centroids that fit these `loadings` best. A little ridge holds the rarely used ones near where they were."""
     weighted = scaled_rows(loadings, work.weights)
     # Solving for the change, which is small, lets float32 do, once the sums are scaled so that they cannot overflow.
@@ -76,7 +80,7 @@ def refit(work: Work, loadings: Matrix, centroids: np.ndarray) -> np.ndarray:
     return centroids + cho_solve(cho_factor(normal, overwrite_a=True, check_finite=False), misses, check_finite=False)
 
 
-def packed(centroids: Matrix, code: Code, sample: Work, typical: float) -> Quanta:
+def packed(centroids: Matrix, code: Code, sample: Work[Matrix | Factored], typical: float) -> Quanta:
     """Round each centroid as finely as its loadings ask, where rows are left with a squared error of `typical`."""
     Z, count = code.loadings, centroids.shape[0]
     weights = np.repeat(sample.weights, np.diff(Z.indptr))
@@ -88,7 +92,7 @@ def packed(centroids: Matrix, code: Code, sample: Work, typical: float) -> Quant
     return Quanta.rounded(centroids, np.minimum(steps, greatest_in_rows(centroids) / 15), most)
 
 
-def largest_terms(centroids: Matrix, most: int) -> Matrix:
+def largest_terms(centroids: sp.csr_array, most: int) -> sp.csr_array:
     """Cut sparse centroids, which hold every term of their clusters, so that the rows that load on them stay sparse."""
     counts = np.diff(centroids.indptr)
     order = np.lexsort((-np.abs(centroids.data), np.repeat(np.arange(len(counts)), counts)))
@@ -116,7 +120,7 @@ def _normalised(centroids: Matrix) -> Matrix:
     return scaled_rows(centroids, 1 / np.sqrt(squared_norms(centroids) + 1e-60)).astype(np.float32)
 
 
-def _sample(work: Work, size: int) -> tuple[np.ndarray, np.ndarray]:
+def _sample(work: Work[Matrix | Factored], size: int) -> tuple[np.ndarray, np.ndarray]:
     """About `size` rows and the chance that each had. Far and heavy rows, which can do most harm, have the most."""
     height = len(work.norms)
     if height <= size:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.sparse as sp
@@ -71,7 +71,7 @@ class _Space:
     #: Infinite where a feature is too large, or varies too little, to compute with.
     scales: np.ndarray
     chosen: np.ndarray
-    sample: Matrix = None
+    sample: Matrix = field(init=False)
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
@@ -117,7 +117,7 @@ class _Space:
     def leaves(self, centroids: Matrix, labels: np.ndarray) -> Leaves:
         """Back in the features' units, and rounded to a small share of their scales, so that they compress."""
         used, sparse = np.bincount(labels, minlength=centroids.shape[0]) > 0, sp.issparse(centroids)
-        columns = np.unique(centroids.indices) if sparse else self.columns
+        columns = np.unique(centroids.indices) if sp.issparse(centroids) else self.columns
         scales = np.nan_to_num(self.scales[columns], posinf=0)
         values = self.centre[columns] + dense(take_columns(centroids, columns))[used] * scales
         steps = np.ldexp(1.0, np.frexp(scales)[1] - 8)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from streamfold.factors.coding import dictionary, residuals
 from streamfold.factors.coding.coders import Code, Demands, greedy, nearest
 from streamfold.factors.coding.dictionary import Work
+from streamfold.factors.factored import Factored
 from streamfold.factors.matrices import greatest_in_rows
 from streamfold.factors.pddp.splitting import means, pddp
 from streamfold.factors.section.packing import Quanta
@@ -26,7 +27,7 @@ _LOADING_BITS = 16
 _TRIAL = 512
 
 
-def factor(work: Work, tolerances: np.ndarray | None, settings: FactorSettings) -> tuple[Quanta, Quanta]:
+def factor(work: Work[Matrix], tolerances: np.ndarray | None, settings: FactorSettings) -> tuple[Quanta, Quanta]:
     """C and Z. With `tolerances`, they aim at the fewest bytes once residuals are added; else at the least error."""
     if settings.coder == "nearest":
         return _as_in_the_paper(work, settings)
@@ -36,14 +37,14 @@ def factor(work: Work, tolerances: np.ndarray | None, settings: FactorSettings) 
     return _bounded(work._replace(weights=np.ones(len(tolerances))), tolerances, count, settings)
 
 
-def _as_in_the_paper(work: Work, settings: FactorSettings) -> tuple[Quanta, Quanta]:
+def _as_in_the_paper(work: Work[Matrix], settings: FactorSettings) -> tuple[Quanta, Quanta]:
     count = settings.centroids or min(max(int(work.weights.sum()) // 100, 8), 4 * _CENTROIDS)
     centroids = paper_centroids(work, min(count, settings.max_centroids or count))
     loadings = nearest(work.rows, centroids.matrix(sp.issparse(work.rows)), settings.loadings or PAPER_LOADINGS)
     return centroids, PAPER_GRAIN.packed(loadings)
 
 
-def paper_centroids(work: Work, count: int) -> Quanta:
+def paper_centroids(work: Work[Matrix], count: int) -> Quanta:
     """The means of PDDP's leaves over all rows, hardly rounded."""
     labels = pddp(work.rows, count, work.weights, norms=work.norms, steps=40, accuracy=1e-6).labels()
     centroids = means(work.rows, labels, work.weights)
@@ -52,7 +53,7 @@ def paper_centroids(work: Work, count: int) -> Quanta:
     return Quanta.rounded(centroids, np.zeros(1), 2**15 - 1)
 
 
-def _pure(work: Work, count: int, settings: FactorSettings) -> tuple[Quanta, Quanta]:
+def _pure(work: Work[Matrix], count: int, settings: FactorSettings) -> tuple[Quanta, Quanta]:
     (height, width), sparse = work.rows.shape, sp.issparse(work.rows)
     average = settings.loadings or min(LOADINGS, max(width // 3, 1))
     negligible = 1e-9 * np.median(work.norms) + 1e-7 * work.norms
@@ -68,7 +69,7 @@ def _pure(work: Work, count: int, settings: FactorSettings) -> tuple[Quanta, Qua
     return without_unused(centroids, loading_grain(loadings, work.weights, typical, bounded=False).packed(loadings))
 
 
-def shared_out(work: Work, centroids: Matrix, demands: Demands, average: float) -> Demands:
+def shared_out(work: Work[Matrix | Factored], centroids: Matrix, demands: Demands, average: float) -> Demands:
     """`demands` with one price for all loadings, so that an `average` number a row go where they remove most error."""
     if average >= demands.most:
         return demands
@@ -86,7 +87,7 @@ class Grain(NamedTuple):
     step: float
     most: int
 
-    def packed(self, loadings: Matrix) -> Quanta:
+    def packed(self, loadings: sp.csr_array) -> Quanta:
         return Quanta.rounded(loadings, np.array([self.step]), self.most, top=self.step * 2**15)
 
 
@@ -94,7 +95,7 @@ class Grain(NamedTuple):
 PAPER_GRAIN = Grain(2**-20, 2**24)
 
 
-def loading_grain(loadings: Matrix, weights: np.ndarray, typical: float, bounded: bool) -> Grain:
+def loading_grain(loadings: sp.csr_array, weights: np.ndarray, typical: float, bounded: bool) -> Grain:
     """A grain that adds little to a squared error of `typical`: a byte a loading, if that is fine enough."""
     step = 0.2 * float(np.sqrt(typical))
     coarsest = (greatest_in_rows(loadings) / 127) ** 2
@@ -102,7 +103,7 @@ def loading_grain(loadings: Matrix, weights: np.ndarray, typical: float, bounded
     return Grain(step, 127 if bytewise else 2**15 - 1)
 
 
-def _bounded(work: Work, tolerances: np.ndarray, count: int, settings: FactorSettings) -> tuple[Quanta, Quanta]:
+def _bounded(work: Work[Matrix], tolerances: np.ndarray, count: int, settings: FactorSettings) -> tuple[Quanta, Quanta]:
     (height, width), sparse = work.rows.shape, sp.issparse(work.rows)
     typical = float(np.median(tolerances)) ** 2
     # Halving the squared error saves half a bit in each column of a dense residual. A sparse centroid brings its own
@@ -124,7 +125,7 @@ def _bounded(work: Work, tolerances: np.ndarray, count: int, settings: FactorSet
     return without_unused(centroids, loading_grain(loadings, work.weights, typical, bounded=True).packed(loadings))
 
 
-def _bits_saved(trial: Work, tolerances: np.ndarray, centroids: Matrix, code: Code) -> float:
+def _bits_saved(trial: Work[Matrix], tolerances: np.ndarray, centroids: Matrix, code: Code) -> float:
     top = residuals.top_step(tolerances)
     plain, left = (
         residuals.cost(residuals.quantise(misses, tolerances, top)[0])
@@ -133,7 +134,7 @@ def _bits_saved(trial: Work, tolerances: np.ndarray, centroids: Matrix, code: Co
     return plain - left - _LOADING_BITS * code.loadings.nnz
 
 
-def _trial(work: Work) -> np.ndarray:
+def _trial(work: Work[Matrix | Factored]) -> np.ndarray:
     height = len(work.norms)
     return np.sort(np.random.default_rng(1).choice(height, min(height, _TRIAL), replace=False))
 

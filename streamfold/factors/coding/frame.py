@@ -29,7 +29,7 @@ class SectionFrame(NamedTuple):
     scales: np.ndarray
     #: A power of two near the spread.
     unit: float
-    work: Work
+    work: Work[Matrix]
     #: Which rows lie too far out to approximate. They are zeros in `work`.
     far: np.ndarray
     #: In the unit; 0 if the rows have none that can be computed with.

@@ -53,7 +53,7 @@ class Target:
 
     def fit(
         self,
-        work: Work,
+        work: Work[Matrix],
         centroids: Quanta,
         loadings: Quanta,
         far: np.ndarray,
@@ -89,7 +89,7 @@ class Target:
     def _mended(
         self,
         bare: Approximation,
-        work: Work,
+        work: Work[Matrix],
         errors: np.ndarray,
         tolerances: np.ndarray,
         top: float,

@@ -13,7 +13,7 @@ _FAR = 8
 _TELLING = 8
 
 
-def without_markers(rows: Matrix, least: np.ndarray, greatest: np.ndarray) -> tuple[Matrix, np.ndarray, Matrix]:
+def without_markers(rows: Matrix, least: np.ndarray, greatest: np.ndarray) -> tuple[Matrix, np.ndarray, Matrix | None]:
     """`rows` with NaN for their markers; the markers; and a matrix with 1 at each other NaN, and from 2 up at those.
 
     `least` and `greatest` are each element's. The stored values of sparse rows count as one element.

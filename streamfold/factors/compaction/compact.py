@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import scipy.sparse as sp
 
 from streamfold.factors.coding.factorize import LOADINGS, PAPER_GRAIN, loading_grain
 from streamfold.factors.compaction.merging import Merger
@@ -11,7 +12,6 @@ from streamfold.factors.section.approximated import Approximated
 from streamfold.factors.section.codec import encode
 from streamfold.factors.section.packing import Quanta
 from streamfold.factors.settings import MOST_CENTROIDS, FactorSettings, Method
-from streamfold.tuples.batch import Matrix
 
 #: `hybrid` rebuilds once factoring would leave this many times the usual loadings.
 _TOO_DENSE = 3
@@ -47,7 +47,7 @@ def compact(
 
 def _attempts(
     recoder: Recoder, sections: Sequence[Approximated], method: Method, forced: bool
-) -> Iterator[tuple[Quanta, Matrix]]:
+) -> Iterator[tuple[Quanta, sp.csr_array]]:
     """New factors, the cheaper way first."""
     old = [section.contents.approximation for section in sections]
     rows, usual = len(recoder.weights), recoder.settings.loadings or LOADINGS

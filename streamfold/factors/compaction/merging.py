@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -60,7 +61,7 @@ class Merger:
         """All rows in the frame, as float32. Each section's first centroid is how far its own centre is off."""
         return Factored.stacked([self._framed(section) for section in self.sections])
 
-    def merged(self, centroids: Quanta, loadings: Matrix, grain: Grain) -> tuple[Approximated, list[np.ndarray]]:
+    def merged(self, centroids: Quanta, loadings: sp.csr_array, grain: Grain) -> tuple[Approximated, list[np.ndarray]]:
         """The section with these `centroids` and `loadings`; and the error that each row has gained."""
         fits, verbatim, added, first = [], [], [[] for _ in self.sections], 0
         for part, section in enumerate(self.sections):
@@ -80,7 +81,7 @@ class Merger:
         described = copies, self.ranges, self.column_scales, np.full(len(copies.part_tuples), np.inf)
         return assemble(self.profile, *described, stack(verbatim), whole), [np.concatenate(each) for each in added]
 
-    def _blocks(self, part: int) -> Iterator[tuple[np.ndarray, Target, Work, np.ndarray]]:
+    def _blocks(self, part: int) -> Iterator[tuple[np.ndarray, Target, Work[Matrix], np.ndarray]]:
         """A section's rows, formed a block at a time, and which of them must be stored verbatim."""
         section = self.sections[part]
         for block in blocks(section.copies.rows, section.contents.approximation.row_size(section.sparse), 1 << 21):
@@ -108,4 +109,6 @@ class Merger:
         for matrix in framed:
             stored = matrix.data if sp.issparse(matrix) else matrix
             stored[~(np.abs(stored) <= FAR)] = 0
-        return Factored(old.loadings.astype(np.float32), framed[0], framed[1], old.block_rows, framed[2])
+        return Factored(
+            old.loadings.astype(np.float32), framed[0], cast(sp.csr_array, framed[1]), old.block_rows, dense(framed[2])
+        )

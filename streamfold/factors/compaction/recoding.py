@@ -39,7 +39,7 @@ class Recoder:
     typical: float
     settings: FactorSettings
 
-    def factor(self) -> tuple[Quanta, Matrix]:
+    def factor(self) -> tuple[Quanta, sp.csr_array]:
         centroids, old = self._from_old_centroids, self._old
         if self.settings.coder == "nearest":
             translation = nearest(old.rows, self._matrix(centroids), self.settings.loadings or PAPER_LOADINGS)
@@ -47,7 +47,7 @@ class Recoder:
             translation = greedy(old.rows, old.norms, self._matrix(centroids), self._old_demands).loadings
         return centroids, self.rows.loadings @ translation
 
-    def rebuild(self, average: float) -> tuple[Quanta, Matrix]:
+    def rebuild(self, average: float) -> tuple[Quanta, sp.csr_array]:
         """With so many loadings a row on `average`."""
         if self.settings.coder == "nearest":
             centroids = self._from_old_centroids
@@ -59,13 +59,13 @@ class Recoder:
         matrix = self._matrix(self._from_old_centroids) if sparse else dictionary.learn(work, self.count, demands)[0]
         demands = demands._replace(most=most)
         code = greedy(work.rows, work.norms, matrix, shared_out(work, matrix, demands, average))
-        if sparse:
+        if sp.issparse(matrix):
             return self._from_old_centroids, code.loadings
         refitted = dictionary.refit(work, code.loadings, matrix)
         return dictionary.packed(refitted, code, work, self.typical / 2), code.loadings
 
     @cached_property
-    def _old(self) -> Work:
+    def _old(self) -> Work[Matrix]:
         """The old centroids, weighted by their squared loadings."""
         return Work(self.rows.centroids, squared_norms(self.rows.centroids), self._summed(2))
 

@@ -18,7 +18,7 @@ from streamfold.factors.section.exact import Exact
 from streamfold.factors.section.packing import Magnitudes, Packed
 from streamfold.factors.section.ranges import Ranges
 from streamfold.factors.section.refinement import Refinement
-from streamfold.tuples.batch import Matrix, stack
+from streamfold.tuples.batch import Matrix, SameKind, stack
 from streamfold.tuples.features import to_features, to_values
 from streamfold.tuples.profile import Profile
 
@@ -111,7 +111,7 @@ class Approximated:
         """In the user's own units: whole numbers whole, and every value inside its range."""
         return self._each_once(self.distinct_values, rows)
 
-    def factors(self) -> tuple[Matrix, Matrix]:
+    def factors(self) -> tuple[Matrix, sp.csr_array]:
         """C, and Z in CSR. Unless it is all zeros, the first row of C is the centre, on which every tuple loads 1."""
         factored = self._unrefined(np.arange(self.copies.rows), 0.0, quantised=False)
         first = 0 if abs(factored.centroids[:1]).sum() else 1
@@ -119,7 +119,7 @@ class Approximated:
         loadings.sort_indices()
         return factored.centroids[first:], loadings
 
-    def residuals(self) -> Matrix:
+    def residuals(self) -> sp.csr_array:
         """`features()` − Z·C, in CSR, with NaN for missing values."""
         distinct = np.arange(self.copies.rows)
         residuals = self._unrefined(distinct, np.nan, quantised=True).all_residuals()
@@ -136,7 +136,7 @@ class Approximated:
         """
         return self._unrefined(np.arange(self.copies.rows) if distinct is None else distinct, 0.0, quantised)
 
-    def refinements(self, distinct: np.ndarray) -> tuple[Matrix, Left]:
+    def refinements(self, distinct: np.ndarray) -> tuple[sp.csr_array, Left]:
         """What the `distinct` rows' features have beyond `factored`, in CSR; and what that leaves out to stay small."""
         refinement = self.contents.refinement
         nothing = sp.csr_array((len(distinct), self.profile.width))
@@ -182,9 +182,13 @@ class Approximated:
         """With `missing` for the gaps of verbatim rows."""
         approximation = self.contents.approximation
         base = approximation.factored(distinct, self.sparse, self._feature_type, block=quantised)
-        centroids, residuals, block = map(self._placed, (base.centroids, base.residuals, base.block))
+        centroids, residuals, block = (
+            self._placed(base.centroids),
+            self._placed(base.residuals),
+            self._placed(base.block),
+        )
         found, verbatim = self._verbatim(distinct)
-        if len(found):
+        if verbatim is not None:
             offsets = sp.csr_array(to_features(verbatim, self.profile)) - centroids[np.zeros(len(found), int)]
             residuals = residuals + place_rows(_filled(sp.csr_array(offsets), missing), found, len(distinct))
         return Factored(base.loadings, centroids, residuals, base.block_rows, block)
@@ -197,7 +201,7 @@ class Approximated:
         return self._blanked(self._finished(self._product(distinct), distinct, True), distinct)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _changes(self, distinct: np.ndarray, refined: bool) -> Matrix:
+    def _changes(self, distinct: np.ndarray, refined: bool) -> sp.csr_array:
         """What gaps, markers and perhaps the refinement add to Z·C + R, in CSR."""
         product = self._product(distinct)
         return sp.csr_array(self._blanked(self._finished(product.copy(), distinct, refined) - product, distinct))
@@ -211,7 +215,7 @@ class Approximated:
         gaps = self._placed(approximation.missing.matrix(True, distinct))
         gaps.sort_indices()
         fills = np.append(np.nan, refinement.markers if refinement else [])[gaps.data.astype(np.int64) - 1]
-        if self.sparse:
+        if sp.issparse(features):
             features = features + with_entries(gaps, np.full(gaps.nnz, np.nan, features.dtype))
             features.sort_indices()
             features.data[np.isnan(features.data)] = fills
@@ -231,22 +235,22 @@ class Approximated:
 
     def _with_verbatim(self, matrix: Matrix, distinct: np.ndarray, convert: Callable[[Matrix], Matrix]) -> Matrix:
         found, verbatim = self._verbatim(distinct)
-        if self.sparse:
-            matrix = matrix + place_rows(convert(verbatim), found, len(distinct)) if len(found) else matrix
+        if sp.issparse(matrix):
+            matrix = matrix if verbatim is None else matrix + place_rows(convert(verbatim), found, len(distinct))
             matrix.sort_indices()
-        elif len(found):
+        elif verbatim is not None:
             matrix[found] = convert(verbatim)
         return matrix
 
-    def _verbatim(self, distinct: np.ndarray) -> tuple[np.ndarray, Matrix]:
+    def _verbatim(self, distinct: np.ndarray) -> tuple[np.ndarray, Matrix | None]:
         found, places = find(distinct, self.contents.verbatim_rows)
         return found, self._placed(self.contents.verbatim.take(places)) if len(found) else None
 
-    def _placed(self, matrix: Matrix) -> Matrix:
+    def _placed(self, matrix: SameKind) -> SameKind:
         return place_columns(matrix, self.contents.approximation.columns, self.profile.width)
 
 
-def _filled(matrix: Matrix, missing: float) -> Matrix:
+def _filled(matrix: sp.csr_array, missing: float) -> sp.csr_array:
     stored = entries(matrix)
     stored[np.isnan(stored)] = missing
     matrix.eliminate_zeros()

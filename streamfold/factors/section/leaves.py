@@ -23,6 +23,6 @@ class Leaves(Packed, frozen=True):
             return self.centroids
         return place_columns(sp.csr_array(self.centroids), self.columns.astype(np.int64), profile.width)
 
-    def factors(self, profile: Profile) -> tuple[Matrix, Matrix]:
+    def factors(self, profile: Profile) -> tuple[Matrix, sp.csr_array]:
         ones = np.ones(len(self.labels), np.float32)
         return self.matrix(profile), csr(ones, self.labels, ones.astype(np.int32), len(self.centroids))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import msgspec
 import numpy as np
@@ -171,7 +171,7 @@ class Quanta(Packed, frozen=True):
         """A matrix that has no block, with each column moved to its place among `width`."""
         return msgspec.structs.replace(self, columns=narrow(places[self.columns]), block=np.zeros((0, width), np.int8))
 
-    def sparse_part(self, rows: np.ndarray) -> Matrix:
+    def sparse_part(self, rows: np.ndarray) -> sp.csr_array:
         if not len(self.multiples):
             return csr(np.zeros(0), self.columns, np.zeros(len(rows), np.int32), self.shape[1])
         counts, first = self.counts.take(rows), rows.min(initial=self.shape[0])
@@ -190,6 +190,10 @@ class Quanta(Packed, frozen=True):
         found, places = find(rows, self.block_rows)
         return found, scaled_rows(self.block[places], self.steps.take(rows[found]).astype(dtype))
 
+    @overload
+    def matrix(self, sparse: Literal[True], rows: np.ndarray | None = None) -> sp.csr_array: ...
+    @overload
+    def matrix(self, sparse: bool, rows: np.ndarray | None = None) -> Matrix: ...
     def matrix(self, sparse: bool, rows: np.ndarray | None = None) -> Matrix:
         rows = np.arange(self.shape[0]) if rows is None else rows
         rest, (found, block) = self.sparse_part(rows), self.dense_part(rows)

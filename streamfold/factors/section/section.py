@@ -97,7 +97,7 @@ class Section:
         approximated = self.approximated.values(rows) if self.approximated else None
         return self._joined(approximated, self._exact_rows(rows), np.dtype(self.profile.dtype))
 
-    def factors(self) -> tuple[Matrix, Matrix]:
+    def factors(self) -> tuple[Matrix, sp.csr_array]:
         """C, and Z in CSR: the centroids of the approximated features, and then those of the exact ones."""
         centroids = [zeros((0, self.profile.width), self.dtype, self.profile.sparse)]
         loadings = [sp.csr_array((self.tuples, 0), dtype=self.dtype)]
@@ -108,7 +108,7 @@ class Section:
             loadings.append(Z)
         return as_type(stack(centroids), self.dtype), as_type(sp.hstack(loadings, format="csr"), self.dtype)
 
-    def residuals(self) -> Matrix:
+    def residuals(self) -> sp.csr_array:
         """`features()` − Z·C, in CSR, with NaN for missing values."""
         residuals = sp.csr_array((self.tuples, self.profile.width), dtype=self.dtype)
         if self.approximated:
@@ -129,11 +129,12 @@ class Section:
             joined = self.exact.placed(exact)
             if approximated is not None:
                 joined = self.share.placed(approximated) + joined if self.exact else self.share.placed(approximated)
+            assert sp.issparse(joined)
             joined.sort_indices()
         elif approximated is None or not self.exact:
             joined = exact if approximated is None else dense(approximated)
         else:
-            joined = np.empty((len(exact), self.profile.width), dtype)
+            joined = np.empty((exact.shape[0], self.profile.width), dtype)
             joined[:, self.share.places()], joined[:, self.exact.places()] = dense(approximated), exact
         return as_type(joined, dtype)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import overload
 
 import numpy as np
 import scipy.sparse as sp
@@ -72,6 +73,10 @@ class Share:
         parts = {name: span if own is None else span[:, own] for name, span, own in spans}
         return side_by_side(parts, self.profile, values.shape[0])
 
+    @overload
+    def placed(self, matrix: sp.csr_array) -> sp.csr_array: ...
+    @overload
+    def placed(self, matrix: Matrix) -> Matrix: ...
     def placed(self, matrix: Matrix) -> Matrix:
         """One of its own matrices at the whole width, with zeros elsewhere: CSR if it or the whole profile is."""
         if not (self.whole.sparse or sp.issparse(matrix)):

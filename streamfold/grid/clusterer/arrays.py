@@ -56,7 +56,7 @@ def batch_of(matrix: Matrix, profile: Profile, first: int = 0) -> Batch:
     if matrix.shape[1] != profile.width:
         raise InputError(f"These tuples have {matrix.shape[1]:,} values, but the grid's have {profile.width:,}.")
     if sp.issparse(matrix) != profile.sparse:
-        matrix = sp.csr_array(matrix) if profile.sparse else matrix.toarray()
+        matrix = matrix.toarray() if sp.issparse(matrix) else sp.csr_array(matrix)
     matrix = matrix if matrix.dtype in (np.float32, np.float64) else matrix.astype(np.float64)
     return Batch(profile, matrix, _NOTHING_KEPT, None, np.arange(first, first + count), np.zeros(count, np.int32))
 

@@ -91,7 +91,7 @@ def _blocks(values: Matrix, columns: list[Column], prepare: Callable[[np.ndarray
     step = max(_BLOCK * count // max(values.size, 1), 1)
     for start in range(0, max(count, 1), step):
         rows = slice(start, start + step)
-        if shared is None:
+        if sp.issparse(values):
             starts = values.indptr[start : start + step + 1].astype(np.int64)
             part = slice(starts[0], starts[-1])
             yield rows, values.data[part].astype(np.float64), prepared(values.indices[part]), starts - starts[0], False

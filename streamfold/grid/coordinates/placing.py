@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import reduce
+from typing import overload
 
 import numpy as np
 import scipy.sparse as sp
@@ -118,6 +119,7 @@ def _details(
         words[:, places.dense] = details.dense_words(dense_numbers(values, layout), fingerprints)
     if places.sparse:
         sparse = selected(values, layout.profile, layout.sparse)
+        assert sp.issparse(sparse)
         words[:, places.sparse] = details.sparse_words(sparse, [column.width for column in layout.sparse])
     return words, legend
 
@@ -144,6 +146,10 @@ def _direct(values: Matrix, layout: Axes) -> np.ndarray:
     return part
 
 
+@overload
+def measured(part: np.ndarray, layout: Axes, columns: list[Column]) -> np.ndarray: ...
+@overload
+def measured(part: Matrix, layout: Axes, columns: list[Column]) -> Matrix: ...
 def measured(part: Matrix, layout: Axes, columns: list[Column]) -> Matrix:
     if layout.fixed:
         return part
@@ -167,8 +173,9 @@ def selected(values: Matrix, profile: Profile, columns: list[Column]) -> Matrix:
         spans.append(slice(spans.pop().start, span.stop) if spans and spans[-1].stop == span.start else span)
     if spans == [slice(0, values.shape[1])]:
         return values
-    parts = [values[:, span] for span in spans]
-    return sp.hstack(parts, format="csr") if sp.issparse(values) else np.concatenate(parts, axis=1)
+    if sp.issparse(values):
+        return sp.hstack([values[:, span] for span in spans], format="csr")
+    return np.concatenate([values[:, span] for span in spans], axis=1)
 
 
 @kernel

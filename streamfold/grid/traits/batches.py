@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
+import scipy.sparse as sp
 
 from streamfold.grid.coordinates import details, placing
 from streamfold.grid.coordinates.axes import axes_of
@@ -36,6 +37,7 @@ def describe(
         )
     if layout.sparse:
         sparse = placing.selected(values, profile, layout.sparse)
+        assert sp.issparse(sparse)
         rows.append(np.repeat(np.arange(count), np.diff(sparse.indptr)))
         keys.append(details.sparse_names(sparse, [column.width for column in layout.sparse]) | SPARSE)
         amounts.append(sparse.data)

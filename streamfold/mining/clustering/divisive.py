@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import numpy as np
 import scipy.sparse as sp
 
 from streamfold.factors.factored import Factored
-from streamfold.factors.matrices import csr, place_columns, repeated_row
+from streamfold.factors.matrices import csr, dense, place_columns, repeated_row
 from streamfold.factors.pddp.splitting import Tree, pddp
 from streamfold.mining.clustering.result import Clustering, Splits
 from streamfold.mining.pieces.dataset import Dataset
 from streamfold.mining.pieces.piece import Piece
-from streamfold.tuples.batch import Matrix
+from streamfold.tuples.batch import SameKind
 
 #: The most clusters that the stopping test may choose.
 _MOST_CLUSTERS = 256
@@ -114,12 +116,12 @@ def _without_block(piece: Piece, data: Dataset, unit: float) -> Factored:
     residuals = place_columns(_single(entries[:, atoms:], unit), piece.columns, data.width)
     centroids = place_columns(piece.centroids, piece.columns[: piece.centroids.shape[1]], data.width)
     if not piece.sparse and (offset := piece.centre - data.origin).any():
-        centroids = np.vstack([centroids, offset])
+        centroids = np.vstack([dense(centroids), offset])
         loadings = sp.hstack([loadings, repeated_row(np.ones(1, np.float32), len(piece))], format="csr")
     return Factored(loadings, _single(centroids, unit), residuals, np.arange(0), np.zeros((0, data.width), np.float32))
 
 
-def _single(matrix: Matrix, unit: float) -> Matrix:
+def _single(matrix: SameKind, unit: float) -> SameKind:
     if sp.issparse(matrix):
-        return csr(_single(matrix.data, unit), matrix.indices, np.diff(matrix.indptr), matrix.shape[1])
+        return cast(SameKind, csr(_single(matrix.data, unit), matrix.indices, np.diff(matrix.indptr), matrix.shape[1]))
     return (matrix if unit == 1 else matrix / np.float64(unit)).astype(np.float32, copy=False)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 
 from streamfold.mining.pieces import probe
 from streamfold.mining.pieces.piece import Piece
@@ -91,7 +92,7 @@ class Dataset:
         return self.distances(self.origin[None], rough=False)[:, 0]
 
     @cached_property
-    def transposed(self) -> list[Matrix]:
+    def transposed(self) -> list[sp.csc_array]:
         """Each piece's entries, transposed and in float64, for a solver that asks for many products."""
         return [piece.matrix().astype(np.float64).T for piece in self.pieces]
 

@@ -13,10 +13,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from streamfold.factors.matrices import entries, place_columns, scaled_columns
+from streamfold.factors.matrices import dense, entries, place_columns, scaled_columns
 from streamfold.mining.pieces import loops
 from streamfold.mining.pieces.loops import DenseBlock, Entries
-from streamfold.tuples.batch import Matrix
+from streamfold.tuples.batch import Matrix, SameKind
 
 #: Beyond this, squares overflow. A value so far out is mined as if it lay here.
 FARTHEST = 1e140
@@ -54,7 +54,7 @@ class Piece:
     @property
     def nbytes(self) -> int:
         C = self.centroids
-        centroids = (C.data, C.indices, C.indptr) if self.sparse else (C,)
+        centroids = (C.data, C.indices, C.indptr) if sp.issparse(C) else (C,)
         small = self.columns, self.centre, self.norms, self.firsts, self.members
         return sum(map(_own_bytes, (*centroids, *self.entries, *self.block, *small)))
 
@@ -126,7 +126,7 @@ class Piece:
             return self.formed(rows).clip(*self.limits)
         return place_columns(self.matrix()[rows], self.columns, width) if self.sparse else self.formed(rows)
 
-    def matrix(self) -> Matrix:
+    def matrix(self) -> sp.csr_array:
         """The entries, for scipy."""
         starts, picks, weights = self.entries
         shape = len(self), self.centroids.shape[0] + len(self.columns)
@@ -135,7 +135,7 @@ class Piece:
     def gram(self) -> np.ndarray:
         """The sparse centroids' products with each other."""
         centroids = self.centroids.astype(np.float64)
-        return (centroids @ centroids.T).toarray()
+        return dense(centroids @ centroids.T)
 
     def formed(self, rows: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         """The `rows`, less the centre, as a dense array."""
@@ -156,14 +156,14 @@ class Piece:
         return sums
 
 
-def scaled(matrix: Matrix, factors: np.ndarray) -> Matrix:
+def scaled(matrix: SameKind, factors: np.ndarray) -> SameKind:
     with np.errstate(over="ignore"):
         matrix = scaled_columns(matrix, factors)
     np.clip(entries(matrix), -FARTHEST, FARTHEST, out=entries(matrix))
     return matrix
 
 
-def narrow_entries(matrix: Matrix, dtype: DTypeLike) -> Entries:
+def narrow_entries(matrix: sp.csr_array, dtype: DTypeLike) -> Entries:
     picks = matrix.indices.astype(np.uint16 if matrix.shape[1] < 1 << 16 else np.uint32)
     return Entries(matrix.indptr.astype(np.uint32), picks, matrix.data.astype(dtype))
 

@@ -115,12 +115,14 @@ class Space:
 
     def _filled(self, part: Part) -> Matrix:
         features, sparse = part.features(), self.layout.sparse
-        values = features.data if sparse else features
+        values = features.data if sp.issparse(features) else features
         if not (gaps := np.isnan(values)).any() or not is_factored(part):
             return features
         section = part.section().approximated
         assert section is not None
-        rows, columns = (where[gaps] for where in features.tocoo().coords) if sparse else np.nonzero(gaps)
+        rows, columns = (
+            (where[gaps] for where in features.tocoo().coords) if sp.issparse(features) else np.nonzero(gaps)
+        )
         formed = section.factored(section.copies.rows_of(part.tuples)).product()
         guesses = self.layout.placed(sp.csr_array(formed) if sparse else formed, section.profile, absent=0.0)
         absent = np.isin(columns, self.layout.absent(part.stored.summary))
@@ -152,11 +154,13 @@ def _unit(parts: Parts) -> float:
         return 1.0
     first = Part(parts.source, sections[0]) if not parts else parts[0]
     features = first.take(np.arange(0, len(first), len(first) // 64 + 1)).features()
-    halves = with_entries(features, features.data / 2) if layout.sparse else features / 2
+    halves = with_entries(features, features.data / 2) if sp.issparse(features) else features / 2
     with np.errstate(over="ignore", invalid="ignore"):
         apart = halves[1:] - halves[:-1] if len(first) > 1 else halves
         apart = (
-            with_entries(apart, apart.data * layout.factors[apart.indices]) if layout.sparse else apart * layout.factors
+            with_entries(apart, apart.data * layout.factors[apart.indices])
+            if sp.issparse(apart)
+            else apart * layout.factors
         )
     spreads = greatest_in_rows(apart)
     spread = float(np.sort(spreads[spreads > 0])[np.count_nonzero(spreads) // 2]) if spreads.any() else 1.0

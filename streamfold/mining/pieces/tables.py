@@ -21,7 +21,7 @@ from streamfold.tuples.batch import Matrix
 _SINGLE = 1e-30, 1e30
 
 
-def piece_of(numbers: Matrix, categories: Matrix | None = None) -> Piece:
+def piece_of(numbers: Matrix, categories: sp.csr_array | None = None) -> Piece:
     """`numbers` are the first features, scaled, and may be written to. `categories` is CSR, of full width."""
     width = (numbers if categories is None else categories).shape[1]
     if sp.issparse(numbers):
@@ -73,7 +73,7 @@ def rounded(piece: Piece) -> Piece:
     return replace(piece, block=DenseBlock(values, steps, scales), norms=norms.astype(np.float32), slack=slack)
 
 
-def _distinct(numbers: np.ndarray, categories: Matrix | None) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
+def _distinct(numbers: np.ndarray, categories: sp.csr_array | None) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
     """The first tuple of each kind, or None if there are few repeats; and a piece's `firsts` and `members`."""
     tuples, kinds = len(numbers), None
     if numbers.shape[1]:

@@ -12,6 +12,7 @@ from streamfold.archive.read.parts import Part
 from streamfold.factors.matrices import (
     blocks,
     csr,
+    dense,
     find,
     place_rows,
     repeated_row,
@@ -22,7 +23,7 @@ from streamfold.factors.section.approximation import Approximation
 from streamfold.mining.pieces import loops
 from streamfold.mining.pieces.loops import DenseBlock
 from streamfold.mining.pieces.piece import Piece, narrow_entries, scaled
-from streamfold.tuples.batch import Matrix
+from streamfold.tuples.batch import SameKind
 
 #: Exact values in up to so many columns are cheaper as entries than as a block.
 _NARROW = 2
@@ -51,12 +52,12 @@ def unpack(part: Part, factors: np.ndarray) -> Piece:
         present = factors.copy()
         present[absent] = 0.0
 
-    def placed(matrix: Matrix) -> Matrix:
+    def placed(matrix: SameKind) -> SameKind:
         return scaled(layout.placed(matrix, section.profile, absent=0.0), present)
 
     centroids = placed(sp.csr_array(factored.centroids) if layout.sparse else factored.centroids)
     centre, centroids, loadings = centroids[:1] + typical, centroids[1:], factored.loadings[:, 1:]
-    rest: Matrix = placed(factored.residuals)
+    rest = placed(factored.residuals)
     if codes.size:
         rest = rest + scaled(layout.one_hot(codes), present)
     block = DenseBlock.empty()
@@ -75,7 +76,7 @@ def unpack(part: Part, factors: np.ndarray) -> Piece:
         columns = np.union1d(sp.csr_array(centroids).indices, rest.indices).astype(np.int64)
         centre, centroids, rest = np.zeros(len(columns)), take_columns(centroids, columns), take_columns(rest, columns)
     else:
-        columns, centre = np.arange(layout.width), centre[0]
+        columns, centre = np.arange(layout.width), dense(centre)[0]
         centroids = np.ascontiguousarray(centroids[:, : layout.profile.width])
     joined = narrow_entries(sp.hstack([loadings, rest], format="csr"), layout.dtype)
     piece = Piece(columns, centre, centroids.astype(layout.dtype), joined, block, firsts, members)
@@ -141,6 +142,7 @@ def _norms(piece: Piece) -> np.ndarray:
     if piece.sparse:
         pure = atoms <= _FEW_CENTROIDS and piece.entries.picks.max(initial=0) < atoms
         gram = piece.gram() if pure else np.zeros((0, 0))
+        assert sp.issparse(piece.centroids)
         centroids = narrow_entries(piece.centroids, piece.centroids.dtype)
         loops.sparse_norms(piece.entries, centroids, gram, np.zeros(len(piece.columns)), norms)
         return norms

@@ -128,7 +128,7 @@ def _compact(name: str, cells: RawColumn) -> RawColumn:
             kind = "float64" if name == VECTOR or shape[1] else element_type(cells)
             with np.errstate(invalid="ignore"):
                 own = matrix.astype(kind, copy=False)
-            if kind == "float64" or np.array_equal(own, matrix):
+            if kind == "float64" or np.array_equal(stored_values(own), stored):
                 return own
     return cells if {list, dict} & set(map(type, cells)) else to_scalars(cells)
 

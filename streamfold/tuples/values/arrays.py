@@ -1,13 +1,14 @@
 """Records from numpy's arrays and scipy's matrices."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
 from streamfold.errors import InputError
-from streamfold.tuples.batch import Matrix
+from streamfold.tuples.batch import Matrix, SameKind
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
 from streamfold.tuples.profile import VECTOR
 from streamfold.tuples.records import Hints, Records
@@ -24,10 +25,11 @@ def from_array(array: Matrix) -> Iterator[Records]:
         if array.dtype.names:
             yield from from_columns({name: array[name] for name in array.dtype.names})
             return
-        masked = np.ma.is_masked(array) and array.dtype.kind in "biuf"
-        array = np.asarray(array.astype(np.result_type(array.dtype, np.float32)).filled(np.nan) if masked else array)
+        if np.ma.is_masked(array) and array.dtype.kind in "biuf":
+            array = np.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
+        array = np.asarray(array)
     array = array.reshape(-1, 1) if array.ndim == 1 else array
-    if array.ndim == 2 and array.dtype.kind in "OUS":
+    if not sp.issparse(array) and array.ndim == 2 and array.dtype.kind in "OUS":
         yield from from_python(array.astype(str).tolist() if array.dtype.kind == "S" else array.tolist(), Fields())
         return
     check_matrix(array.shape, array.dtype, sp.issparse(array))
@@ -51,12 +53,12 @@ def check_matrix(shape: tuple[int, ...], dtype: np.dtype, sparse: bool) -> None:
         raise InputError(f"The tuples have {shape[1]:,} numbers each, and the limit is {widest:,}.")
 
 
-def as_matrix(matrix: Matrix) -> Matrix:
+def as_matrix(matrix: SameKind) -> SameKind:
     """In a number type that Arrow has too, in this machine's byte order."""
     if matrix.dtype.itemsize > 8 or not matrix.dtype.isnative:
         with np.errstate(over="ignore"):
             matrix = matrix.astype(np.float64 if matrix.dtype.itemsize > 8 else matrix.dtype.newbyteorder("="))
-    return canonical(matrix) if sp.issparse(matrix) else matrix
+    return cast(SameKind, canonical(matrix)) if sp.issparse(matrix) else matrix
 
 
 def from_columns(arrays: dict[str, np.ndarray]) -> Iterator[Records]:

@@ -180,7 +180,7 @@ def _dense_rows(values: list[Any], width: int) -> tuple[np.ndarray, Faults]:
     return matrix, faults
 
 
-def _sparse_rows(values: list[Any], width: int) -> tuple[Matrix, Faults]:
+def _sparse_rows(values: list[Any], width: int) -> tuple[sp.csr_array, Faults]:
     rows, faults = [], {}
     for row, value in enumerate(values):
         if type(value) is list and len(value) == width:
@@ -200,7 +200,7 @@ def stored_values(matrix: Matrix) -> np.ndarray:
     return matrix.data if sp.issparse(matrix) else matrix
 
 
-def canonical(matrix: Matrix) -> Matrix:
+def canonical(matrix: sp.csr_array) -> sp.csr_array:
     """CSR with sorted indices, none twice and no stored zero, so that equal tuples are stored alike."""
     matrix = sp.csr_array(matrix)
     if matrix.has_canonical_format and matrix.data.all():
