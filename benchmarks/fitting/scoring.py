@@ -31,6 +31,7 @@ ABLATIONS = {
     "all steps": nullcontext,
     "rounded values not spread": lambda: patch.object(draw, "lattice_steps", lambda ranked: np.zeros(ranked.shape[1])),
     "strays left in their cells": lambda: patch.object(draw, "_typical", lambda nearest, *_: np.arange(len(nearest))),
+    "no topics": lambda: patch.object(draw, "with_topics", lambda _, groups, *__: groups),
     "no noise": lambda: patch.object(draw, "without_noise", lambda _, groups, *__: (groups, groups < 0)),
 }
 

@@ -24,6 +24,7 @@ from streamfold.grid.auto.network import fitted
 from streamfold.grid.auto.noise import without_noise
 from streamfold.grid.auto.space import MapSpace, lattice_steps
 from streamfold.grid.auto.specks import join_specks
+from streamfold.grid.auto.topics import with_topics
 
 #: The tuples from which the window's place, scale and extent are read.
 _SAMPLE = 2048
@@ -45,6 +46,8 @@ class CellSurvey(NamedTuple):
     cells: np.ndarray
     #: None if only one cell is filled.
     density: Density | None
+    #: The places of those rows, if they are plain vectors. Named numbers have no topics.
+    vectors: np.ndarray | None
 
 
 class Drawing(NamedTuple):
@@ -77,7 +80,9 @@ def survey_of(coordinates: np.ndarray, own_units: np.ndarray, detail: float) -> 
         density = Density(CellMoments.of(points, cells, unit), sample(points, _SAMPLE // 2))
         off_centre = np.sqrt(((places[filled] - density.cells.means) ** 2).sum(axis=1))
         reaches[filled] = np.log(np.exp(density.close) * (1 + 3 / density.dimension) + off_centre)
-    return CellSurvey(space, centroids, index, reaches, filled, inside, cells, density)
+    return CellSurvey(
+        space, centroids, index, reaches, filled, inside, cells, density, None if own_units.any() else points
+    )
 
 
 def draw_map(survey: CellSurvey, before: np.ndarray, detail: float) -> Drawing:
@@ -88,6 +93,8 @@ def draw_map(survey: CellSurvey, before: np.ndarray, detail: float) -> Drawing:
         owners = np.full(filled.sum(), -1)
         owners[survey.cells] = before[survey.rows]
         groups, doubtful[filled] = merge_communities(density, owners, detail, weights.boundary)
+        if survey.vectors is not None:
+            groups = with_topics(density, groups, survey.vectors, survey.cells, owners, detail)
         groups, faint[filled] = without_noise(density, groups, owners, weights.noise)
         clusters[filled] = join_specks(density, groups, detail)
     elif len(survey.rows) >= LEAST_MASS:  # All tuples are at one place.
