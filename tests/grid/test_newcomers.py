@@ -1,10 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
 
+from benchmarks.alerts import attacks
 from streamfold import GridClusterer
 from streamfold.grid.cells import Cells
 from streamfold.grid.newcomers import distances
 from tests.grid.support import blobs, events
+from tests.support import public_data
 
 
 def alerts(updates):
@@ -111,3 +114,30 @@ def test_a_large_group_that_lands_within_a_loose_small_one_raises_its_own_alert(
         assert (
             len(alerts(grid.update(np.concatenate([X, blobs(random, 20_000 * (count > 50), [[0, 0], [30, 0]])])))) == 1
         )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_drifting_devices_are_no_new_groups_and_do_not_hide_one(seed):
+    random, age = np.random.default_rng(seed), np.arange(100_000)[:, None] / 300_000
+    device = random.integers(200, size=len(age))
+    homes = random.normal(0, 3, (5, 10))[np.arange(200) % 5] + random.normal(0, 0.5, (200, 10))
+    readings = homes[device] + random.normal(0, 0.4, (len(age), 10))
+    readings[:, ::3] += np.sin(20 * age + np.arange(4))
+    readings[-7000::100] = random.normal(0, 0.4, (70, 10)) + 25 * np.eye(10)[1]
+    wear = 60 * age * random.random((200, 1))[device]
+    updates = GridClusterer().update(pd.DataFrame(np.hstack([readings, wear])).add_prefix("x"))
+    [alert] = alerts(updates)
+    assert all(example.offset in range(93_000, 100_000, 100) for example in alert.examples)
+    assert len(updates[-1].clusters) == 6
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_front_of_a_moving_blob_is_no_new_group(seed):
+    X = blobs(np.random.default_rng(seed), 16_000, [[0, 0], [20, 0], [0, 20]]) + np.linspace(0, 120, 16_000)[:, None]
+    assert not alerts(GridClusterer(1000, 200).update(X))
+
+
+def test_attacks_in_kdd_raise_alerts_and_normal_traffic_few():
+    public_data("kdd99")
+    kinds, false_alarms = (row.ours for row in attacks())
+    assert kinds >= 8 and false_alarms <= 8

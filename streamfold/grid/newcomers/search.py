@@ -25,6 +25,9 @@ _SEEDS, _TRIES = 256, 48
 _NEAR, _NEAR_IN_NOISE = 0.8, 0.6
 #: The log-likelihood ratio that a group's arrival must have against a steady trickle.
 _SUDDEN = 18
+#: A stream drifts if over this share of a slide are strangers in no new group. Its step is up to so many radii,
+#: and up to twice that as more of it is strange.
+_DRIFTING, _STEP = 0.05, 2.5
 _NOISE, _STRANGER = 1, 2
 
 
@@ -169,8 +172,30 @@ class Search:
         alone = moat > extent + margin and beyond <= 1.1 * within
         if not (alone or (far and moat > core + margin and within <= 1.6 * len(inside))):
             return None
+        if self._drifted_to(window, center, factors, since, inside):
+            return None
         radius = max(core, min((core + moat) / 2, extent + 3 * margin, max(gap, extent)))
         return Newcomer(np.stack([center, factors / radius]), close[away <= radius], since, bool(alone))
+
+    def _drifted_to(
+        self, window: WindowContents, center: np.ndarray, factors: np.ndarray, since: int, own: np.ndarray
+    ) -> bool:
+        """Whether the stream was already leaving the memory behind, and was a short step from these tuples.
+
+        The memory then says where clusters were. The last slide before the group came says where they are.
+        """
+        others = window.placed.copy()
+        others[own] = False
+        last = window.entered.max(where=others & (window.entered < since), initial=-1)
+        before = np.flatnonzero(others & (window.entered == last))
+        # The first slide had no memory to be strange to, so the next one speaks for it, and no step is known yet.
+        marks = self._marks[before] if last else self._marks[others & (window.entered > 0)]
+        strange = np.count_nonzero(marks == _STRANGER) / max(len(marks), 1)
+        if strange <= _DRIFTING or not last:
+            return bool(strange > _DRIFTING)
+        step = _STEP * self.memory.radius / max(1 - strange, 0.5)
+        near = np.count_nonzero(distances.distances(window.at(before), center, factors) < step)
+        return bool(near >= min(LEAST // 2, len(before) / 50))
 
 
 def _grown_from(points: np.ndarray, away: np.ndarray, factors: np.ndarray, widest: float) -> _Shape:
