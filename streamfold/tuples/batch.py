@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from streamfold.tuples.profile import Column, Profile, other_name
 from streamfold.tuples.values.numbers import to_floats
-from streamfold.tuples.values.raw import RawColumn, is_number, to_scalars
+from streamfold.tuples.values.raw import ChunkedArrowArray, RawColumn, is_chunked, is_number, to_scalars
 from streamfold.tuples.values.times import UNREADABLE, to_ticks
 from streamfold.tuples.values.types import widened_to
 
@@ -113,14 +113,14 @@ def stack(matrices: Sequence[SameKind]) -> SameKind:
     return cast(SameKind, np.concatenate(cast("Sequence[np.ndarray]", matrices)))
 
 
-def numbers_of(cells: RawColumn | pa.ChunkedArray, column: Column, markers: Sequence[str] = ()) -> np.ndarray:
+def numbers_of(cells: RawColumn | ChunkedArrowArray, column: Column, markers: Sequence[str] = ()) -> np.ndarray:
     """A column of any type as a feature: float64, with NaN where a value is missing, infinite or no number."""
     return _numbers(cells, column, markers).astype(np.float64, copy=False)
 
 
-def _numbers(cells: RawColumn | pa.ChunkedArray, column: Column, markers: Sequence[str]) -> np.ndarray:
+def _numbers(cells: RawColumn | ChunkedArrowArray, column: Column, markers: Sequence[str]) -> np.ndarray:
     """As `numbers_of`, but in the column's own type where that saves a copy."""
-    if isinstance(cells, pa.ChunkedArray):
+    if is_chunked(cells):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     array = to_scalars(cells)
     own = is_number(array.type) and not markers

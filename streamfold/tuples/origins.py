@@ -20,7 +20,7 @@ from streamfold.tuples.values.frames import from_frame
 from streamfold.tuples.values.nesting import Fields
 from streamfold.tuples.values.objects import STEP
 from streamfold.tuples.values.own_records import from_python
-from streamfold.tuples.values.raw import RawColumn, is_objects, to_text
+from streamfold.tuples.values.raw import RawColumn, is_arrow, is_objects, to_text
 from streamfold.tuples.values.times import date_orders
 
 
@@ -125,4 +125,4 @@ def _with_date_order(parts: Iterator[Records]) -> Iterator[Records]:
 def _date_orders(cells: RawColumn) -> set[DateOrder] | None:
     if is_objects(cells) and str in map(type, cells[:100]):
         cells = to_text(cells)
-    return date_orders(cells) if isinstance(cells, pa.Array) and cells.type == pa.string() else None
+    return date_orders(cells) if is_arrow(cells) and cells.type == pa.string() else None

@@ -42,8 +42,8 @@ def from_svmlight(text: Iterator[Chunk], first_index: int | None) -> Iterator[Re
         first_index = int(not uses_zero(b"\n".join(lines))) if first_index is None else first_index
         columns, full, faults = _parsed(lines, first_index)
         dense = full if dense is None else dense
-        if dense and full:
-            columns[VECTOR] = columns[VECTOR].toarray()
+        if dense and full and sp.issparse(vectors := columns[VECTOR]):
+            columns[VECTOR] = vectors.toarray()
         labels = tuple(name for name in columns if name != VECTOR)
         # Several labels of one tuple stand side by side with commas.
         strings = ("label",) if "label" in labels and any_match(columns["label"], ",") else ()

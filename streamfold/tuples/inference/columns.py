@@ -110,7 +110,7 @@ def _vector(name: str, cells: RawColumn) -> Column | None:
     if kind is None or share <= 0.6:
         return None
     if "int" in kind:
-        head = cells[:16].tolist() if is_matrix(cells) else cells[:16]
+        head = cells[:16].tolist() if isinstance(cells, np.ndarray) else cells[:16]
         items = [item for row in head if type(row) is list for item in row if type(item) is int]
         if roles.is_named_as_id(name) or max(map(abs, items), default=0) > WHOLE_LIMIT:
             return None

@@ -22,7 +22,7 @@ from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.reshaping import is_dropped, split, with_places, without_dropped
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.numbers import to_floats
-from streamfold.tuples.values.raw import RawColumn, is_matrix, is_objects, present, to_objects
+from streamfold.tuples.values.raw import RawColumn, is_arrow, is_matrix, is_objects, present, to_objects
 from streamfold.tuples.values.types import common_type, is_large, widened_to
 from streamfold.tuples.values.vectors import usual_shape
 
@@ -136,14 +136,15 @@ def _sample_size(part: Records) -> int:
 
 
 def _column(name: str, parts: Sequence[Records]) -> RawColumn:
-    pieces = [part.columns.get(name, pa.nulls(part.length)) for part in parts]
-    if all(isinstance(piece, pa.Array) for piece in pieces):
-        kinds = [piece.type for piece in pieces if piece.null_count < len(piece)] or [pa.string()]
+    pieces = [part.columns[name] if name in part.columns else pa.nulls(part.length) for part in parts]
+    if len(arrays := [piece for piece in pieces if is_arrow(piece)]) == len(pieces):
+        kinds = [piece.type for piece in arrays if piece.null_count < len(piece)] or [pa.string()]
         large = any(map(is_large, pieces))
         kind = reduce(lambda one, other: common_type(one, other, large), kinds)
         return pa.concat_arrays([widened_to(piece, kind) for piece in pieces])
-    if all(map(is_matrix, pieces)) and len({(piece.shape[1], sp.issparse(piece)) for piece in pieces}) == 1:
-        return stack(pieces)
+    matrices = [piece for piece in pieces if is_matrix(piece)]
+    if len(matrices) == len(pieces) and len({(piece.shape[1], sp.issparse(piece)) for piece in matrices}) == 1:
+        return stack(matrices)
     return [value for piece in pieces for value in to_objects(piece)]
 
 

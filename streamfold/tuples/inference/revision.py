@@ -104,7 +104,7 @@ class Reviser:
         sample = Records(len(held), open_to_doubt, hints=Hints(typed=True))
         found, columns = judged_columns(sample, self._settings, profile.asked), []
         for column in profile.columns:
-            if _is_guessed(column) and (forget or cells[column.name].null_count < len(held)):
+            if _is_guessed(column) and (forget or held.table[column.name].null_count < len(held)):
                 column = column.judged_as(found[column.name])
             columns.append(column)
         features = {column.name for column in columns if column.role != "kept"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import msgspec
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from streamfold.errors import InputError
+from streamfold.tuples.batch import Matrix
 from streamfold.tuples.limits import MAX_BLOCK_BYTES, MAX_BLOCK_TUPLES, MAX_COLUMNS
 from streamfold.tuples.profile import VECTOR
 from streamfold.tuples.records import Hints, Records
@@ -19,7 +20,17 @@ from streamfold.tuples.values.arrays import as_matrix, check_matrix, from_numpy
 from streamfold.tuples.values.frames import unique_names
 from streamfold.tuples.values.nesting import is_too_deep
 from streamfold.tuples.values.objects import Unreadable, decode_json
-from streamfold.tuples.values.raw import RawColumn, is_matrix, is_number, is_objects, take, to_json, to_mask, to_text
+from streamfold.tuples.values.raw import (
+    RawColumn,
+    is_arrow,
+    is_matrix,
+    is_number,
+    is_objects,
+    take,
+    to_json,
+    to_mask,
+    to_text,
+)
 from streamfold.tuples.values.times import UNREADABLE, to_ticks
 from streamfold.tuples.values.types import named_type, type_name
 from streamfold.tuples.values.vectors import Faults
@@ -143,7 +154,7 @@ def _numbers(values: Values, count: int | None = None) -> np.ndarray:
     return np.frombuffer(values.data, np.uint8) > 0 if dtype.kind == "b" else np.frombuffer(values.data, dtype)
 
 
-def _matrix(values: Values, length: int, width: int) -> RawColumn:
+def _matrix(values: Values, length: int, width: int) -> Matrix:
     data = _numbers(values, length * width if values.indptr is None else None)
     check_matrix((length, width), data.dtype, sparse=values.indptr is not None)
     if values.indptr is None:
@@ -179,8 +190,8 @@ def _cells(field: Field, length: int) -> RawColumn:
         mask = np.unpackbits(np.frombuffer(field.missing, np.uint8), count=length, bitorder="little").view(bool)
     if field.words is not None:
         words = _from_words(field.words, field.type)
-        return take(words, numbers) if field.type == _JSON else words.take(pa.array(numbers, mask=mask))
-    array = from_numpy(numbers, mask)
+        return words.take(pa.array(numbers, mask=mask)) if is_arrow(words) else take(words, numbers)
+    array = cast(pa.Array, from_numpy(numbers, mask))
     if field.type or pa.types.is_signed_integer(array.type):
         array = _as_type(array, field.type or "int64")
     if field.zone and pa.types.is_timestamp(array.type):
@@ -214,10 +225,14 @@ def _as_type(array: pa.Array, name: str) -> pa.Array:
 def _field(name: str, cells: RawColumn) -> Field:
     if is_matrix(cells):
         return Field(name=name, width=cells.shape[1], **_matrix_parts(cells))
-    field = Field(name=name)
     if is_objects(cells):
-        field.type, cells = _JSON, pa.array(map(to_json, cells), pa.string())
-    elif pa.types.is_decimal(cells.type) or pa.types.is_binary(cells.type):
+        return _filled(Field(name=name, type=_JSON), pa.array(map(to_json, cells), pa.string()))
+    return _filled(Field(name=name), cells)
+
+
+def _filled(field: Field, cells: pa.Array) -> Field:
+    """`field`, with a column of single values in it."""
+    if pa.types.is_decimal(cells.type) or pa.types.is_binary(cells.type):
         field.type, cells = type_name(cells.type), to_text(cells)
     elif pa.types.is_date(cells.type) or pa.types.is_time(cells.type):
         field.type, cells = type_name(cells.type), cells.view(f"int{cells.type.bit_width}")
@@ -237,7 +252,7 @@ def _field(name: str, cells: RawColumn) -> Field:
     return field
 
 
-def _matrix_parts(matrix: RawColumn) -> dict[str, Any]:
+def _matrix_parts(matrix: Matrix) -> dict[str, Any]:
     if not sp.issparse(matrix):
         return {"dtype": matrix.dtype.str, "data": _bytes(matrix)}
     places = {"indices": _bytes(matrix.indices.astype("<i4")), "indptr": _bytes(matrix.indptr.astype("<i4"))}

@@ -24,7 +24,7 @@ from streamfold.tuples.sources import first_records, report
 from streamfold.tuples.values.arrays import from_numpy
 from streamfold.tuples.values.narrowing import any_match, are_quantities, narrowest
 from streamfold.tuples.values.own_records import plain_tuple
-from streamfold.tuples.values.raw import RawColumn, is_objects, to_scalars
+from streamfold.tuples.values.raw import RawColumn, is_arrow, is_objects, to_scalars
 from streamfold.tuples.values.times import UNREADABLE, to_ticks
 from streamfold.tuples.values.vectors import element_type, inexact_rows, stored_values, to_matrix, usual_shape
 
@@ -108,7 +108,7 @@ def _typed(records: Records, textual: set[str], quantities: dict[str, bool]) -> 
     """
     decimal, typed = records.hints.decimal, {}
     for name, cells in records.columns.items():
-        if isinstance(cells, pa.Array) and records.hints.is_untyped(name) and name not in textual:
+        if is_arrow(cells) and records.hints.is_untyped(name) and name not in textual:
             if name not in quantities and cells.null_count < len(cells):
                 quantities[name] = are_quantities(cells[:SAMPLE], decimal)
             version = is_named_as_version(name) and any_match(cells, r"\.")
@@ -140,7 +140,7 @@ def _cut(records: Records, max_bytes: int) -> Iterator[tuple[int, bytes, int]]:
         part = records.take(slice(start, start + count))
         message = encode_block(part)
         # Text that repeats takes little room here, but all of it once it is decoded.
-        unpacked = sum(cells.nbytes for cells in part.columns.values() if isinstance(cells, pa.Array))
+        unpacked = sum(cells.nbytes for cells in part.columns.values() if is_arrow(cells))
         room = min(max_bytes / len(message), MAX_BLOCK_BYTES / (2 * unpacked + 1), MAX_BLOCK_TUPLES / 16 / part.length)
         growing = start == 0 and room > 2 and part.length < records.length
         if (room >= 1 and not growing) or part.length == 1 == count:

@@ -9,6 +9,7 @@ from typing import Any
 from streamfold.tuples.limits import MAX_FIELDS, MAX_NESTING
 from streamfold.tuples.profile import OTHER, Profile
 from streamfold.tuples.records import Hints, Records
+from streamfold.tuples.values.raw import Objects
 from streamfold.tuples.values.vectors import Faults, is_sparse_form
 
 TOO_DEEP = f"it is nested more than {MAX_NESTING} deep"
@@ -44,13 +45,13 @@ class Fields:
         return frozenset(self._maps)
 
     def records(self, objects: Sequence[Object], faults: Faults) -> Records:
-        flat: dict[str, Sequence[Any]] = {}
+        flat: dict[str, Objects] = {}
         self._spread("", objects, 0, flat, faults)
         return self._records(flat, len(objects), faults)
 
-    def of_columns(self, columns: dict[str, Sequence[Any]], length: int) -> Records:
+    def of_columns(self, columns: dict[str, Objects], length: int) -> Records:
         """Of objects that all have these keys."""
-        flat: dict[str, Sequence[Any]] = {}
+        flat: dict[str, Objects] = {}
         faults: Faults = {}
         for name, cells in columns.items():
             self._column(str(name).strip(), cells, 1 + str(name).count("."), flat, faults)
@@ -59,7 +60,7 @@ class Fields:
     def are_known(self, keys: Iterable[str]) -> bool:
         return all(key in self._known for key in keys)
 
-    def _records(self, flat: dict[str, Sequence[Any]], length: int, faults: Faults) -> Records:
+    def _records(self, flat: dict[str, Objects], length: int, faults: Faults) -> Records:
         return Records(length, dict(flat), faults, Hints(maps=tuple(name for name in flat if name in self._maps)))
 
     def _add(self, name: str) -> None:
@@ -69,7 +70,7 @@ class Fields:
             self._inside[name] += 1
 
     def _spread(
-        self, name: str, objects: Sequence[Object], depth: int, flat: dict[str, Sequence[Any]], faults: Faults
+        self, name: str, objects: Sequence[Object], depth: int, flat: dict[str, Objects], faults: Faults
     ) -> set[Any]:
         """Add a column to `flat` for each field. The result is the keys that got none."""
         counts = Counter(chain.from_iterable(objects))
@@ -103,9 +104,7 @@ class Fields:
         loose = set() if not is_map else set(new) if depth else rare
         return set(new) if len(self._known) + len(new) - len(loose) > MAX_FIELDS else loose
 
-    def _column(
-        self, name: str, cells: Sequence[Any], depth: int, flat: dict[str, Sequence[Any]], faults: Faults
-    ) -> None:
+    def _column(self, name: str, cells: Objects, depth: int, flat: dict[str, Objects], faults: Faults) -> None:
         kinds = {float} if _are_numbers(cells) else set(map(type, cells))
         if kinds == {dict} and depth < MAX_NESTING and name not in self._maps and self._are_alike(name, cells):
             for key in cells[0]:
@@ -131,7 +130,7 @@ class Fields:
         return known and all(map(keys.__eq__, map(dict.keys, objects)))
 
     def _keep(
-        self, name: str, cells: Sequence[Any], kinds: set[type], depth: int, flat: dict[str, Any], faults: Faults
+        self, name: str, cells: Objects, kinds: set[type], depth: int, flat: dict[str, Any], faults: Faults
     ) -> None:
         if dict in kinds or (list in kinds and not _are_numbers(map(sum, cells))):
             faults |= {row: TOO_DEEP for row, value in enumerate(cells) if is_too_deep(value, depth)}

@@ -4,10 +4,13 @@ Every view is worked out value by value. So `1`, `1.0` and `"1"` are the same wh
 result does not depend on where a stream is cut into batches.
 """
 
+from __future__ import annotations
+
 import datetime
 import decimal
 import json
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import msgspec
 import numpy as np
@@ -15,8 +18,40 @@ import pyarrow as pa
 import pyarrow.compute
 import scipy.sparse as sp
 
-#: An Arrow array of single values; a dense or CSR matrix of vectors; or a list or tuple of decoded objects.
-RawColumn: TypeAlias = Any
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
+
+
+class ArrowArray(Protocol):
+    """What is used of a `pa.Array`. pyarrow ships no types, so a union with its own class would admit anything."""
+
+    @property
+    def type(self) -> pa.DataType: ...
+    @property
+    def null_count(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[pa.Scalar]: ...
+    def __getitem__(self, rows: slice, /) -> ArrowArray: ...
+    def take(self, rows: np.ndarray | ArrowArray, /) -> ArrowArray: ...
+    def is_valid(self) -> ArrowArray: ...
+    def drop_null(self) -> ArrowArray: ...
+    def to_pylist(self) -> list[Any]: ...
+
+
+class ChunkedArrowArray(Protocol):
+    """The same for a `pa.ChunkedArray`, which is a table's column."""
+
+    @property
+    def num_chunks(self) -> int: ...
+    def chunk(self, number: int, /) -> ArrowArray: ...
+    def combine_chunks(self) -> pa.Array: ...
+
+
+Objects: TypeAlias = list[Any] | tuple[Any, ...]
+#: An Arrow array of single values; a dense or CSR matrix of vectors; or decoded objects.
+RawColumn: TypeAlias = ArrowArray | np.ndarray | sp.csr_array | Objects
 #: Arrow makes its kernels at run time, so a type checker cannot see them.
 pc: Any = pyarrow.compute
 
@@ -42,11 +77,19 @@ _ARROW_TYPES: dict[frozenset[type], tuple[pa.DataType | None, ...]] = {
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
-def is_objects(cells: RawColumn) -> bool:
+def is_arrow(cells: object) -> TypeIs[ArrowArray]:
+    return isinstance(cells, pa.Array)
+
+
+def is_chunked(cells: object) -> TypeIs[ChunkedArrowArray]:
+    return isinstance(cells, pa.ChunkedArray)
+
+
+def is_objects(cells: RawColumn) -> TypeIs[Objects]:
     return isinstance(cells, list | tuple)
 
 
-def is_matrix(cells: RawColumn) -> bool:
+def is_matrix(cells: RawColumn | None) -> TypeIs[np.ndarray | sp.csr_array]:
     return isinstance(cells, np.ndarray) or sp.issparse(cells)
 
 
@@ -67,12 +110,15 @@ def present(cells: RawColumn) -> np.ndarray:
     """Which records have a value."""
     if is_objects(cells):
         return np.array([value is not None for value in cells], bool)
-    complete = is_matrix(cells) or not cells.null_count
-    return np.ones(cells.shape[0] if is_matrix(cells) else len(cells), bool) if complete else to_mask(cells.is_valid())
+    if is_matrix(cells):
+        return np.ones(cells.shape[0], bool)
+    return to_mask(cells.is_valid()) if cells.null_count else np.ones(len(cells), bool)
 
 
 def take(cells: RawColumn, rows: slice | np.ndarray) -> RawColumn:
-    if isinstance(rows, slice) or is_matrix(cells):
+    if isinstance(rows, slice):
+        return cells[rows]
+    if is_matrix(cells):
         return cells[rows]
     return [cells[row] for row in rows.tolist()] if is_objects(cells) else cells.take(rows)
 
@@ -82,7 +128,7 @@ def to_objects(cells: RawColumn) -> list[Any]:
         rows = map(slice, cells.indptr[:-1], cells.indptr[1:])
         width = cells.shape[1]
         return [{"indices": cells.indices[r].tolist(), "values": cells.data[r].tolist(), "dim": width} for r in rows]
-    if isinstance(cells, pa.Array):
+    if is_arrow(cells):
         return (to_text(cells) if pa.types.is_temporal(cells.type) else cells).to_pylist()
     return cells.tolist() if is_matrix(cells) else list(cells)
 
@@ -104,9 +150,9 @@ def to_scalars(cells: RawColumn) -> pa.Array:
     return pa.array(list(map(_spelled, values)), pa.string())
 
 
-def to_text(cells: RawColumn) -> pa.Array:
+def to_text(cells: RawColumn | ChunkedArrowArray) -> pa.Array:
     """A duration is its seconds, and bytes are base64."""
-    array = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else to_scalars(cells)
+    array = cells.combine_chunks() if is_chunked(cells) else to_scalars(cells)
     kind = array.type
     if pa.types.is_duration(kind):
         ticks = array.view(pa.int64()).to_pylist()

@@ -15,7 +15,7 @@ from streamfold.tuples.batch import Matrix
 from streamfold.tuples.limits import MAX_DENSE_WIDTH, MAX_SPARSE_WIDTH
 from streamfold.tuples.profile import Column
 from streamfold.tuples.values.numbers import packed, to_floats, unmarked
-from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_matrix, to_objects
+from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_arrow, is_matrix, to_objects
 
 Faults = dict[int, str]
 
@@ -38,7 +38,7 @@ def is_sparse_form(value: Any) -> bool:
 
 def as_arrays(cells: RawColumn) -> RawColumn:
     """A matrix or Python objects. Arrow's text, which is how a table spells arrays, is decoded if it holds some."""
-    if not isinstance(cells, pa.Array) or cells.type != pa.string():
+    if not is_arrow(cells) or cells.type != pa.string():
         return cells
     starts = any(value.startswith(("[", '{"')) for value in cells.drop_null()[:20].to_pylist())
     return list(map(_decoded, cells.to_pylist())) if starts else cells
@@ -59,7 +59,7 @@ def usual_shape(cells: RawColumn) -> tuple[int, bool, float] | None:
     """The commonest width, whether it is sparse, and the share of values like that. None if most are no arrays."""
     if is_matrix(cells):
         return cells.shape[1], sp.issparse(cells), 1.0
-    if isinstance(cells, pa.Array):
+    if is_arrow(cells):
         return None
     if not set(map(type, cells[:: len(cells) // 500 + 1])) & {list, dict, type(None)}:
         return None
