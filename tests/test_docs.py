@@ -129,8 +129,6 @@ def test_real_blocks_fit_their_schema(data):
         ([0.1, 4.2, 7], True),
         ({"id": 7, "pos": {"x": 1.5}, "embedding": [0.1, 0.2]}, True),
         ({"indices": [3, 900], "values": [1, 0.5], "dim": 1000}, True),
-        ({"indices": [-3], "values": [1], "dim": 1000}, False),
-        ([], False),
         ({}, False),
         ("text", False),
     ],
@@ -140,3 +138,11 @@ def test_the_tuple_schema_agrees_with_the_decoder(message, valid):
     profile = infer_profile(messages, InputSettings())
     accepted = profile is not None and len(decode(messages, 0, profile, InputSettings())[0]) == 1
     assert schema("tuple").is_valid(message) == accepted == valid
+
+
+@pytest.mark.parametrize("text", ["[]", '{"indices":[-3],"values":[1],"dim":1000}'])
+def test_a_vector_that_the_schema_refuses_is_archived_as_its_text(text):
+    messages = [SimpleNamespace(offset=0, timestamp=0, key=None, headers=(), value=text.encode())]
+    batch, rejects = decode(messages, 0, infer_profile(messages, InputSettings()), InputSettings())
+    assert not schema("tuple").is_valid(json.loads(text))
+    assert batch.table.to_pydict() == {"vector": [text]} and batch.values.size == 0 and not rejects
