@@ -102,3 +102,12 @@ def test_the_legend_keeps_only_values_that_are_still_in_the_window(monkeypatch):
         for update in grid.update(frame):
             assert all(cluster.description.startswith(("kind = a ", "kind = b")) for cluster in update.clusters)
     assert len(grid._host._legend) < 30
+
+
+def test_a_group_that_left_a_cluster_is_told_by_what_changed_though_other_clusters_share_it():
+    random = np.random.default_rng(0)
+    centers, labels = random.normal(0, 2, (4, 60)), np.arange(2000) % 4
+    centers[3] = centers[0]
+    centers[1:, :3] = centers[0, :3] + 8
+    [batch] = sources.read(centers[labels] + random.normal(size=(2000, 60)), InputSettings(), None)
+    assert {trait.column for trait in describe(batch, labels)[3].traits[:3]} == {"0", "1", "2"}

@@ -2,7 +2,8 @@
 
 A feature is a number, or one value of a category as 0 or 1. Its score is the share of the rest that it tells the group
 from: the largest other groups are compared one by one, by the distance between means in standard deviations. So a group
-that lies between two others has traits too, though its mean is the rest's.
+that lies between two others has traits too, though its mean is the rest's. A rival counts for more the fewer features
+tell it from the group, so a group that has left a cluster is told first by what has changed.
 """
 
 from typing import NamedTuple
@@ -141,11 +142,17 @@ def _choose(
         for at in range(edges[group], edges[group + 1]):
             for k in range(3):
                 totals[found[at], rivals[group], k] += weight * sums[k, at]
-    rest, last = np.empty((_RIVALS + 1, 3)), chosen.shape[1] - 1
+    rest, last, most = np.empty((_RIVALS + 1, 3)), chosen.shape[1] - 1, 0
     for group in range(len(sizes)):
-        weight = sizes[group] / max(bounds[group + 1] - bounds[group], 1)
-        for at in range(edges[group], edges[group + 1]):
-            feature = found[at]
+        most = max(most, edges[group + 1] - edges[group])
+    # For each of a group's features: its figures; and each rival's mass, and how well it is told apart.
+    own_figures, rival_masses, told = np.empty((most, 3)), np.empty((most, _RIVALS + 1)), np.empty((most, _RIVALS + 1))
+    telling = np.empty(_RIVALS + 1)
+    for group in range(len(sizes)):
+        weight, first = sizes[group] / max(bounds[group + 1] - bounds[group], 1), edges[group]
+        telling.fill(1.0)
+        for at in range(first, edges[group + 1]):
+            feature, row = found[at], at - first
             dense = keys[feature] < SPARSE
             count = sums[0, at] if dense else knowns[group]
             if count == 0:
@@ -156,7 +163,19 @@ def _choose(
                 rest[rival, 1] = totals[feature, rival, 1] - own * sums[1, at]
                 rest[rival, 2] = totals[feature, rival, 2] - own * sums[2, at]
             mean = sums[1, at] / count
-            others, spread, strength = _compare(count, mean, max(sums[2, at] / count - mean**2, 0.0), rest, dense)
+            others, spread = _compare(count, mean, max(sums[2, at] / count - mean**2, 0.0), rest, dense, told[row])
+            own_figures[row, MEAN], own_figures[row, OTHERS], own_figures[row, SPREAD] = mean, others, spread
+            for rival in range(_RIVALS + 1):
+                rival_masses[row, rival] = rest[rival, 0] if rest[rival, 0] > 0.01 else 0.0
+                telling[rival] += told[row, rival]
+        for at in range(first, edges[group + 1]):
+            feature, row = found[at], at - first
+            dense = keys[feature] < SPARSE
+            count = sums[0, at] if dense else knowns[group]
+            if count == 0:
+                continue
+            mean, others, spread = own_figures[row, MEAN], own_figures[row, OTHERS], own_figures[row, SPREAD]
+            strength = _strength(rival_masses[row], told[row], telling)
             # Where nothing sets a group apart, it is told by its commonest values and its first numbers.
             strength += 1e-6 * (1 / (2 + 0.2 * keys[feature]) if dense else sums[0, at] / count)
             rank = last + 1
@@ -176,24 +195,36 @@ def _choose(
 
 
 @kernel
-def _compare(count: float, mean: float, variance: float, rest: np.ndarray, dense: bool) -> tuple[float, float, float]:
-    """The rest's mean and deviation, and the distance in deviations at which all of it would give the same score."""
+def _compare(
+    count: float, mean: float, variance: float, rest: np.ndarray, dense: bool, told: np.ndarray
+) -> tuple[float, float]:
+    """The rest's mean and deviation. `told` gets how well each rival is told apart, from 0 to 1."""
+    told.fill(0.0)
     mass = total = squares = 0.0
     for rival in range(len(rest)):
         if rest[rival, 0] > 0.01:
             mass, total, squares = mass + rest[rival, 0], total + rest[rival, 1], squares + rest[rival, 2]
     if mass == 0:
-        return np.nan, variance**0.5, 0.0
+        return np.nan, variance**0.5
     others = total / mass
     spread = max(squares / mass - others**2, 0.0)
     # Where neither side varies, the feature is the more telling the less the whole window varies.
     least = 0.01 * (spread + (mean - others) ** 2 / 16) + 1e-14 * mean**2 + 1e-300
-    score = 0.0
     for rival in range(len(rest) if dense or abs(mean) > abs(others) else 0):
         if rest[rival, 0] > 0.01:
             theirs = rest[rival, 1] / rest[rival, 0]
             wide = max(rest[rival, 2] / rest[rival, 0] - theirs**2, 0.0)
             # Few tuples show less than their group's variance, and a difference that is partly chance.
             apart = (mean - theirs) ** 2 / (variance + wide * (1 + 1 / count) + least) - 2 / count
-            score += rest[rival, 0] / mass * apart / (apart + _HALF) if apart > 0 else 0.0
-    return others, spread**0.5, (_HALF * score / max(1 - score, 1e-9)) ** 0.5 if score > 0 else 0.0
+            told[rival] = apart / (apart + _HALF) if apart > 0 else 0.0
+    return others, spread**0.5
+
+
+@kernel
+def _strength(masses: np.ndarray, told: np.ndarray, telling: np.ndarray) -> float:
+    """The distance in deviations at which all rivals would give the same score."""
+    score = total = 0.0
+    for rival in range(len(masses)):
+        score += masses[rival] / telling[rival] * told[rival]
+        total += masses[rival] / telling[rival]
+    return (_HALF * score / max(total - score, 1e-9 * total)) ** 0.5 if score > 0 else 0.0
