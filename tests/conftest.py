@@ -22,6 +22,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "java" in item.fixturenames:
             item.add_marker(pytest.mark.kafka)
+    # Files that use Kafka take longest, so they start first, and the quick ones even out the end.
+    slow = {item.path for item in items if "java" in item.fixturenames}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture(scope="session")
