@@ -60,6 +60,7 @@ class PartitionFigures(TaskFigures):
     paused: Annotated[bool, gauge("1 while the partition waits for the others to catch up in time.")] = False
     #: When it last read a tuple.
     last_tuple: float = field(default_factory=time.monotonic)
+    assigned: float = field(default_factory=time.monotonic)
 
     def read(self, tuples: int) -> None:
         if tuples:

@@ -25,6 +25,10 @@ class Heartbeat:
             where = TopicPartition(context.config.topic, number)
             stored = each.archived_tuples + each.bucket_tuples, each.archived_bytes + each.bucket_bytes
             if each.trouble in (None, "restoring"):
+                counts = self._counts[where]
+                if not counts or counts[-1][0] < each.assigned:
+                    # What was read before the first beat counts too.
+                    self._counts[where] = deque([(each.assigned, 0)], _BEATS)
                 rate = self._rate(where, each.tuples)
                 pulses[where] = Pulse(now, last, None, rate, *stored, each.mean_error, each.error_ratio)
         in_use = context.agreement.terms.grids if context.agreement.terms else 1
