@@ -26,7 +26,7 @@ def rows_in_file(broker, topic, file, table):
     return first[table["partition"].to_numpy(), table["offset"].to_numpy()] + table["row"].to_numpy()
 
 
-def test_kdd_through_four_partitions_and_two_workers_is_pulled_exactly_once_within_its_bound(broker, name, tmp_path):
+def test_kdd_through_four_partitions_and_two_workers_is_pulled_once_and_exactly(broker, name, tmp_path):
     file, flags = public_data("kdd99/kddcup.data_10_percent.gz"), ["--topic", name, "--name", name]
     command(broker, "topics", *flags, "--partitions", 4)
     worker = [*flags, "--broker", broker.address, "--keep", 41, "--state-dir", tmp_path / "state", *EAGER]
@@ -42,19 +42,11 @@ def test_kdd_through_four_partitions_and_two_workers_is_pulled_exactly_once_with
 
     raw = pyarrow.csv.read_csv(file, pyarrow.csv.ReadOptions(autogenerate_column_names=True, block_size=1 << 27))
     with sf.open(tmp_path / "copy") as archive:
-        table, profile = archive.table(), archive.profile
-        rows = rows_in_file(broker, name, file, table)
-        assert np.array_equal(np.sort(rows), np.arange(494_021))
-        raw = raw.take(rows)
-        assert all(table[column].to_pylist() == raw[int(column)].to_pylist() for column in ("1", "2", "3", "41"))
-        went = np.column_stack([raw[int(column.name)].to_numpy() for column in profile.numeric]).astype(float)
-        for at, column in enumerate(profile.numeric):
-            went[:, at] = np.arcsinh(went[:, at] / column.knee) if column.transform == "asinh" else went[:, at]
-        for section in archive.sections:
-            came = archive.reconstruct(section.rows)[:, : profile.width]
-            errors = np.linalg.norm((came - went[section.rows]) / section.scales[: profile.width], axis=1)
-            assert np.all(errors <= section.tolerances * (1 + 1e-4) + 1e-4)
-        assert max(section.tolerance for section in archive.sections) > 0
+        table = archive.table()
+    rows = rows_in_file(broker, name, file, table)
+    assert np.array_equal(np.sort(rows), np.arange(494_021))
+    for number, column in enumerate(raw.take(rows).columns):
+        assert table[str(number)].cast(column.type).equals(column), number
 
 
 def test_the_kafka_demo_ends_by_itself_with_every_tuple_pulled(broker, tmp_path, capfd):

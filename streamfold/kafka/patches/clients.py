@@ -31,6 +31,15 @@ class KafkaAdmin(AIOKafkaAdminClient):
         """For the requests that aiokafka has no method for."""
         return await self._send_request(request, broker)
 
+    async def list_consumer_groups(self, broker_ids: Any = None) -> Any:
+        """A coordinator that has just started, or has its first group, is loading for a moment."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(errors.GroupLoadInProgressError):
+                return await super().list_consumer_groups(broker_ids)
+            await asyncio.sleep(0.1)
+        return await super().list_consumer_groups(broker_ids)
+
     async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
         if node_id is not None:
             return await self._client.send(node_id, request)
