@@ -5,13 +5,18 @@ READY := $(VENV)/installed
 BENCH_READY := $(VENV)/peers-installed
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint format bench bench-quick docs
+.PHONY: demo test kernels lint format bench bench-quick docs
 
 demo: $(READY)
 	$(BIN)/streamfold demo
 
-test: lint
+test: $(READY)
+	$(MAKE) --jobs 2 lint kernels
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+# Compiles most kernels once, where each test process would compile its own.
+kernels: $(READY)
+	$(BIN)/streamfold demo --tuples 30000 --out $(VENV)/demo > /dev/null
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -32,17 +32,31 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, repository, tmp_path_factory):
+def install(source, folder):
     """The `bin` folder of a new environment that has streamfold and nothing else that it does not ask for."""
-    folder, uv = tmp_path_factory.mktemp(request.param), find_uv_bin()
-    source = f"git+{repository.as_uri()}"
-    if request.param == "wheel":
-        call(uv, "build", "--wheel", "--python", sys.executable, "--out-dir", folder, repository)
-        (source,) = folder.glob("*.whl")
-    call(uv, "venv", "--python", sys.executable, folder / "venv")
-    call(uv, "pip", "install", "--python", folder / "venv", source, cwd=folder)
+    call(find_uv_bin(), "venv", "--python", sys.executable, folder / "venv")
+    call(find_uv_bin(), "pip", "install", "--python", folder / "venv", source, cwd=folder)
     return folder / "venv" / "bin"
+
+
+@pytest.fixture(scope="module")
+def installed(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    call(find_uv_bin(), "build", "--wheel", "--python", sys.executable, "--out-dir", folder, repository)
+    (wheel,) = folder.glob("*.whl")
+    return install(wheel, folder)
+
+
+def test_an_install_from_git_is_the_same_as_from_the_wheel(installed, repository, tmp_path):
+    def contents(commands):
+        (site,) = commands.parent.glob("lib/*/site-packages")
+        files = [path for path in site.glob("streamfold/**/*") if path.is_file() and "__pycache__" not in path.parts]
+        names = {path.name for path in [*site.iterdir(), *commands.iterdir()]} - {"__pycache__"}
+        return names, {path.relative_to(site): path.read_bytes() for path in files}
+
+    from_git = install(f"git+{repository.as_uri()}", tmp_path)
+    assert "Usage" in call(from_git / "streamfold", "--help", cwd=tmp_path)
+    assert contents(from_git) == contents(installed)
 
 
 def test_nothing_is_installed_under_another_projects_name(installed, tmp_path):
