@@ -21,9 +21,11 @@ def show(measured):
 
 
 def publish(measured):
-    """Each area's table stands between two comments that name it."""
+    """An area's table stands between two comments that name it, if the page has it."""
     page = PAGE.read_text()
     for area, rows in measured.items():
+        if f"<!-- {area} -->" not in page:
+            continue
         cells = [HEADINGS, *map(_cells, rows)]
         used = [column for column in zip(*cells, strict=True) if any(column[1:])]
         lines = ["| " + " | ".join(line) + " |" for line in zip(*used, strict=True)]
