@@ -15,7 +15,7 @@ from ..page.server import is_loopback, listening, page_routes
 from . import health, metrics
 
 #: Of a core: for reading updates, and as much again for drawing.
-_PAGE_SHARE = 0.015
+_PAGE_SHARE = 0.01
 
 
 def routes(context: Context) -> list[web.RouteDef]:
