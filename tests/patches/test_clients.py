@@ -6,7 +6,7 @@ import pytest
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 
 from streamfold.kafka import administration, clients
-from streamfold.kafka.patches.clients import ORIGINALS
+from streamfold.kafka.patches.clients import ORIGINALS, KafkaProducer, PassiveConsumer
 from streamfold.kafka.reading import open_log
 from tests.broker import Broker
 from tests.tools.support import administer, connect, create
@@ -87,3 +87,48 @@ def test_asking_about_a_topic_does_not_create_it(java, tmp_path):
     with Broker(tmp_path, properties={"auto.create.topics.enable": "true"}) as broker:
         asyncio.run(ask())
         assert until(existing, "aiokafka's consumer to create its topic") == {"theirs": 1}
+
+
+def test_clients_stop_cleanly_as_they_back_off_from_a_broker_that_is_away(broker, name, unpatched):
+    def cut_off(client):
+        """Returns an event that is set at each request that fails."""
+
+        async def send(node, *_, **__):
+            failed.set()
+            raise errors.NodeNotReadyError(node)
+
+        failed, client.send = asyncio.Event(), send
+        return failed
+
+    async def abandon():
+        producer = KafkaProducer(bootstrap_servers=broker.address)
+        await producer.start()
+        await producer.send_and_wait(name, b"delivered")
+        failed = cut_off(producer.client)
+        delivery = await producer.send(name, b"held")
+        await failed.wait()
+        try:
+            await producer.abandon()
+        finally:
+            await producer.client.close()
+        return delivery.exception()
+
+    async def stop():
+        consumer = PassiveConsumer(bootstrap_servers=broker.address, fetch_max_wait_ms=10)
+        await consumer.start()
+        consumer.assign([TopicPartition(name, 0)])
+        await consumer.position(TopicPartition(name, 0))
+        await cut_off(consumer._client).wait()
+        try:
+            await consumer.stop()
+        finally:
+            await consumer._client.close()
+        return consumer._closed
+
+    create(broker, name)
+    assert isinstance(asyncio.run(abandon()), errors.ProducerClosed)
+    assert asyncio.run(stop())
+    with pytest.raises(KeyError):
+        unpatched(abandon())
+    with pytest.raises(asyncio.CancelledError):
+        unpatched(stop())

@@ -8,7 +8,8 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.consumer.fetcher import Fetcher, PartitionRecords
+from aiokafka.producer.message_accumulator import MessageAccumulator
 from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
@@ -89,6 +90,7 @@ class KafkaProducer(AIOKafkaProducer):
     async def abandon(self) -> None:
         """Stop without waiting for the records, which `stop` would try to send for as long as the broker is away."""
         self._message_accumulator.fail_all(errors.ProducerClosed())
+        self._message_accumulator._batches.clear()
         with suppress(errors.KafkaError, TimeoutError):
             await asyncio.wait_for(self._sender.close(), 2)
         with suppress(TimeoutError):
@@ -124,10 +126,30 @@ def _increment_sequence_number(self: Any, tp: TopicPartition, increment: int) ->
     self._sequence_numbers[tp] = (self._sequence_numbers[tp] + increment) % 2**31
 
 
-#: aiokafka makes these objects deep inside, so their classes are mended in place. The originals are for the tests.
-ORIGINALS = {
-    (PartitionRecords, "_contains_abort_marker"): PartitionRecords._contains_abort_marker,
-    (TransactionManager, "increment_sequence_number"): TransactionManager.increment_sequence_number,
+def _reenqueue(self: Any, batch: Any) -> None:
+    """A batch may be failed as it waits for its retry, for which aiokafka raises. So it stays pending to its end."""
+    if not batch.future.done():
+        self._batches[batch.tp].appendleft(batch)
+        batch.reset_drain()
+
+
+async def _close_fetcher(self: Any) -> None:
+    """aiokafka's raises CancelledError for a fetch that has not had its first turn, or backs off from a dead broker."""
+    tasks = [self._fetch_task, *self._pending_tasks]
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+    self._pending_tasks.clear()
+    await ORIGINALS[Fetcher, "close"](self)
+
+
+#: aiokafka makes these objects deep inside, so their classes are mended in place.
+_MENDED = {
+    (PartitionRecords, "_contains_abort_marker"): _contains_abort_marker,
+    (TransactionManager, "increment_sequence_number"): _increment_sequence_number,
+    (MessageAccumulator, "reenqueue"): _reenqueue,
+    (Fetcher, "close"): _close_fetcher,
 }
-PartitionRecords._contains_abort_marker = _contains_abort_marker
-TransactionManager.increment_sequence_number = _increment_sequence_number
+ORIGINALS = {where: getattr(*where) for where in _MENDED}
+for _where, _method in _MENDED.items():
+    setattr(*_where, _method)
