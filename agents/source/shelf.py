@@ -27,12 +27,23 @@ from .places import Landmark, SourcePlace
 from .reader import Decoded
 
 
+class Turn(asyncio.Lock):
+    """Held from a change to the writer until its commit has landed.
+
+    After a failure it stays held. The writer is then ahead of the changelog, and whoever waits would build on that in
+    the moment before the task ends.
+    """
+
+    async def __aexit__(self, exc_type: type[BaseException] | None, exc: object, tb: object) -> None:
+        if exc_type is None:
+            self.release()
+
+
 class Shelf:
     def __init__(self, task: Task[PartitionFigures], writer: Writer, place: SourcePlace, position: Position) -> None:
         self.writer = writer
         place.note_in(writer)
-        #: Held from a change to the writer until its commit has landed.
-        self.turn = asyncio.Lock()
+        self.turn = Turn()
         self._task, self._settings = task, task.config.factoring
         self._sectioner = Sectioner(self._settings.section_size, position)
         self._queue = SealingQueue(writer, self._settings, task.context.sealing)

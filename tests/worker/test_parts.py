@@ -1,5 +1,6 @@
 """The worker's parts that need no broker."""
 
+import asyncio
 import json
 import logging
 import time
@@ -18,6 +19,7 @@ from streamfold.agents.points.follower import Follower
 from streamfold.agents.points.records import PointBlock, Quiet
 from streamfold.agents.runtime.figures import Figures, PartitionFigures
 from streamfold.agents.runtime.settings import WorkerSettings
+from streamfold.agents.source.shelf import Turn
 from streamfold.app.worker import health, log_lines, metrics
 from streamfold.app.worker.placement import place
 from streamfold.archive.format.manifest import Position
@@ -63,6 +65,27 @@ def test_checkpoint_that_landed_elsewhere_is_void():
         record(3, b"00000/b/1/a/0/0", None),
     ]
     assert changes(log) == ([(b"00000/c/1/a", b"landed")], [b"00000/b/1/a/0/0"])
+
+
+@pytest.mark.parametrize(("lock", "expected"), [(Turn, [1, 2]), (asyncio.Lock, [1, 2, 3])])
+def test_no_commit_is_begun_on_one_that_failed(lock, expected):
+    async def commit(turn, number):
+        async with turn:
+            begun.append(number)
+            await asyncio.sleep(0)
+            if number == 2:
+                raise TimeoutError
+
+    async def task():
+        turn = lock()
+        async with asyncio.TaskGroup() as group:
+            for number in (1, 2, 3):
+                group.create_task(commit(turn, number))
+
+    begun = []
+    with pytest.raises(ExceptionGroup):
+        asyncio.run(task())
+    assert begun == expected
 
 
 def test_in_a_copy_the_checkpoint_that_counted_stands_highest():

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
@@ -90,7 +91,10 @@ class KafkaProducer(AIOKafkaProducer):
     async def abandon(self) -> None:
         """Stop without waiting for the records, which `stop` would try to send for as long as the broker is away."""
         self._message_accumulator.fail_all(errors.ProducerClosed())
-        self._message_accumulator._batches.clear()
+        unsent = self._message_accumulator._batches
+        for batch in chain(*unsent.values()):
+            batch._drain_waiter.exception()  # or asyncio would log it
+        unsent.clear()
         with suppress(errors.KafkaError, TimeoutError):
             await asyncio.wait_for(self._sender.close(), 2)
         with suppress(TimeoutError):
