@@ -14,8 +14,9 @@ test: $(READY)
 	$(MAKE) --jobs 2 lint kernels
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-# Compiles most kernels once, where each test process would compile its own.
+# Compiles the modules and most kernels once, where each test process would compile its own.
 kernels: $(READY)
+	$(BIN)/python -m compileall -q streamfold app agents tables
 	$(BIN)/streamfold demo --tuples 30000 --out $(VENV)/demo > /dev/null
 
 lint: $(READY)

@@ -4,33 +4,38 @@ import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
 import xxhash
 from numba.core import event
+from numba.core.runtime import rtsys
 
 Kernel = Callable[..., Any]
 
 
-class _Notice(event.Listener):
-    """Explains the pause of a first use. Numba reports no event for a kernel that it finds on disk."""
+class FirstCompiling(event.Listener):
+    """Acts once, when a kernel of `package` is compiled. Numba reports no event for a kernel that it finds on disk."""
 
-    told = False
+    def __init__(self, package: str, action: Callable[[], object]) -> None:
+        self._package, self._actions = package, [action]
 
     def on_start(self, event: event.Event) -> None:
         data: Any = event.data
-        if not self.told and (data["dispatcher"].py_func.__module__ or "").startswith("streamfold."):
-            self.told = True
-            logging.getLogger("streamfold").warning("Compiling for this machine. It is done once, and takes a moment.")
+        if self._actions and (data["dispatcher"].py_func.__module__ or "").startswith(f"{self._package}."):
+            self._actions.pop()()
 
     def on_end(self, event: event.Event) -> None:
         pass
 
 
-event.register("numba:compile", _Notice())
+def _explain_the_pause() -> None:
+    logging.getLogger("streamfold").warning("Compiling for this machine. It is done once, and takes a moment.")
+
+
+event.register("numba:compile", FirstCompiling("streamfold", _explain_the_pause))
 
 
 @cache
@@ -65,13 +70,22 @@ class _CheckedFiles:
         return saved[2] if saved and saved[:2] == (key, _sources(self._module)) else None
 
 
+def _load(stored: Any, signature: Any, context: Any) -> Any:
+    """Numba's own way first imports all that it can compile, which is a fifth of a short run."""
+    rtsys.initialize(context)
+    with stored._guard_against_spurious_io_errors():
+        return stored._load_overload(signature, context)
+
+
 def kernel(function: Kernel, fastmath: Any = False, inline: bool = False) -> Kernel:
     """Compile on first call, keep the machine code on disk if any folder can be written, and run without the GIL."""
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, forceinline=inline)(function)
+    options = {"fastmath": fastmath, "forceinline": inline, "no_cfunc_wrapper": True}
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
     if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
         with suppress(RuntimeError):  # Numba found no folder
             compiled.enable_caching()
             compiled._cache._cache_file = _CheckedFiles(compiled._cache._cache_file, function.__module__)
+            compiled._cache.load_overload = partial(_load, compiled._cache)
     return compiled
 
 

@@ -27,6 +27,7 @@ from streamfold.tuples.sources import FileStart
 
 from ..terminal.progress import progress, say
 from ..terminal.stopping import stop_requests
+from .first_run import compiling_side_by_side
 from .outcome import Outcome
 from .prefetch import Prefetch
 from .runner import Job, Runner
@@ -103,7 +104,7 @@ def _require_fit(first: Batch, grid: GridSettings, kept_for: ArchiveSettings, fa
 
 def _pump(feed: Prefetch, size: int, intake: Intake, store: FileStore, job: Job, values: dict[str, Any]) -> Outcome:
     outcome, roles, ledger = Outcome(), [], intake.ledger
-    with stop_requests() as stop, Runner(store, ledger.notes, job, intake.erasures) as runner:
+    with stop_requests() as stop, compiling_side_by_side(), Runner(store, ledger.notes, job, intake.erasures) as runner:
         with progress("Archiving", size or None) as bar:
             try:
                 for item in feed:

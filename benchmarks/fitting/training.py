@@ -18,10 +18,10 @@ from streamfold.grid.auto.communities import communities_of
 from streamfold.grid.auto.draw import drawn_from, survey_of
 from streamfold.grid.auto.evidence import BOUNDARY_TERMS, boundary_terms, window_terms
 from streamfold.grid.auto.groups import GroupTable
-from streamfold.grid.auto.lanes import LANES
 from streamfold.grid.auto.merge import merge_communities, merged
 from streamfold.grid.auto.network import Network
 from streamfold.grid.auto.noise import noise_terms
+from streamfold.grid.lanes import LANES
 
 #: The examples that one set gives in one round.
 JOINS, CELLS = 28, 120

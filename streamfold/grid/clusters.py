@@ -119,20 +119,20 @@ class Clusters:
             self.tallies.count_copies(window, slots, -copies)
         freed = np.concatenate([np.zeros(0, np.int32), *(departure.freed for departure in departures)])
         went = freed[window.placed.take(freed)]
-        self.mode.remove(window, went)
+        self.mode.remove(window.contents, went)
         self.tallies.count(window, went, -1)
         went = went.astype(np.intp)
         window.cells[went], window.placed[went] = -1, False
 
     def close(self, new: np.ndarray, repeated: np.ndarray) -> Findings:
         """`new` are the slots of the slide's new tuples, and `repeated` those of a flood that begins, most first."""
-        grouping = self.mode.close(self.window)
+        grouping = self.mode.close(self.window.contents)
         grouping = grouping._replace(cells=grouping.cells.astype(np.int64), groups=grouping.groups.astype(np.int32))
         moves, self.labeller = self._regroup(grouping), grouping.labeller
         summary = self.tallies.summary(grouping)
         strays, distances = self._strays(new)
         singles = np.concatenate([strays, repeated[:1]]).astype(np.int32)
-        told = describe_window(self.window, self.groups, summary.distinct, singles, self.layout, self._legend)
+        told = describe_window(self.window, self.groups, summary, singles, self.layout, self._legend)
         told, alone = told[: len(summary.distinct)], told[len(summary.distinct) :]
         examples = self.window.examples(summary.landmarks[:, :_EXAMPLES])
         landmarks = np.where(summary.landmarks >= 0, summary.landmarks, summary.landmarks[:, :1])
@@ -214,7 +214,7 @@ class Clusters:
         return None if self.layout.fixed else self.layout.latitude(self.width)
 
     def _place(self, slots: np.ndarray) -> None:
-        cells = self.mode.add(self.window, slots)
+        cells = self.mode.add(self.window.contents, slots)
         self.window.cells.put(slots, cells)
         self.tallies.reserve(cells)
 

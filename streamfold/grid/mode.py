@@ -12,6 +12,7 @@ import numpy as np
 
 from streamfold.grid.coordinates.points import widened
 from streamfold.grid.snapshot import State
+from streamfold.kernels import kernel
 
 
 class Labeller(Protocol):
@@ -34,35 +35,34 @@ def groups_at(labeller: Labeller, coordinates: np.ndarray, width: int, limit: fl
     return groups
 
 
-class WindowContents(Protocol):
+class WindowContents(NamedTuple):
     """The window's distinct tuples, each in a numbered slot. The arrays go by slot; a mode only reads them.
 
     Slot numbers do not depend on how the input was cut into batches or, in a time window, into partitions.
     """
 
-    @property
-    def cells(self) -> np.ndarray:
-        """The cell that the mode gave each tuple; -1 in a free slot."""
-        ...
-
-    @property
-    def placed(self) -> np.ndarray:
-        """True for a slot that holds a tuple which the mode was told of."""
-        ...
-
-    @property
-    def entered(self) -> np.ndarray:
-        """The slide in which each tuple's first copy came."""
-        ...
-
-    @property
-    def coordinates(self) -> np.ndarray:
-        """Of all slots, as float32 or float64."""
-        ...
+    #: The cell that the mode gave each tuple; -1 in a free slot.
+    cells: np.ndarray
+    #: True for a slot that holds a tuple which the mode was told of.
+    placed: np.ndarray
+    #: The slide in which each tuple's first copy came.
+    entered: np.ndarray
+    #: float32 or float64.
+    coordinates: np.ndarray
 
     def at(self, slots: np.ndarray) -> np.ndarray:
         """The coordinates of these tuples."""
-        ...
+        rows = np.empty((slots.size, self.coordinates.shape[1]))
+        _gather(self.coordinates, slots.ravel().astype(np.int32, copy=False), rows)
+        return rows.reshape(*slots.shape, rows.shape[1])
+
+
+@kernel
+def _gather(source: np.ndarray, rows: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(rows)):
+        row = np.uint32(rows[i])
+        for j in range(np.uint64(source.shape[1])):
+            target[i, j] = source[row, j]
 
 
 class Grouping(NamedTuple):

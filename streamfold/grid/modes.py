@@ -1,7 +1,6 @@
 """Which mode clusters a window: fixed, or automatic with its newcomers and, for places, on the sphere."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from streamfold.grid.fixed import Fixed
 from streamfold.grid.mode import Grouping, Labeller, Mode, WindowContents
 from streamfold.grid.newcomers.overlay import BallsOver, WithNewcomers
 from streamfold.grid.settings import GridSettings
-from streamfold.grid.snapshot import State
+from streamfold.grid.snapshot import State, grown
 
 
 def mode_for(settings: GridSettings, layout: Axes, width: int) -> Mode:
@@ -50,50 +49,34 @@ class _PlaceLabeller:
         return {"under": self.under.state(), "latitude": self.latitude}
 
 
-class _Places(NamedTuple):
-    """A window of places, as points in space."""
-
-    window: WindowContents
-    latitude: int
-
-    @property
-    def cells(self) -> np.ndarray:
-        return self.window.cells
-
-    @property
-    def placed(self) -> np.ndarray:
-        return self.window.placed
-
-    @property
-    def entered(self) -> np.ndarray:
-        return self.window.entered
-
-    @property
-    def coordinates(self) -> np.ndarray:
-        return on_sphere(self.window.coordinates, self.latitude)
-
-    def at(self, slots: np.ndarray) -> np.ndarray:
-        return on_sphere(self.window.at(slots), self.latitude)
-
-
-class _OnSphere(NamedTuple):
+class _OnSphere:
     """The window keeps degrees, and the mode beneath measures true distances."""
 
-    under: Mode
-    latitude: int
+    def __init__(self, under: Mode, latitude: int) -> None:
+        self._under, self._latitude = under, latitude
+        #: Each slot's point in space. It is not stored, since it follows from the window.
+        self._points = np.zeros((0, 3))
 
     def add(self, window: WindowContents, slots: np.ndarray) -> np.ndarray:
-        return self.under.add(_Places(window, self.latitude), slots)
+        places = self._in_space(window)
+        places.coordinates[slots] = on_sphere(window.at(slots), self._latitude)
+        return self._under.add(places, slots)
 
     def remove(self, window: WindowContents, slots: np.ndarray) -> None:
-        self.under.remove(_Places(window, self.latitude), slots)
+        self._under.remove(self._in_space(window), slots)
 
     def close(self, window: WindowContents) -> Grouping:
-        grouping = self.under.close(_Places(window, self.latitude))
-        return grouping._replace(labeller=_PlaceLabeller(grouping.labeller, self.latitude))
+        grouping = self._under.close(self._in_space(window))
+        return grouping._replace(labeller=_PlaceLabeller(grouping.labeller, self._latitude))
 
     def state(self) -> State:
-        return self.under.state()
+        return self._under.state()
 
     def load(self, state: State) -> None:
-        self.under.load(state)
+        self._under.load(state)
+
+    def _in_space(self, window: WindowContents) -> WindowContents:
+        if not len(self._points):
+            self._points = on_sphere(window.coordinates, self._latitude)
+        self._points = grown(self._points, len(window.placed))
+        return window._replace(coordinates=self._points)

@@ -9,7 +9,7 @@ from streamfold.grid.auto.network import Network, Weights
 
 
 def test_a_short_fit_does_not_fail_to_learn(monkeypatch):
-    surveys = [training.surveyed(*generate(seed)[1:]) for seed in range(0, 180, 4)]
+    surveys = [training.surveyed(*generate(seed)[1:]) for seed in range(0, 270, 4)]
     boundary = training.fit_boundary([training.case_of(*survey) for survey in surveys])
     weights = Weights(
         Network.of(training.averaged(boundary, boundary)), Network.of(training.fit_noise(surveys, boundary))

@@ -93,7 +93,7 @@ def test_joined_summaries_are_no_other_than_those_of_the_joined_cells():
     left = gather_boundaries(table, len(table.pairs), np.array([0, 1, 2, 1]), np.zeros(6), np.empty(25, np.int32))
     table.columns[:, JOINS : INNER_DIP + 1] = 0
     for ours, theirs in zip(table[:3], expected[:3], strict=True):
-        assert np.allclose(ours[:3], theirs)
+        assert np.allclose(ours[:3], theirs[:3])
     assert np.allclose(np.sort(table.boundaries[:left], axis=0), np.sort(expected.boundaries, axis=0))
 
 

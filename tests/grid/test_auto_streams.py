@@ -1,7 +1,6 @@
 """Automatic mode as the window slides."""
 
 import zipfile
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score as ari
 from benchmarks import workloads
 from streamfold import GridClusterer
 from streamfold.grid.auto.automatic import Automatic
+from streamfold.grid.mode import WindowContents
 from streamfold.grid.snapshot import pack, unpack
 from tests.grid.shape_sets import blobs
 from tests.support import public_data
@@ -104,20 +104,18 @@ def test_uber_airports_are_not_lost_or_joined_to_manhattan():
 
 
 def slide(mode, window, slots, X):
-    """Put `X` in some slots of a stand-in for the window, in place of what they held."""
+    """Put `X` in some slots of the window, in place of what they held."""
     mode.remove(window, slots[window.placed[slots]])
     window.coordinates[slots], window.placed[slots] = X, True
     window.cells[slots] = mode.add(window, slots)
     grouping = mode.close(window)
     if grouping.moved is not None:
-        window.cells = grouping.moved
+        window.cells[:] = grouping.moved
     return grouping
 
 
 def empty_window(size, width):
-    window = SimpleNamespace(coordinates=np.zeros((size, width)), cells=np.full(size, -1), placed=np.zeros(size, bool))
-    window.at = lambda slots: window.coordinates[slots]
-    return window
+    return WindowContents(np.full(size, -1), np.zeros(size, bool), np.zeros(size, int), np.zeros((size, width)))
 
 
 @pytest.mark.parametrize(("width", "most_bytes"), [(2, 25_000), (6, 30_000), (64, 80_000)])

@@ -15,9 +15,6 @@ from streamfold.grid.auto.staleness import counts_by_region, is_stale
 from streamfold.grid.mode import Grouping, WindowContents
 from streamfold.grid.snapshot import State
 
-#: The coordinates that are placed in one step.
-_CACHED = 1 << 16
-
 
 @cache
 def _blank_map(width: int) -> Map:
@@ -42,7 +39,7 @@ class Automatic:
         self.filling = True
 
     def add(self, window: WindowContents, slots: np.ndarray) -> np.ndarray:
-        cells = self._cells(window, slots)
+        cells = self._map.cells(window.coordinates, slots)
         self._count(cells, 1)
         return cells
 
@@ -81,13 +78,6 @@ class Automatic:
     def labeller(state: State) -> Map:
         return Map.from_state(state)
 
-    def _cells(self, window: WindowContents, slots: np.ndarray) -> np.ndarray:
-        """A few tuples at a time, so that their coordinates stay in the processor's cache."""
-        cells, step = np.empty(len(slots), np.int32), _CACHED // len(self._own_units)
-        for at in range(0, len(slots), step):
-            cells[at : at + step] = self._map.cells(window.at(slots[at : at + step]))
-        return cells
-
     def _count(self, cells: np.ndarray, sign: int) -> None:
         self.counts = self.counts + sign * np.bincount(cells, minlength=len(self.counts))
         self.changes += len(cells)
@@ -100,7 +90,7 @@ class Automatic:
         before = np.full(len(some), -1) if early else self._map.clusters_of(window.cells[some])
         survey = survey_of(window.at(some), self._own_units, self._detail)
         self._map, self.firm, self.apart = draw_map(survey, before, self._detail)
-        cells = self._cells(window, slots)
+        cells = self._map.cells(window.coordinates, slots)
         self.counts = np.bincount(cells, minlength=2 * len(self._map))
         self.drawn_tuples, self.drawn_regions = len(slots), counts_by_region(self._map, self.counts)
         self.changes = self.slides = 0

@@ -43,18 +43,13 @@ def _log(value: float) -> float:
 @summing_kernel
 def _shapes(table: GroupTable, a: int, b: int) -> tuple[float, float, float, float]:
     """The squared distance between the centres, each group's variance along that line, and how alike they lie."""
-    one, other, start, end = table.covariances[a], table.covariances[b], table.centres[a], table.centres[b]
+    one, other, line = table.covariances[a], table.covariances[b], table.covariances[-1]
     scales = 1 / table.columns[a, g.VARIANCE], 1 / table.columns[b, g.VARIANCE]
-    apart, first, second, alike = 1e-200, 0.0, 0.0, 0.0
-    for i in range(np.uint64(len(start))):
-        row_one = row_other = 0.0
-        for j in range(np.uint64(len(start))):
-            row_one += one[i, j] * (end[j] - start[j])
-            row_other += other[i, j] * (end[j] - start[j])
-            alike += (one[i, j] * scales[0]) * (other[i, j] * scales[1])
-        apart += (end[i] - start[i]) ** 2
-        first += row_one * (end[i] - start[i])
-        second += row_other * (end[i] - start[i])
+    apart, first, second, alike = 1e-200 + g.line_between(table, table.centres[a], table.centres[b]), 0.0, 0.0, 0.0
+    for i in range(len(line)):
+        first += one[i] * line[i]
+        second += other[i] * line[i]
+        alike += (one[i] * scales[0]) * (other[i] * scales[1])
     alike /= math.sqrt(table.columns[a, g.FLATNESS] * table.columns[b, g.FLATNESS])
     return apart, max(first / apart, 1e-200), max(second / apart, 1e-200), alike
 

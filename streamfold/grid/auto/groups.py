@@ -27,14 +27,16 @@ class GroupTable(NamedTuple):
 
     columns: np.ndarray
     centres: np.ndarray
+    #: The diagonal, and then what lies below it times √2, so that a plain dot product is that of the whole matrices.
+    #: The last row is room for `line_between`.
     covariances: np.ndarray
     #: The pairs of groups that have neighbours in each other, and a row for the boundary of each pair.
     pairs: np.ndarray
     boundaries: np.ndarray
 
     @classmethod
-    def of(cls, density: Density, groups: np.ndarray) -> "GroupTable":
-        """`groups` has each cell's group, numbered from 0."""
+    def of(cls, density: Density, groups: np.ndarray, shapes: bool = True) -> "GroupTable":
+        """`groups` has each cell's group, numbered from 0. Without `shapes`, covariances are only their diagonals."""
         cells, count, width = density.cells, groups.max() + 1, density.width
         cores = cells.masses * np.exp(-2 * np.clip(density.near - density.usual, -100, 100))
         levels = np.stack([density.close, density.near, density.wide, density.broad, density.wide**2], axis=1)
@@ -42,7 +44,7 @@ class GroupTable(NamedTuple):
         table = cls(
             np.zeros((count, OUTSIDE + 1)),
             np.zeros((count, width)),
-            np.zeros((count, width, width)),
+            np.zeros((count + 1, width * (width + 1) // 2 if shapes else width)),
             np.empty((most, 2), np.int64),
             np.empty((most, CROSSING + 1)),
         )
@@ -55,15 +57,30 @@ class GroupTable(NamedTuple):
 
 
 @summing_kernel
+def line_between(table: GroupTable, start: np.ndarray, end: np.ndarray) -> float:
+    """Make the last of the covariances the outer product of `end - start` with itself. Return its trace."""
+    line, width, trace = table.covariances[-1], np.uint64(len(start)), 0.0
+    for i in range(width):
+        line[i] = (end[i] - start[i]) ** 2
+        trace += line[i]
+    at = width
+    for i in range(width if len(line) > len(start) else np.uint64(0)):
+        offset = 2**0.5 * (end[i] - start[i])
+        for j in range(i):
+            line[at + j] = offset * (end[j] - start[j])
+        at += i
+    return trace
+
+
+@summing_kernel
 def _describe_shape(table: GroupTable, group: int) -> None:
-    covariance, trace, flatness = table.covariances[group], 1e-200, 0.0
-    for i in range(len(covariance)):
-        trace += covariance[i, i]
+    covariance, width, trace, flatness = table.covariances[group], table.centres.shape[1], 1e-200, 0.0
+    for i in range(width):
+        trace += covariance[i]
     scale = 1 / trace
-    for i in range(np.uint64(len(covariance))):
-        for j in range(np.uint64(len(covariance))):
-            flatness += (covariance[i, j] * scale) ** 2
-    table.columns[group, VARIANCE], table.columns[group, FLATNESS] = trace, max(flatness, 1 / len(covariance))
+    for i in range(len(covariance)):
+        flatness += (covariance[i] * scale) ** 2
+    table.columns[group, VARIANCE], table.columns[group, FLATNESS] = trace, max(flatness, 1 / width)
 
 
 @summing_kernel
@@ -92,18 +109,14 @@ def _sum_cells(
             columns[group, CLOSE_LEVEL + j] += share * levels[cell, j]
         for j in range(width):
             centres[group, j] += share * means[cell, j]
+    line = table.covariances[-1]
     for cell, group in enumerate(groups):
-        share, covariance, mean, centre = (
-            cores[cell] / columns[group, CORE],
-            table.covariances[group],
-            means[cell],
-            centres[group],
-        )
+        share, covariance = cores[cell] / columns[group, CORE], table.covariances[group]
+        line_between(table, centres[group], means[cell])
+        for i in range(len(line)):
+            covariance[i] += share * line[i]
         for i in range(width):
-            offset = share * (mean[i] - centre[i])
-            for j in range(width):
-                covariance[i, j] += offset * (mean[j] - centre[j])
-            covariance[i, i] += share * variances[cell] / width
+            covariance[i] += share * variances[cell] / width
     for group in range(len(columns)):
         _describe_shape(table, group)
 
@@ -205,10 +218,10 @@ def join_groups(table: GroupTable, a: int, b: int, pair: int) -> None:
         one, other = columns[a, j], columns[b, j]
         columns[a, j] = one + other if j <= CORE else one + share * (other - one) if j < WIDE_PEAK else min(one, other)
     own, added, centre, far = table.covariances[a], table.covariances[b], centres[a], centres[b]
-    for i in range(width):
-        offset = share * (1 - share) * (far[i] - centre[i])
-        for j in range(width):
-            own[i, j] = (1 - share) * own[i, j] + share * added[i, j] + offset * (far[j] - centre[j])
+    line = table.covariances[-1]
+    line_between(table, centre, far)
+    for i in range(len(line)):
+        own[i] = (1 - share) * (own[i] + share * line[i]) + share * added[i]
     for j in range(width):
         centre[j] += share * (far[j] - centre[j])
     _describe_shape(table, a)

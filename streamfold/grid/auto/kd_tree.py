@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamfold.grid.auto.lanes import LANES, NO_KEY, hand_over, keep_least, key_of, square_of
+from streamfold.grid.lanes import LANES, NO_KEY, hand_over, keep_least, key_of, square_of
 from streamfold.kernels import kernel
 
 #: The most centroids in a leaf of the search tree.
@@ -27,6 +27,9 @@ def box_means(points: np.ndarray, most: int) -> np.ndarray:
 
 class KdTree:
     """A k-d tree whose boxes are cut at the mean of their widest axis, in the order that the caller chooses."""
+
+    #: What it measures in.
+    dtype = np.float64
 
     def __init__(self, points: np.ndarray, most_leaves: int) -> None:
         self.points, self.order = points.copy(), np.arange(len(points))

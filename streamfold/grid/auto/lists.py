@@ -2,13 +2,28 @@
 
 import numpy as np
 
-from streamfold.grid.auto.lanes import LANES, NO_KEY, blocks_of, hand_over, keep_least, key_of, least_lane, measure
+from streamfold.grid.lanes import (
+    LANES,
+    NO_KEY,
+    blocks_of,
+    hand_over,
+    keep_least,
+    key_of,
+    lanes_within,
+    least_lane,
+    measure,
+    square_of,
+)
 from streamfold.kernels import kernel, summing_kernel
 
 #: The centroids in a list, on average.
 LIST = 32
 #: A search for a few centroids reads at most this many lists, if they hold enough.
 PROBES, _FEW = 3, 4
+#: The search for one reads a further list if that begins within this share of the squared distance found so far.
+_DOUBT = 0.2
+#: The queries that are sorted by list at a time.
+_LOT = 1024
 
 
 class Lists:
@@ -16,6 +31,8 @@ class Lists:
 
     A published map has only its centroids, so how they are filed and searched is part of its format.
     """
+
+    dtype = np.float32
 
     def __init__(self, points: np.ndarray, probes: int = PROBES) -> None:
         self.probes = probes
@@ -37,13 +54,19 @@ class Lists:
     def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each query's `k` nearest points, nearest first, and their squared distances. Exact if `k` is over `_FEW`."""
         found, squares = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
-        lists, query = (self._heads, self._starts, self._blocks, self._numbers), np.empty(queries.shape[1], np.float32)
-        scratch = (
-            np.empty((1, LANES), np.float32),
-            np.empty(self._numbers.shape, np.float32),
-            np.full((2, LANES), NO_KEY),
+        lists, queries = (
+            (self._heads, self._starts, self._blocks, self._numbers),
+            queries.astype(self.dtype, "C", copy=False),
         )
-        _scan(*lists, queries, self.probes if k <= _FEW else LANES, query, *scratch, found, squares)
+        gaps, near = np.empty((2, min(len(queries), _LOT) if k == 1 else 1, LANES), np.float32)
+        if k == 1:
+            # Maps of format 1 have more probes, and read them all.
+            doubt, queues = _DOUBT if self.probes == PROBES else np.inf, np.empty((LANES + 1, len(gaps)), np.uint16)
+            scratch = gaps, near, np.empty(len(gaps)), queues, np.zeros(LANES, np.uint16)
+            _scan_for_one(*lists, queries, self.probes, doubt, *scratch, found.ravel(), squares.ravel())
+        else:
+            keys = np.full((2, LANES), NO_KEY)
+            _scan(*lists, queries, self.probes if k <= _FEW else LANES, gaps, near, keys, found, squares)
         return found, squares
 
 
@@ -69,7 +92,7 @@ def _nearest(centroids: np.ndarray, points: np.ndarray) -> np.ndarray:
 @kernel
 def _nearest_in_block(block: np.ndarray, points: np.ndarray, squares: np.ndarray, found: np.ndarray) -> None:
     for i in range(len(points)):
-        measure(points[i], block, 0, squares)
+        measure(points, i, block, 0, squares, 0)
         found[i] = least_lane(squares, 0)
 
 
@@ -97,6 +120,58 @@ def _moments(
 
 
 @kernel
+def _scan_for_one(
+    heads: np.ndarray,
+    starts: np.ndarray,
+    blocks: np.ndarray,
+    numbers: np.ndarray,
+    queries: np.ndarray,
+    probes: int,
+    doubt: float,
+    gaps: np.ndarray,
+    near: np.ndarray,
+    firsts: np.ndarray,
+    queues: np.ndarray,
+    lengths: np.ndarray,
+    found: np.ndarray,
+    squares: np.ndarray,
+) -> None:
+    """Every tuple comes this way. Queries queue at their next list, so that it stays in the cache and no branch is
+    mispredicted. The last queue has those that are still searching.
+    """
+    lists, searching = len(starts) - 1, queues[LANES]
+    for start in range(0, len(queries), _LOT):
+        count, best, least = min(_LOT, len(queries) - start), found[start:], squares[start:]
+        for i in range(count):
+            measure(queries, start + i, heads, 0, gaps, i)
+            searching[i], best[i], least[i] = i, 0, np.inf
+        for probe in range(min(probes, lists)):
+            left = 0
+            for i in range(count):
+                q = searching[i]
+                head = least_lane(gaps, q)
+                gap, gaps[q, head] = gaps[q, head], np.inf
+                first = firsts[q] = firsts[q] if probe else gap
+                # A head that is much farther than the nearest leads to another group.
+                wanted = (gap <= 2 * first) & (not (gap - first) ** 2 > doubt * least[q] * (gap + first))
+                wanted |= probes >= lists
+                queues[head, lengths[head]] = searching[left] = q
+                lengths[head] += wanted
+                left += wanted
+            count = left
+            for list_ in range(lists):
+                for block in range(starts[list_], starts[list_ + 1]):
+                    for i in range(lengths[list_]):
+                        measure(queries, start + queues[list_, i], blocks, block, near, i)
+                    for i in range(lengths[list_]):
+                        q, lane = queues[list_, i], least_lane(near, i)
+                        number, square, before = numbers[block, lane], near[i, lane], least[q]
+                        best[q] += (number - best[q]) * (square < before)
+                        least[q] = square if square < before else before
+                lengths[list_] = 0
+
+
+@kernel
 def _scan(
     heads: np.ndarray,
     starts: np.ndarray,
@@ -104,7 +179,6 @@ def _scan(
     numbers: np.ndarray,
     queries: np.ndarray,
     probes: int,
-    query: np.ndarray,
     gaps: np.ndarray,
     near: np.ndarray,
     keys: np.ndarray,
@@ -113,31 +187,22 @@ def _scan(
 ) -> None:
     lists, last = len(starts) - 1, found.shape[1] - 1
     for q in range(len(queries)):
-        for j in range(np.uint64(len(query))):
-            query[j] = queries[q, j]
-        measure(query, heads, 0, gaps)
-        best, worst, limit, count = 0, np.inf, np.inf, 0
+        measure(queries, q, heads, 0, gaps, 0)
+        limit, count = np.inf, np.int64(0)
         for probe in range(lists):
-            head = least_lane(gaps, 0)
-            # A head that is much farther than the nearest leads to another group.
-            enough = not last or count > last or keys[0, last] < NO_KEY
+            head = np.int64(least_lane(gaps, 0))
+            enough = count > last or keys[0, last] < NO_KEY
             if enough and probes < lists and (probe >= probes or gaps[0, head] > limit):
                 break
             limit, gaps[0, head] = min(limit, 2.0 * gaps[0, head]), np.inf
             for block in range(starts[head], starts[head + 1]):
-                measure(query, blocks, block, near)
-                lane = least_lane(near, block)
-                square, bound = near[block, lane], keys[0, last]
-                if not last:
-                    best, worst = numbers[block, lane] if square < worst else best, min(worst, square)
-                elif key_of(square, 0) < bound:
-                    for other in range(LANES):
-                        keys[1, count] = key = key_of(near[block, other], numbers[block, other])
+                measure(queries, q, blocks, block, near, 0)
+                bound = keys[0, last]
+                if lanes_within(near, 0, np.float32(square_of(bound))):
+                    for lane in range(LANES):
+                        keys[1, count] = key = key_of(near[0, lane], numbers[block, lane])
                         count += key < bound
                         if count == LANES:
                             keep_least(keys, count)
                             count, bound = 0, keys[0, last]
-        if last:
-            hand_over(keys, count, found, squares, q)
-        else:
-            found[q, 0], squares[q, 0] = best, worst
+        hand_over(keys, count, found, squares, q)

@@ -10,6 +10,8 @@ from streamfold.grid.snapshot import State
 
 #: A reach is kept as the logarithm of a distance, in whole steps of this size.
 REACH_STEP = 0.125
+#: The coordinates that are placed in one step.
+_CACHED = 1 << 17
 
 
 class Map:
@@ -27,15 +29,20 @@ class Map:
     def __len__(self) -> int:
         return len(self.clusters)
 
-    def cells(self, coordinates: np.ndarray) -> np.ndarray:
-        nearest, squares = nearest_in(self.index, self.space.place(coordinates))
-        return (nearest + len(self) * (squares > self._limits[nearest])).astype(np.int32)
+    def cells(self, coordinates: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Of these `rows`. A few go at a time, so that they stay in the processor's cache."""
+        cells, step = np.empty(len(rows), np.int32), _CACHED // coordinates.shape[1]
+        for at in range(0, len(rows), step):
+            points = self.space.place(coordinates, rows[at : at + step], self.index.dtype)
+            nearest, squares = nearest_in(self.index, points)
+            cells[at : at + step] = nearest + len(self) * (squares > self._limits.take(nearest))
+        return cells
 
     def clusters_of(self, cells: np.ndarray) -> np.ndarray:
         return np.append(self.clusters.astype(np.int64), -1)[np.minimum(cells, len(self))]
 
     def label(self, coordinates: np.ndarray) -> np.ndarray:
-        return self.clusters_of(self.cells(coordinates))
+        return self.clusters_of(self.cells(coordinates, np.arange(len(coordinates))))
 
     def state(self) -> State:
         digits, powers = self.centroids

@@ -104,10 +104,10 @@ def _merge(
         for pair in range(count):
             a, b = pairs[pair, 0], pairs[pair, 1]
             if scratch.changed[a] or scratch.changed[b]:
-                boundary_terms(table, pair, window, terms)
-                odds = weigh(network, terms, units) + lean + _PER_DEPTH * max(0.0, terms[PROMINENCE] - _DEEP)
-                if not table.boundaries[pair, WIDE_CONTACT]:  # No tuple has any of its nearest on the other side.
-                    odds = np.inf
+                odds = np.inf  # if no tuple has any of its nearest on the other side
+                if table.boundaries[pair, WIDE_CONTACT]:
+                    boundary_terms(table, pair, window, terms)
+                    odds = weigh(network, terms, units) + lean + _PER_DEPTH * max(0.0, terms[PROMINENCE] - _DEEP)
                 if min(owners[a], owners[b]) >= 0:
                     odds += -_TOGETHER if owners[a] == owners[b] else _PARTED
                 small, large = min(columns[a, MASS], columns[b, MASS]), max(columns[a, MASS], columns[b, MASS])

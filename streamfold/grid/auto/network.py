@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamfold.grid.auto.lanes import LANES, blocks_of, multiply
+from streamfold.grid.lanes import LANES, blocks_of, multiply
 from streamfold.kernels import summing_kernel
 
 WEIGHTS = Path(__file__).with_name("weights.json")
@@ -54,22 +54,22 @@ def fitted() -> Weights:
 
 
 @summing_kernel
-def _layer(inputs: np.ndarray, blocks: np.ndarray, biases: np.ndarray, out: np.ndarray) -> None:
+def _layer(inputs: np.ndarray, blocks: np.ndarray, biases: np.ndarray, units: np.ndarray, first: int) -> None:
+    """Its units are those from the `first` on."""
     for block in range(len(blocks)):
-        multiply(inputs, blocks, block, out)
-    for unit in range(np.uint64(len(blocks) * LANES)):
-        out[unit] = max(out[unit] + biases[unit], np.float32(0))
+        multiply(inputs, 0, blocks, block, units, first + block * LANES)
+    for unit in range(np.uint64(first), np.uint64(first + len(blocks) * LANES)):
+        units[unit] = max(units[unit] + biases[unit], np.float32(0))
 
 
 @summing_kernel
 def weigh(network: Network, terms: np.ndarray, scratch: np.ndarray) -> float:
     """The log odds for one row of float32 terms."""
-    units, odds = len(network.first) * LANES, network.biases[-1]
-    second = scratch[units:]
-    _layer(terms, network.first, network.biases, scratch)
-    _layer(scratch, network.second, network.biases[units:], second)
+    second, odds = len(network.first) * LANES, network.biases[-1]
+    _layer(terms, network.first, network.biases, scratch, np.int64(0))
+    _layer(scratch, network.second, network.biases, scratch, second)
     for unit in range(np.uint64(len(network.last))):
-        odds += second[unit] * network.last[unit]
+        odds += scratch[np.uint64(second) + unit] * network.last[unit]
     return odds
 
 

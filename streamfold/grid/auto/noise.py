@@ -39,7 +39,7 @@ def without_noise(
 
 def noise_terms(density: Density, groups: np.ndarray) -> np.ndarray:
     """A row for each cell: terms of the window, of its group and of its own. None has units."""
-    table, masses, dimension = GroupTable.of(density, groups), density.cells.masses, density.dimension
+    table, masses, dimension = GroupTable.of(density, groups, shapes=False), density.cells.masses, density.dimension
     columns, sizes = table.columns, table.columns[:, g.MASS]
     dense, median = _quantiles(groups, density.near, masses)
     excesses = (density.background - density.near) * dimension

@@ -30,9 +30,10 @@ class MapSpace(NamedTuple):
         scales = np.where(own_units, spreads, shared)
         return cls(origin, np.where(scales > 0, scales, scales.max() or 1))
 
-    def place(self, coordinates: np.ndarray) -> np.ndarray:
-        points = np.empty(coordinates.shape)
-        _place(coordinates, self.origin, self.scales, points)
+    def place(self, coordinates: np.ndarray, rows: np.ndarray | None = None, dtype: type = np.float64) -> np.ndarray:
+        rows = np.arange(len(coordinates)) if rows is None else rows.astype(np.int64, copy=False)
+        points = np.empty((len(rows), coordinates.shape[1]), dtype)
+        _place(coordinates, rows, self.origin, self.scales, points)
         return points
 
 
@@ -52,7 +53,10 @@ def _deviations(offsets: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _place(coordinates: np.ndarray, origin: np.ndarray, scales: np.ndarray, points: np.ndarray) -> None:
-    for i in range(np.uint64(len(coordinates))):
+def _place(
+    coordinates: np.ndarray, rows: np.ndarray, origin: np.ndarray, scales: np.ndarray, points: np.ndarray
+) -> None:
+    for i in range(len(rows)):
+        row = np.uint64(rows[i])
         for j in range(np.uint64(len(origin))):
-            points[i, j] = min(max((coordinates[i, j] - origin[j]) / scales[j], -_LIMIT), _LIMIT)
+            points[i, j] = min(max((coordinates[row, j] - origin[j]) / scales[j], -_LIMIT), _LIMIT)

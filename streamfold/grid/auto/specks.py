@@ -18,7 +18,7 @@ def join_specks(density: Density, clusters: np.ndarray, detail: float) -> np.nda
     if clusters.max() < 1:
         return clusters
     names, members = np.unique(clusters, return_inverse=True)
-    table = GroupTable.of(density, members)
+    table = GroupTable.of(density, members, shapes=False)
     (sizes, spreads), centres = table.columns[names >= 0][:, [MASS, VARIANCE]].T, table.centres[names >= 0]
     limit = np.quantile(spreads, 0.5, weights=sizes, method="inverted_cdf") * (_NEAR / detail**2) ** 2
 

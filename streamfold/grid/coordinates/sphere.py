@@ -18,18 +18,19 @@ def turned(longitudes: np.ndarray) -> np.ndarray:
     return longitudes + 360.0 * (longitudes < 0) - 360.0 * (longitudes > 180)
 
 
-def mean_places(degrees: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The mean latitude and longitude of the rows between each two `bounds`; NaN where none has a place."""
+def mean_places(degrees: np.ndarray, bounds: np.ndarray, latitude: int) -> np.ndarray:
+    """The mean place of the rows between each two `bounds`; NaN where none has a place."""
     groups = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-    placed = np.isfinite(degrees).all(axis=1)
-    degrees, groups = degrees[placed], groups[placed]
+    placed, order = np.isfinite(degrees).all(axis=1), [latitude, 1 - latitude]
+    degrees, groups = degrees[placed][:, order], groups[placed]
     with np.errstate(invalid="ignore"):
         counts = np.bincount(groups, minlength=len(bounds) - 1)
         x, y, z, most = (
             np.bincount(groups, part, len(counts)) / counts for part in (*on_sphere(degrees, 0).T, degrees[:, 1])
         )
     east = np.degrees(np.arctan2(y, x))
-    return np.column_stack([np.degrees(np.arctan2(z, np.hypot(x, y))), east + 360 * ((most > 180) & (east < 0))])
+    north = np.degrees(np.arctan2(z, np.hypot(x, y)))
+    return np.column_stack([north, east + 360 * ((most > 180) & (east < 0))])[:, order]
 
 
 @kernel

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -30,30 +29,6 @@ class BallsOver:
         return {"under": self.under.state(), "balls": self.balls}
 
 
-class _Beneath(NamedTuple):
-    """The window as the map sees it: with the map's own cells, and the coordinates of `slots` at hand."""
-
-    window: WindowContents
-    cells: np.ndarray
-    slots: np.ndarray | None = None
-    points: np.ndarray | None = None
-
-    @property
-    def placed(self) -> np.ndarray:
-        return self.window.placed
-
-    @property
-    def entered(self) -> np.ndarray:
-        return self.window.entered
-
-    @property
-    def coordinates(self) -> np.ndarray:
-        return self.window.coordinates
-
-    def at(self, slots: np.ndarray) -> np.ndarray:
-        return self.points if slots is self.slots and self.points is not None else self.window.at(slots)
-
-
 class WithNewcomers:
     """The mode beneath sees every tuple, and is not told of the balls."""
 
@@ -70,7 +45,7 @@ class WithNewcomers:
 
     def add(self, window: WindowContents, slots: np.ndarray) -> np.ndarray:
         points, self._cells = window.at(slots), grown(self._cells, len(window.placed), -1)
-        cells = self._cells[slots] = self._under.add(_Beneath(window, self._cells, slots, points), slots)
+        cells = self._cells[slots] = self._under.add(window._replace(cells=self._cells), slots)
         result = np.where(cells >= 0, cells + BALLS, -1)
         if len(self._balls) and (inside := (own := balls_of(points, self._balls)) >= 0).any():
             result[inside] = own[inside]
@@ -80,7 +55,7 @@ class WithNewcomers:
         return result
 
     def remove(self, window: WindowContents, slots: np.ndarray) -> None:
-        self._under.remove(_Beneath(window, self._cells), slots)
+        self._under.remove(window._replace(cells=self._cells), slots)
         self._search.remove(slots)
         self._cells[slots] = -1
         if len(self._balls):
@@ -88,7 +63,7 @@ class WithNewcomers:
             self._counts = self._counts - np.bincount(own[(own >= 0) & (own < BALLS)], minlength=len(self._balls))
 
     def close(self, window: WindowContents) -> Grouping:
-        found = self._under.close(_Beneath(window, self._cells))
+        found = self._under.close(window._replace(cells=self._cells))
         self._search.close()
         if found.moved is not None:
             self._cells = found.moved.astype(np.int32)

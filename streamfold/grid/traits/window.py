@@ -5,8 +5,9 @@ import numpy as np
 from streamfold.grid.coordinates import details
 from streamfold.grid.coordinates.axes import Axes
 from streamfold.grid.coordinates.points import Legend, widened
+from streamfold.grid.publish.tallies import CellTotals
 from streamfold.grid.traits.contrast import SPARSE, TupleSample, category_keys
-from streamfold.grid.traits.wording import Description, described
+from streamfold.grid.traits.wording import Description, described, places
 from streamfold.grid.window.sliding import SlidingWindow
 from streamfold.kernels import kernel
 
@@ -17,13 +18,15 @@ _STRIPES = 6
 
 
 def describe_window(
-    window: SlidingWindow, groups: np.ndarray, sizes: np.ndarray, singles: np.ndarray, layout: Axes, legend: Legend
+    window: SlidingWindow, groups: np.ndarray, totals: CellTotals, singles: np.ndarray, layout: Axes, legend: Legend
 ) -> list[Description]:
-    """A description of each group, which has these `sizes`, and then of the tuple in each of the slots `singles`.
+    """A description of each group, which has these `totals`, and then of the tuple in each of the slots `singles`.
 
     `groups` has the group of each cell, and then -1.
     """
-    width = window.coordinates.shape[1]
+    width, sizes = window.coordinates.shape[1], totals.distinct
+    if layout.latitude(width) is not None:
+        return places(np.concatenate([totals.shapes[:, 0], window.at(singles)]), layout)
     readable = layout.readable(width)
     stripes = 1 if readable else -(-sum(column.width for column in layout.dense) // details.STRIPE)
     # Noise is sampled as one more group, the first.
@@ -47,13 +50,13 @@ def describe_window(
 
 def _features(words: np.ndarray, layout: Axes, alone: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Each tuple's keys and their values. `alone` is None if dense numbers are not wanted."""
-    places = layout.details
-    codes = words[:, places.categories]
+    spans = layout.details
+    codes = words[:, spans.categories]
     parts = [(category_keys(np.arange(codes.shape[1]), codes), np.where(codes > 0, 1.0, np.nan))]
-    if places.dense and alone is not None:
-        parts.append(details.read_dense(words[:, places.dense], alone))
-    if places.sparse:
-        names, values = details.read_sparse(words[:, places.sparse])
+    if spans.dense and alone is not None:
+        parts.append(details.read_dense(words[:, spans.dense], alone))
+    if spans.sparse:
+        names, values = details.read_sparse(words[:, spans.sparse])
         parts.append((names | SPARSE, values))
     keys, values = zip(*parts, strict=True)
     return np.hstack(keys), np.hstack(values)

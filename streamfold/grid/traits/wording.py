@@ -1,5 +1,6 @@
 """A sample's contrasts as traits and descriptions, in the user's own names and units."""
 
+import math
 from functools import lru_cache
 from itertools import pairwise, repeat
 from typing import NamedTuple
@@ -36,7 +37,7 @@ class _Feature(NamedTuple):
 def described(sample: TupleSample, layout: Axes, legend: Legend) -> list[Description]:
     """Each of the sample's groups against the rest of it."""
     if (latitude := layout.latitude(sample.numbers.shape[1])) is not None:
-        return _places(sample, [latitude, 1 - latitude], layout)
+        return places(mean_places(sample.numbers, sample.bounds, latitude), layout)
     found = contrasts(sample)
     keys, features = (
         np.where(found.keys < CATEGORY, found.keys, found.keys >> INDEX_BITS << INDEX_BITS),
@@ -70,14 +71,15 @@ def _category(spoken: str, value: object, share: float) -> str:
     return text if share >= 0.9 else f"{text} ({share:.0%})"
 
 
-def _places(sample: TupleSample, order: list[int], layout: Axes) -> list[Description]:
-    """Five decimals of a degree are about a metre."""
+def places(degrees: np.ndarray, layout: Axes) -> list[Description]:
+    """Where each row is, in a layout that is a place. Five decimals of a degree are about a metre."""
+    order = [1, 0] if layout.latitude(2) else [0, 1]
     latitude, longitude = (layout.columns[place].name for place in order)
     return [
         Description(f"near {north:.10g}, {east:.10g}", (Trait(latitude, north), Trait(longitude, east)))
-        if north == north
+        if math.isfinite(north + east)
         else Description("", ())
-        for north, east in mean_places(sample.numbers[:, order], sample.bounds).round(5).tolist()
+        for north, east in degrees[:, order].round(5).tolist()
     ]
 
 

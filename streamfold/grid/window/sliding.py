@@ -10,6 +10,7 @@ import numpy as np
 
 from streamfold.grid.coordinates.axes import Axes
 from streamfold.grid.coordinates.points import Points, stacked, widened
+from streamfold.grid.mode import WindowContents
 from streamfold.grid.publish.updates import Example
 from streamfold.grid.snapshot import State, grown
 from streamfold.grid.window.hash_table import Table
@@ -115,10 +116,12 @@ class SlidingWindow:
         self.sources, self.entered, self.arrived = state["sources"], state["entered"], state["arrived"]
         self.tuples = state["tuples"]
 
+    @property
+    def contents(self) -> WindowContents:
+        return WindowContents(self.cells, self.placed, self.entered, self.coordinates)
+
     def at(self, slots: np.ndarray) -> np.ndarray:
-        rows = np.empty((slots.size, self.coordinates.shape[1]))
-        _gather(self.coordinates, slots.ravel().astype(np.int32, copy=False), rows)
-        return rows.reshape(*slots.shape, rows.shape[1])
+        return self.contents.at(slots)
 
     def enter(self, arrivals: Arrivals, seq: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the slot of each arrival, and the slots of the tuples that are new."""
@@ -173,14 +176,6 @@ def _extended(array: np.ndarray, rows: int) -> np.ndarray:
         whole = np.zeros((8 * rows, *array.shape[1:]), array.dtype) if rows < 8 * _LARGE else grown(array, rows)
         whole[: len(array)] = array
     return whole[:rows]
-
-
-@kernel
-def _gather(source: np.ndarray, rows: np.ndarray, target: np.ndarray) -> None:
-    for i in range(len(rows)):
-        row = np.uint32(rows[i])
-        for j in range(np.uint64(source.shape[1])):
-            target[i, j] = source[row, j]
 
 
 @kernel
