@@ -101,6 +101,7 @@ class Clusters:
             window.coordinates = widened(window.coordinates, arrivals.coordinates.shape[1])
             self.mode = mode_for(self._settings, self.layout, self.width)
             self._earlier, window.cells = self.groups[window.cells], np.full_like(window.cells, -1)
+            self.tallies = self._tallies()
             self._place(np.flatnonzero(window.placed).astype(np.int32))
             self._recount()
         slots, new = window.enter(arrivals, self.slides)
@@ -214,7 +215,7 @@ class Clusters:
         return None if self.layout.fixed else self.layout.latitude(self.width)
 
     def _place(self, slots: np.ndarray) -> None:
-        cells = self.mode.add(self.window.contents, slots)
+        cells = self.mode.add(self.window.contents._replace(boxes=self.tallies.boxes), slots)
         self.window.cells.put(slots, cells)
         self.tallies.reserve(cells)
 

@@ -49,6 +49,8 @@ class WindowContents(NamedTuple):
     entered: np.ndarray
     #: float32 or float64.
     coordinates: np.ndarray
+    #: For each cell, if they are known: the low and the high corner of a box that holds its tuples.
+    boxes: np.ndarray | None = None
 
     def at(self, slots: np.ndarray) -> np.ndarray:
         """The coordinates of these tuples."""

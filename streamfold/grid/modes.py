@@ -79,4 +79,4 @@ class _OnSphere:
         if not len(self._points):
             self._points = on_sphere(window.coordinates, self._latitude)
         self._points = grown(self._points, len(window.placed))
-        return window._replace(coordinates=self._points)
+        return window._replace(coordinates=self._points, boxes=None)

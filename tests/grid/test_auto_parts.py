@@ -43,6 +43,20 @@ def test_the_tree_misses_no_neighbour(points, k):
     assert np.allclose(squares, np.take_along_axis(expected, found, axis=1), atol=0)
 
 
+@pytest.mark.parametrize("width", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["even", "lattice", "heavy", "tiny"])
+def test_a_large_batch_does_not_get_other_neighbours_than_small_ones(width, kind):
+    X = np.random.default_rng(width).normal(size=(4000, width))
+    X = {"even": X, "lattice": np.rint(X * 9), "heavy": np.sinh(X * 8), "tiny": X * 1e-120}[kind]
+    index, queries = index_of(X[:2000]), np.concatenate([X[1000:], X[:500] + 0.5])
+    found, squares = nearest_in(index, queries)
+    assert np.allclose(squares, cdist(queries, X[:2000], "sqeuclidean").min(axis=1), atol=0)
+    in_parts = [
+        np.concatenate(each) for each in zip(*(nearest_in(index, part) for part in np.split(queries, 35)), strict=True)
+    ]
+    assert np.array_equal(found, in_parts[0]) and np.array_equal(squares, in_parts[1])
+
+
 @pytest.mark.parametrize("width", [5, 8, 9, 64])
 def test_a_hasty_search_is_not_far_off(width):
     X, _ = blobs(np.random.default_rng(0).normal(0, 5, (10, width)), 1500)
@@ -138,5 +152,6 @@ def test_flags_and_continuous_values_are_not_taken_for_a_lattice():
 def test_no_finite_window_breaks_the_drawing(points, own_units, detail):
     survey = survey_of(points, np.full(points.shape[1], own_units), detail)
     drawing = draw_map(survey, np.full(len(points), -1), detail)
-    assert drawing.map.cells(points).tolist() == Map.from_state(drawing.map.state()).cells(points).tolist()
+    rows = np.arange(len(points))
+    assert np.array_equal(drawing.map.cells(points, rows), Map.from_state(drawing.map.state()).cells(points, rows))
     assert set(drawing.map.clusters.tolist()) - {-1} == set(range(len(drawing.firm)))

@@ -1,7 +1,10 @@
 """A k-d tree, which both chooses centroids and finds the nearest ones in a few dimensions."""
 
+from functools import cached_property
+
 import numpy as np
 
+from streamfold.grid.auto.shortlists import Shortlists
 from streamfold.grid.lanes import LANES, NO_KEY, hand_over, keep_least, key_of, square_of
 from streamfold.kernels import kernel
 
@@ -9,6 +12,10 @@ from streamfold.kernels import kernel
 LEAF = 16
 #: The columns of a tree's `boxes`: a box's range of points, its first half (0 in a leaf), and its widest axis.
 START, END, HALF, AXIS = range(4)
+#: The most coordinates in which a search is exact.
+_EXACT = 3
+#: With fewer points or queries, shortlists cost more than they save.
+_MANY = 500
 
 
 def box_means(points: np.ndarray, most: int) -> np.ndarray:
@@ -66,8 +73,23 @@ class KdTree:
         Exact in up to three dimensions. In more, an exact search would visit most boxes, so it skips those that could
         bring a point only a little nearer.
         """
+        if k > 1 or self.points.shape[1] > _EXACT or min(len(queries), len(self.points)) < _MANY:
+            return self._searched(queries, k)
+        found, squares = np.empty((len(queries), 1), np.int64), np.empty((len(queries), 1))
+        doubted = self._shortlists.nearest(queries, found.ravel(), squares.ravel())
+        found[doubted], squares[doubted] = self._searched(queries[doubted], 1)
+        return found, squares
+
+    @cached_property
+    def _shortlists(self) -> Shortlists:
+        count, points = 2 * len(self.leaves) - 1, np.empty_like(self.points)
+        points[self.order] = self.points
+        numbers = self._searched(self.means[self.leaves], LANES)[0]
+        return Shortlists.of(points, self.boxes[:count, HALF], self.boxes[:count, AXIS], self.means[:count], numbers)
+
+    def _searched(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         found, squares = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
-        haste = max(1.0, self.points.shape[1] / 3)
+        haste = max(1.0, self.points.shape[1] / _EXACT)
         scratch = np.empty(len(self.leaves), np.uint64), np.empty(len(self.leaves)), np.full((2, LANES), NO_KEY)
         _search(self.points, self.order, self.boxes, self.means, queries, haste, *scratch, found, squares)
         return found, squares

@@ -24,6 +24,8 @@ PROBES, _FEW = 3, 4
 _DOUBT = 0.2
 #: The queries that are sorted by list at a time.
 _LOT = 1024
+#: Well above the relative error of single precision.
+_BLUR = 1e-5
 
 
 class Lists:
@@ -47,9 +49,14 @@ class Lists:
         #: Each list starts a block of its own.
         self._starts = np.append(0, np.cumsum(-(-sizes // LANES)))
         places = np.arange(len(points)) + np.repeat(self._starts[:-1] * LANES - self.regions[:, 0], sizes)
-        self._heads, self._blocks = blocks_of(heads, np.arange(len(heads))), blocks_of(points[self.order], places)
+        ordered = points.take(self.order, axis=0)
+        self._heads, self._blocks = blocks_of(heads, np.arange(len(heads))), blocks_of(ordered, places)
         self._numbers = np.zeros((len(self._blocks), LANES), np.int64)
         self._numbers.put(places, self.order)
+        offsets = ordered - heads.repeat(sizes, axis=0)
+        farthest = np.maximum.reduceat(np.einsum("ij,ij->i", offsets, offsets), self.regions[:, 0])
+        #: No point of a list is farther from its head.
+        self._radii = np.sqrt(farthest) + _BLUR * np.abs(heads).sum(axis=1)
 
     def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each query's `k` nearest points, nearest first, and their squared distances. Exact if `k` is over `_FEW`."""
@@ -66,7 +73,7 @@ class Lists:
             _scan_for_one(*lists, queries, self.probes, doubt, *scratch, found.ravel(), squares.ravel())
         else:
             keys = np.full((2, LANES), NO_KEY)
-            _scan(*lists, queries, self.probes if k <= _FEW else LANES, gaps, near, keys, found, squares)
+            _scan(*lists, self._radii, queries, self.probes if k <= _FEW else LANES, gaps, near, keys, found, squares)
         return found, squares
 
 
@@ -177,6 +184,7 @@ def _scan(
     starts: np.ndarray,
     blocks: np.ndarray,
     numbers: np.ndarray,
+    radii: np.ndarray,
     queries: np.ndarray,
     probes: int,
     gaps: np.ndarray,
@@ -194,7 +202,10 @@ def _scan(
             enough = count > last or keys[0, last] < NO_KEY
             if enough and probes < lists and (probe >= probes or gaps[0, head] > limit):
                 break
-            limit, gaps[0, head] = min(limit, 2.0 * gaps[0, head]), np.inf
+            gap, gaps[0, head] = gaps[0, head], np.inf
+            limit = min(limit, 2.0 * gap)
+            if (1 - _BLUR) * np.sqrt(gap) - radii[head] > np.sqrt(square_of(keys[0, last])):
+                continue
             for block in range(starts[head], starts[head + 1]):
                 measure(queries, q, blocks, block, near, 0)
                 bound = keys[0, last]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamfold.grid.lanes import LANES, blocks_of, lanes_within, least_lane, measure
+from streamfold.grid.mode import WindowContents
 from streamfold.kernels import kernel, summing_kernel
 
 #: Far enough for any stray, and near enough for sums of squares to stay finite in single precision.
@@ -50,28 +51,34 @@ def beyond(
     return far
 
 
-def distances(points: np.ndarray, center: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    squares = np.empty(len(points))
-    _squares(points, center, factors, squares)
+def distances(
+    points: np.ndarray, center: np.ndarray, factors: np.ndarray, rows: np.ndarray | None = None
+) -> np.ndarray:
+    rows = np.arange(len(points)) if rows is None else rows
+    squares = np.empty(len(rows))
+    _squares(points, rows, center, factors, squares)
     return np.sqrt(squares, out=squares)
 
 
 def within(
-    points: np.ndarray, placed: np.ndarray, center: np.ndarray, factors: np.ndarray, radius: float
+    window: WindowContents, center: np.ndarray, factors: np.ndarray, radius: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The `placed` points within `radius` of `center`, and their distances."""
-    squares = np.empty(len(placed))
-    _squares(points, center, factors, squares)
-    rows = np.flatnonzero((squares <= radius**2) & placed)
-    return rows, np.sqrt(squares.take(rows))
+    """The slots of the tuples within `radius` of `center`, and their distances."""
+    wanted = window.placed
+    if window.boxes is not None:
+        gaps = distances(np.minimum(np.maximum(center, window.boxes[:, 0]), window.boxes[:, 1]), center, factors)
+        # Tuples that are just coming are in cell -1.
+        wanted = wanted & np.append(gaps <= 1.01 * radius, True).take(window.cells)
+    slots = np.flatnonzero(wanted)
+    away = distances(window.coordinates, center, factors, slots)
+    return slots[away <= radius], away[away <= radius]
 
 
 def balls_of(points: np.ndarray, balls: np.ndarray) -> np.ndarray:
     """For each point the first ball that holds it, or -1. A ball is a centre and the factors that make its radius 1."""
-    found, squares = np.full(len(points), -1, np.int32), np.empty(len(points))
+    found = np.full(len(points), -1, np.int32)
     for ball in reversed(range(len(balls))):
-        _squares(points, *balls[ball], squares)
-        found[squares <= 1] = ball
+        found[distances(points, balls[ball, 0], balls[ball, 1]) <= 1] = ball
     return found
 
 
@@ -123,9 +130,11 @@ def _square(points: np.ndarray, i: int, center: np.ndarray, factors: np.ndarray)
 
 
 @kernel
-def _squares(points: np.ndarray, center: np.ndarray, factors: np.ndarray, squares: np.ndarray) -> None:
+def _squares(
+    points: np.ndarray, rows: np.ndarray, center: np.ndarray, factors: np.ndarray, squares: np.ndarray
+) -> None:
     for i in range(len(squares)):
-        squares[i] = _square(points, i, center, factors)
+        squares[i] = _square(points, rows[i], center, factors)
 
 
 @kernel

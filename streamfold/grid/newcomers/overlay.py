@@ -45,7 +45,7 @@ class WithNewcomers:
 
     def add(self, window: WindowContents, slots: np.ndarray) -> np.ndarray:
         points, self._cells = window.at(slots), grown(self._cells, len(window.placed), -1)
-        cells = self._cells[slots] = self._under.add(window._replace(cells=self._cells), slots)
+        cells = self._cells[slots] = self._under.add(window._replace(cells=self._cells, boxes=None), slots)
         result = np.where(cells >= 0, cells + BALLS, -1)
         if len(self._balls) and (inside := (own := balls_of(points, self._balls)) >= 0).any():
             result[inside] = own[inside]
@@ -55,7 +55,7 @@ class WithNewcomers:
         return result
 
     def remove(self, window: WindowContents, slots: np.ndarray) -> None:
-        self._under.remove(window._replace(cells=self._cells), slots)
+        self._under.remove(window._replace(cells=self._cells, boxes=None), slots)
         self._search.remove(slots)
         self._cells[slots] = -1
         if len(self._balls):
@@ -63,7 +63,7 @@ class WithNewcomers:
             self._counts = self._counts - np.bincount(own[(own >= 0) & (own < BALLS)], minlength=len(self._balls))
 
     def close(self, window: WindowContents) -> Grouping:
-        found = self._under.close(window._replace(cells=self._cells))
+        found = self._under.close(window._replace(cells=self._cells, boxes=None))
         self._search.close()
         if found.moved is not None:
             self._cells = found.moved.astype(np.int32)

@@ -144,21 +144,21 @@ class Search:
         far = (core if self.memory.concentrated else extent) < gap and math.hypot(gap, core - 2 * margin) > least
         if not 0 < extent < _WIDEST * self.memory.extent or not (far or extent < _NEAR_IN_NOISE * self.memory.radius):
             return None
-        close, away = distances.within(window.coordinates, window.placed, center, factors, 2 * extent)
-        inside = close[away <= core]
+        inside = distances.within(window, center, factors, core)[0]
         if len(inside) < (LEAST if far else _LEAST_NEARBY) * 0.9:
             return None
         entered, slide = window.entered[inside], window.entered.max()
         since = int(np.sort(entered)[max(min(len(inside) // 2, len(inside) - LEAST), 0)])
         recent = int(np.count_nonzero(entered >= since))
         share = np.count_nonzero(window.placed & (window.entered >= since)) / np.count_nonzero(window.placed)
-        older = away[(window.entered[close] < since) & ((away > core) | (self._marks[close] != _STRANGER))]
-        moat = np.sort(np.append(older, np.inf))[min(recent // 8, len(older))]
         # A group that had many tuples before this slide has not just come: it may be a cluster that drifts.
         established = np.count_nonzero(entered < slide) > max(2 * LEAST, len(inside) // 8)
         if established or _surprise(recent, len(inside), share) < _SUDDEN:
             self.know(window, inside)
             return None
+        close, away = distances.within(window, center, factors, 2 * extent)
+        older = away[(window.entered[close] < since) & ((away > core) | (self._marks[close] != _STRANGER))]
+        moat = np.sort(np.append(older, np.inf))[min(recent // 8, len(older))]
         # The front of a moving cluster has that cluster's earlier tuples in it and just behind it.
         behind = away[window.entered[close] < slide]
         if (

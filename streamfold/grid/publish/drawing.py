@@ -44,7 +44,8 @@ def _sampled(
     codes = np.zeros((len(slots), 0), np.uint32)
     if places := layout.details.categories:
         codes = widened(window.details.take(slots, axis=0), layout.details.width)[:, places]
-    return window.at(slots), codes, ids.take(window.cells.take(slots)).astype(np.int32), layout, used(legend, [codes])
+    named = used(legend, [codes]) if len(legend) > codes.size else dict(legend)
+    return window.at(slots), codes, ids.take(window.cells.take(slots)).astype(np.int32), layout, named
 
 
 def _thinned(array: np.ndarray, step: int) -> np.ndarray:

@@ -40,6 +40,10 @@ class Tallies:
     def distinct(self) -> np.ndarray:
         return self.counts[:, _DISTINCT]
 
+    @property
+    def boxes(self) -> np.ndarray:
+        return self.shapes[:, _LOW:]
+
     def state(self) -> State:
         return {"counts": self.counts, "shapes": self.shapes}
 
