@@ -130,12 +130,21 @@ def two_workers_with_groups(bench, messages):
             workers = [application.start() for _ in range(count)]
             application.shared_out(workers, grids=PARTITIONS)
             backlog(application, workers, messages, 1, 2 * PARTITIONS * SECTION)
-            before = [worker.metrics()["process_cpu_seconds_total"] for worker in workers]
+            before = at_rest(workers)
             backlog(application, workers, messages, 1, tuples)
-            after = [worker.metrics()["process_cpu_seconds_total"] for worker in workers]
-            rates.append(tuples / max(np.subtract(after, before)))
+            rates.append(tuples / max(at_rest(workers) - before))
     data = "Devices, nested JSON, 23 groups"
     return Row("Two workers with group_by", data, rates[1], "tuples/CPU s", "one worker", rates[0], ">= 1.7", "Kafka")
+
+
+def at_rest(workers):
+    """Each worker's CPU seconds, once all are idle: one may have points on their way from another, and not know it."""
+    seconds = np.zeros(len(workers))
+    while True:
+        before, seconds = seconds, np.array([worker.metrics()["process_cpu_seconds_total"] for worker in workers])
+        if max(seconds - before) < 0.05:
+            return seconds
+        time.sleep(0.5)
 
 
 def slow_stream(bench, messages):
