@@ -57,19 +57,22 @@ def dense_words(numbers: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
     return words
 
 
-def read_dense(words: np.ndarray, alone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each tuple's elements, by number, and their values; NaN where there is none.
+def read_dense(words: np.ndarray, alone: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Some elements, by number; and for each tuple, its places among those, and their values or else NaN.
 
     The strongest would bias a mean, so they are given only for tuples that are described `alone`, or nearly so.
     """
-    stripes, values = words[:, :1].astype(np.int64) - 1, words.view(np.float32)
-    strongest = words[:, 1 + STRIPE : -STRONGEST].astype(np.int64) - 1
-    shown = alone[:, None] & (strongest >= 0) & (strongest // STRIPE != stripes)
-    striped = np.where(stripes >= 0, values[:, 1 : 1 + STRIPE], np.nan)
-    return (
-        np.hstack([stripes * STRIPE + np.arange(STRIPE), strongest]),
-        np.hstack([striped, np.where(shown, values[:, -STRONGEST:], np.nan)]),
-    )
+    stripes, stored = words[:, 0].astype(np.int64) - 1, words.view(np.float32)
+    strongest = words[alone, 1 + STRIPE : -STRONGEST].astype(np.int64) - 1
+    present = np.unique(np.concatenate([stripes, strongest.ravel() // STRIPE]))
+    firsts = np.searchsorted(present, stripes).astype(np.int32) * STRIPE
+    places = firsts[:, None] + np.arange(STRIPE + STRONGEST, dtype=np.int32) % STRIPE
+    values = np.empty(places.shape)
+    values[:, :STRIPE], values[:, STRIPE:], values[stripes < 0] = stored[:, 1 : 1 + STRIPE], np.nan, np.nan
+    shown = (strongest >= 0) & (strongest // STRIPE != stripes[alone, None])
+    places[alone, STRIPE:] = np.searchsorted(present, strongest // STRIPE) * STRIPE + strongest % STRIPE
+    values[alone, STRIPE:] = np.where(shown, stored[alone, -STRONGEST:], np.nan)
+    return (present[:, None] * STRIPE + np.arange(STRIPE)).ravel(), places, values
 
 
 def sparse_names(matrix: sp.csr_array, widths: list[int]) -> np.ndarray:

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from streamfold.grid.coordinates import details, placing
 from streamfold.grid.coordinates.axes import axes_of
-from streamfold.grid.traits.contrast import SPARSE, TupleSample, category_keys
+from streamfold.grid.traits.contrast import SPARSE, TupleSample, category_keys, numbered
 from streamfold.grid.traits.wording import Description, described
 from streamfold.tuples.batch import Batch
 
@@ -43,10 +43,12 @@ def describe(
         amounts.append(sparse.data)
     owners = np.concatenate(rows)
     by_row = np.argsort(owners, kind="stable")
+    distinct, features = numbered(np.concatenate(keys)[by_row])
     sample = TupleSample(
         numbers=np.require(numbers, np.float64, ["C", "W"]),
         starts=np.searchsorted(owners[by_row], np.arange(count + 1)),
-        keys=np.concatenate(keys)[by_row],
+        keys=distinct,
+        features=features,
         values=np.concatenate(amounts)[by_row],
         known=np.ones(count, bool),
         bounds=np.cumsum([0, *counts]),

@@ -31,9 +31,11 @@ class TupleSample(NamedTuple):
 
     #: The first dense elements of every tuple. NaN is not known.
     numbers: np.ndarray
-    #: Further features, as in CSR. A dense element that a tuple lacks is not known; any other feature is 0 there.
+    #: Further features, as in CSR, each by its place in `keys`. A dense element that a tuple lacks is not known; any
+    #: other feature is 0 there.
     starts: np.ndarray
     keys: np.ndarray
+    features: np.ndarray
     values: np.ndarray
     #: False for a tuple of which no further features are known.
     known: np.ndarray
@@ -55,12 +57,15 @@ def category_keys(column: int | np.ndarray, codes: np.ndarray) -> np.ndarray:
     return codes.astype(np.int64) | (CATEGORY | column << INDEX_BITS)
 
 
+def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct ones of `keys`, and the place of each among those."""
+    places, firsts = Table(1).add(keys.reshape(-1, 1))
+    return keys.take(firsts), places.reshape(keys.shape)
+
+
 def contrasts(sample: TupleSample) -> Contrasts:
     numbers, count = sample.numbers, len(sample.sizes)
-    keys, features = np.arange(numbers.shape[1]), np.zeros(0, np.int32)
-    if len(sample.keys):
-        features, firsts = Table(1).add(sample.keys.reshape(-1, 1))
-        keys = np.concatenate([keys, sample.keys.take(firsts)])
+    keys, features = np.concatenate([np.arange(numbers.shape[1]), sample.keys]), sample.features
     rivals = np.full(count, _RIVALS)
     rivals[np.argsort(-sample.sizes, kind="stable")[:_RIVALS]] = np.arange(min(count, _RIVALS))
     most = min(MOST_TRAITS, max(len(keys), 1))

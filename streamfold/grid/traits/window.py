@@ -1,12 +1,15 @@
 """Traits of a window's clusters, from a sample of their coordinates and details."""
 
+from itertools import accumulate
+from operator import add
+
 import numpy as np
 
 from streamfold.grid.coordinates import details
 from streamfold.grid.coordinates.axes import Axes
 from streamfold.grid.coordinates.points import Legend, widened
 from streamfold.grid.publish.tallies import CellTotals
-from streamfold.grid.traits.contrast import SPARSE, TupleSample, category_keys
+from streamfold.grid.traits.contrast import SPARSE, TupleSample, category_keys, numbered
 from streamfold.grid.traits.wording import Description, described, places
 from streamfold.grid.window.sliding import SlidingWindow
 from streamfold.kernels import kernel
@@ -37,29 +40,34 @@ def describe_window(
     if readable:
         numbers = window.at(slots)
         numbers = numbers if len(layout.places) == width else numbers.take(layout.places[layout.places < width], axis=1)
-    keys, values, known = np.zeros((len(slots), 0), np.int64), np.zeros((len(slots), 0)), np.ones(len(slots), bool)
-    if layout.details.width:
+    keys, features, values = np.zeros(0, np.int64), np.zeros((len(slots), 0), np.int32), np.zeros(0)
+    known = np.ones(len(slots), bool)
+    if layout.details.categories or (layout.details.width and not readable) or layout.details.sparse:
         words = widened(window.details.take(slots, axis=0), layout.details.width)
         alone = np.repeat(np.diff(bounds) < 3 * stripes, np.diff(bounds))
-        keys, values = _features(words, layout, None if readable else alone)
-        known = np.count_nonzero(words, axis=1) > 0
-    starts = np.arange(len(slots) + 1) * keys.shape[1]
-    sample = TupleSample(numbers, starts, keys.ravel(), values.ravel(), known, bounds, sizes)
+        keys, features, values = _features(words, layout, None if readable else alone)
+        known = words.any(axis=1)
+    starts = np.arange(len(slots) + 1) * features.shape[1]
+    sample = TupleSample(numbers, starts, keys, features.ravel(), values.ravel(), known, bounds, sizes)
     return described(sample, layout, legend)[1:]
 
 
-def _features(words: np.ndarray, layout: Axes, alone: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each tuple's keys and their values. `alone` is None if dense numbers are not wanted."""
-    spans = layout.details
-    codes = words[:, spans.categories]
-    parts = [(category_keys(np.arange(codes.shape[1]), codes), np.where(codes > 0, 1.0, np.nan))]
+def _features(words: np.ndarray, layout: Axes, alone: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Keys; and each tuple's places among those, and their values. `alone` is None if dense numbers are not wanted."""
+    spans, parts = layout.details, []
+    if spans.categories:
+        codes = words[:, spans.categories]
+        parts.append((*numbered(category_keys(np.arange(codes.shape[1]), codes)), np.where(codes > 0, 1.0, np.nan)))
     if spans.dense and alone is not None:
         parts.append(details.read_dense(words[:, spans.dense], alone))
     if spans.sparse:
         names, values = details.read_sparse(words[:, spans.sparse])
-        parts.append((names | SPARSE, values))
-    keys, values = zip(*parts, strict=True)
-    return np.hstack(keys), np.hstack(values)
+        parts.append((*numbered(names | SPARSE), values.astype(np.float64)))
+    if len(parts) == 1:
+        return parts[0]
+    keys, features, values = zip(*parts, strict=True)
+    starts = accumulate(map(len, keys), initial=0)
+    return np.concatenate(keys), np.hstack(list(map(add, features, starts))), np.hstack(values)
 
 
 @kernel
