@@ -88,6 +88,13 @@ def test_printed_commands_hold_every_config_and_change_nothing(broker, name):
     assert not existing(broker, [name, *topics.Topics(name).names])
 
 
+def test_groups_get_the_partitions_that_their_workers_will_ask_for(broker, name, tmp_path):
+    (settings := tmp_path / "net.toml").write_text('group_by = ["site"]')
+    flags = "topics", "--topic", name, "--name", name, "--partitions", 6, "--print"
+    for given, expected in ((), 1), (("--group-by", "site"), 6), (("--config", settings), 6):
+        assert f"--topic {name}-points --partitions {expected} " in command(broker, *flags, *given).stdout
+
+
 def commit_as(broker, group, topic):
     async def run():
         async with AIOKafkaConsumer(bootstrap_servers=broker.address, group_id=group) as consumer:

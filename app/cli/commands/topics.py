@@ -11,7 +11,7 @@ from streamfold.errors import BrokerError, SettingError
 from streamfold.kafka.connection import Connection, NameSettings, TopicSettings
 from streamfold.kafka.topics import SAFE_REPLICAS, Topic, Topics
 
-from ...options import Command, json_option, with_settings
+from ...options import Command, given_now, json_option, with_settings
 from ...terminal.progress import say
 
 #: A worker that has stopped keeps its place in the group for its session timeout, in case it comes back.
@@ -26,12 +26,14 @@ _LINGER_SECONDS = 20
     type=click.IntRange(1, 10_000),
     help="The source topic's partitions: to create it too if it is missing, or to --print with no broker.",
 )
+@click.option("--group-by", metavar="A,B", help="As the workers have it: groups need more partitions.")
 @json_option
 @with_settings(connection=Connection, source=TopicSettings, application=NameSettings)
 def topics(
     check: bool,
     only_print: bool,
     partitions: int | None,
+    group_by: str | None,
     as_json: bool,
     connection: Connection,
     source: TopicSettings,
@@ -53,19 +55,18 @@ def topics(
 
     if check and only_print:
         raise SettingError("Choose one of --check and --print.")
-    names = Topics(application.name)
-
-    replication = connection.replication
+    names, replication = Topics(application.name), connection.replication
+    grouped = bool(group_by or given_now().get("group_by"))
 
     async def prepare() -> tuple[list[Topic], list[str], int]:
         if only_print and partitions:
-            return names.wanted(partitions), [], SAFE_REPLICAS
+            return names.wanted(partitions, grouped=grouped), [], SAFE_REPLICAS
         async with clients.admin(connection) as admin:
             creates, made = not (check or only_print), []
             names.refuse_as_source(source.topic)
             if creates and partitions:
                 made += await administration.create(admin, [Topic(source.topic, partitions)], replication)
-            wanted = names.wanted(await administration.source_partitions(admin, source.topic))
+            wanted = names.wanted(await administration.source_partitions(admin, source.topic), grouped=grouped)
             made += await administration.create(admin, wanted, replication) if creates else []
             if not only_print:
                 await administration.check(admin, wanted, replication)
