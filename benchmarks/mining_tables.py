@@ -58,6 +58,9 @@ def _table(data, archive):
     yield Row("10 neighbours, recall on the raw data", data, recall, "share", target=">= 0.99")
     columns, peer = archive.profile.width + len(archive.profile.categories), "the raw array, a category as one column"
     yield Row("held after mining", data, archive.nbytes / len(X), "bytes/tuple", peer, 8 * columns, "<= 0.25")
+    archive.hold_exact = True
+    ours, peer, theirs = jobs[job := "10 neighbours, 8 single queries"]
+    yield Row(f"{job}, hold_exact", data, len(X) / timed(ours)[0], "tuples/s", peer, len(X) / timed(theirs)[0])
 
 
 def _anomalies(seeds):

@@ -59,6 +59,16 @@ class StoredTuples:
         self.parts.source.cache.limit = limit
 
     @property
+    def hold_exact(self) -> bool:
+        """Set it to hold a table's exact values between calls, within `cache_bytes`: for many single searches."""
+        return self.parts.source.cache.exact
+
+    @hold_exact.setter
+    def hold_exact(self, exact: bool) -> None:
+        self.parts.source.cache.clear()
+        self.parts.source.cache.exact = exact
+
+    @property
     def errors(self) -> np.ndarray:
         """A bound on each tuple's error, in the `scales` of its section."""
         return np.concatenate([np.zeros(0), *(part.of(part.section().errors) for part in self.parts)])

@@ -273,6 +273,17 @@ def test_the_cache_outgrows_its_bound_or_changes_the_answers():
     assert 0 < sum(piece.nbytes for piece in held if piece) <= 60_000
 
 
+def test_exact_values_that_are_held_are_read_again_or_change_the_answers(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(3000, 12))
+    archive = sf.fold(X, section_size=500)
+    expected, rounded = archive.neighbors(X[7]), archive.nbytes
+    archive.hold_exact = True
+    archive.neighbors(X[0])
+    monkeypatch.setattr(type(archive.parts[0]), "numbers", None)
+    np.testing.assert_allclose(archive.neighbors(X[7]), expected)
+    assert 4 * rounded < X.nbytes <= archive.nbytes
+
+
 def test_selections_that_are_gone_keep_their_share_of_the_cache():
     archive = fold_flows()
     archive.cache_bytes = 100_000

@@ -24,6 +24,8 @@ class Cache:
 
     def __init__(self) -> None:
         self.limit = int(_SHARE * _memory())
+        #: Whether mining holds a table's exact values, and not a rounded copy.
+        self.exact = False
         self._held: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
         self._latest: dict[str, tuple[Any, Any]] = {}
         self._used = [0]

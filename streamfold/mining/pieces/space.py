@@ -61,7 +61,7 @@ class Space:
         if not self.shared or is_factored(part):
             return self.held(part)
         piece = self._latest(part)
-        return self.held(part) if _is_small(piece, part) else piece
+        return self.held(part) if _is_held_exactly(piece, part) else piece
 
     def _latest(self, part: Part) -> Piece:
         return part.source.cache.get(part, "exact piece", lambda: self._made(part), hold=False)
@@ -76,7 +76,7 @@ class Space:
     def _to_hold(self, part: Part) -> Piece:
         if not is_factored(part):
             piece = self._latest(part)
-            return piece if _is_small(piece, part) else tables.rounded(piece)
+            return piece if _is_held_exactly(piece, part) else tables.rounded(piece)
         piece = unpack(part, self.factors)
         if piece.unfactored:
             # The block is most of the section anyway, and a search will want to measure its results there.
@@ -141,10 +141,10 @@ class Space:
         return wide if self.layout.sparse and len(values) * width > 1 << 25 else wide.toarray()
 
 
-def _is_small(piece: Piece, part: Part) -> bool:
+def _is_held_exactly(piece: Piece, part: Part) -> bool:
     layout = part.source.layout
     columns = layout.profile.width + len(layout.profile.categories)
-    return piece.nbytes <= _HELD_SHARE * len(part) * columns * layout.dtype.itemsize
+    return part.source.cache.exact or piece.nbytes <= _HELD_SHARE * len(part) * columns * layout.dtype.itemsize
 
 
 def _unit(parts: Parts) -> float:
