@@ -19,7 +19,7 @@ from benchmarks.workloads import DATA
 AREAS = [
     *("factoring", "compression", "tables", "compaction", "forms", "grid", "alerts", "shapes"),
     *("mining", "mining_tables", "queries"),
-    *("reading", "commands", "worker", "transfer", "page"),
+    *("reading", "commands", "release", "worker", "transfer", "page"),
 ]
 RESULTS = Path(__file__).parent / "results"
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PARLAY_NUM_THREADS"], "1")

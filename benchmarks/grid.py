@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from benchmarks import table_sets, workloads
+from benchmarks import workloads
 from benchmarks.measure import Row, timed
 from streamfold import GridClusterer
 from streamfold.grid.clusterer.arrays import batch_of, plain_profile
@@ -25,7 +25,6 @@ def rows(quick):
     for settings in MODES.values():
         GridClusterer(**settings).update(X[: 12 * SLIDE])  # compile
     yield from beside_dbscan(X, quick)
-    yield from real_tables(quick)
     yield from single_tuples(X[: 20_000 if quick else 50_000])
     yield from sporadic_cells_and_duplicates(200_000 if quick else 500_000)
     yield from by_dimension(quick)
@@ -37,6 +36,16 @@ def rate(X, repeats=3, **settings):
     return len(X) / timed(lambda: GridClusterer(**settings).update(X), repeats)[0]
 
 
+def in_batches(X, **settings):
+    """A slide at a time, from a fresh start."""
+
+    def feed(grid):
+        for start in range(0, len(X), SLIDE):
+            grid.update(X[start : start + SLIDE])
+
+    return len(X) / timed(lambda: feed(GridClusterer(**settings)), 5)[0]
+
+
 def beside_dbscan(X, quick):
     """The peer clusters each full window anew; it is timed on a few of them, as they all cost the same."""
     os.environ["PARLAY_NUM_THREADS"] = "1"
@@ -46,7 +55,9 @@ def beside_dbscan(X, quick):
     seconds, _ = timed(lambda: [DBSCAN(X[at : at + WINDOW], eps=0.012, min_samples=100) for at in starts])
     theirs = len(starts) * SLIDE / seconds
     for (mode, settings), target in zip(MODES.items(), (">= 40", ">= 20"), strict=True):
-        yield Row(f"Grid, {mode} mode", "Shapes stream", rate(X, 5, **settings), "tuples/s", "dbscan", theirs, target)
+        yield Row(
+            f"Grid, {mode} mode", "Shapes stream", in_batches(X, **settings), "tuples/s", "dbscan", theirs, target
+        )
     times = np.arange(len(X)) // 10 / 1000
     seconds, _ = timed(lambda: GridClusterer("10s", "1s", **MODES["fixed"]).update(X, times))
     yield Row("Grid, fixed mode, time window", "Shapes stream", len(X) / seconds, "tuples/s", "dbscan", theirs)
@@ -54,13 +65,6 @@ def beside_dbscan(X, quick):
     theirs = len(few) / timed(lambda: DBSCAN(few, eps=0.04, min_samples=8))[0]
     ours = len(few) / timed(lambda: GridClusterer().fit_predict(few))[0]
     yield Row("Grid, automatic mode", "Shapes, 1,000 tuples", ours, "tuples/s", "dbscan", theirs)
-
-
-def real_tables(quick):
-    """From an Arrow table to updates, so the figures include reading the table and describing the clusters."""
-    tables = table_sets.TUNED | table_sets.HELD_OUT
-    for name in ("flights", "KDD, 160,000 tuples", "500 devices", "Uber")[: 1 if quick else None]:
-        yield Row("Grid, automatic mode", f"Table: {name}", rate(tables[name](), 2), "tuples/s")
 
 
 def single_tuples(X):

@@ -56,8 +56,8 @@ def _air_quality():
     return csv.read_csv(DATA / "messy" / "AirQualityUCI.csv", **options).select(range(2, 15)).drop_null()
 
 
-def _kdd():
-    return csv.read_csv(KDD_FILE, csv.ReadOptions(autogenerate_column_names=True, block_size=1 << 27))[:160_000]
+def kdd():
+    return csv.read_csv(KDD_FILE, csv.ReadOptions(autogenerate_column_names=True, block_size=1 << 27))
 
 
 def _uber():
@@ -83,7 +83,7 @@ TUNED = {
     "covertype": _csv("covertype/covertype-15k.csv.gz"),
     "shuttle": _outliers("shuttle"),
     "satellite": _outliers("satellite"),
-    "KDD, 160,000 tuples": _kdd,
+    "KDD, 160,000 tuples": lambda: kdd()[:160_000],
     "500 devices": devices,
     "Uber": _uber,
     "pendigits": _outliers("pendigits"),
