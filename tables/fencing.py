@@ -7,26 +7,13 @@ workers that both believe a partition is theirs, and a store never holds a check
 In a copy of a changelog the offsets are others, so no checkpoint counts. `standing` finds the one that did.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Protocol
+from collections.abc import Iterable
 
 from streamfold.archive.format.journal import commit_of, is_checkpoint
 from streamfold.archive.format.store import Record
+from streamfold.tuples.messages.envelope import Message
 
 _HEADER = "lands-at"
-
-
-class Logged(Protocol):
-    """A record as a Kafka consumer returns it."""
-
-    @property
-    def offset(self) -> int: ...
-    @property
-    def key(self) -> bytes | None: ...
-    @property
-    def value(self) -> bytes | None: ...
-    @property
-    def headers(self) -> Sequence[tuple[str, bytes]]: ...
 
 
 def landing_at(offset: int) -> list[tuple[str, bytes]]:
@@ -34,14 +21,14 @@ def landing_at(offset: int) -> list[tuple[str, bytes]]:
     return [(_HEADER, b"%d" % offset)]
 
 
-def counts(record: Logged) -> bool:
+def counts(record: Message) -> bool:
     """False for a checkpoint that did not land. Chunks and tombstones always count."""
     if record.key is None:
         return False
     return record.value is None or not is_checkpoint(record.key) or landing_at(record.offset)[0] in record.headers
 
 
-def standing(record: Logged) -> tuple[int, int, int]:
+def standing(record: Message) -> tuple[int, int, int]:
     """The greatest among a log's checkpoints is its newest sound one, whatever their offsets are.
 
     Of two for one commit, the one that counted knew of the other's chunks, or else was the first to name its offset.
@@ -52,7 +39,7 @@ def standing(record: Logged) -> tuple[int, int, int]:
     return commit_of(record.key), int(dict(record.headers).get(_HEADER, 0)), -record.offset
 
 
-def changes(records: Iterable[Logged]) -> tuple[list[Record], list[bytes]]:
+def changes(records: Iterable[Message]) -> tuple[list[Record], list[bytes]]:
     """What consecutive records write and what they delete, as `RocksStore.write` takes them."""
     last = {record.key: record.value for record in records if record.key is not None and counts(record)}
     written = [(key, value) for key, value in last.items() if value is not None]

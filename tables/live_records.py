@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable
 
 from streamfold.archive.format.store import Store
 from streamfold.kafka.wire import Headers
+from streamfold.tuples.messages.envelope import Message
 
-from .fencing import Logged, counts, landing_at
+from .fencing import counts, landing_at
 
 _HEADER = "live-from"
 
@@ -21,7 +22,7 @@ class LiveRecords:
         #: Those seen since, in the order of their offsets.
         self._offsets: dict[bytes, int] = {}
 
-    def read(self, records: Iterable[Logged]) -> None:
+    def read(self, records: Iterable[Message]) -> None:
         for record in filter(counts, records):
             self.note(record.key or b"", None if record.value is None else record.offset)
 
@@ -44,7 +45,7 @@ def naming(first: int, landing: int) -> Headers:
     return [(_HEADER, b"%d" % first), *landing_at(landing)]
 
 
-def named_by(record: Logged | None) -> int:
+def named_by(record: Message | None) -> int:
     """The offset from which a log that ends in `record` must be read."""
     if record and landing_at(record.offset)[0] in record.headers:
         return int(dict(record.headers).get(_HEADER, 0))

@@ -7,8 +7,9 @@ from streamfold.archive.format.journal import commit_of, is_checkpoint
 from streamfold.archive.format.store import Record, Store
 from streamfold.archive.write.writer import Writer
 from streamfold.errors import DamageError
+from streamfold.tuples.messages.envelope import Message
 
-from ...tables.fencing import Logged, counts, standing
+from ...tables.fencing import counts, standing
 from .staging import Staging
 
 
@@ -25,7 +26,7 @@ class ChangelogView(Store):
         self._standing = (False, 0, 0, 0)
         self._highest = 0
 
-    def add(self, records: Sequence[Logged]) -> None:
+    def add(self, records: Sequence[Message]) -> None:
         for record in records:
             key, value = record.key or b"", record.value
             if value is None:

@@ -14,6 +14,8 @@ from streamfold.tuples.values.raw import to_text
 
 
 class Message(Protocol):
+    """A record as a Kafka consumer returns it."""
+
     @property
     def offset(self) -> int: ...
     @property
