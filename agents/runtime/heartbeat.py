@@ -25,11 +25,7 @@ class Heartbeat:
             where = TopicPartition(context.config.topic, number)
             stored = each.archived_tuples + each.bucket_tuples, each.archived_bytes + each.bucket_bytes
             if each.trouble in (None, "restoring"):
-                counts = self._counts[where]
-                if not counts or counts[-1][0] < each.assigned:
-                    # What was read before the first beat counts too.
-                    self._counts[where] = deque([(each.assigned, 0)], _BEATS)
-                rate = self._rate(where, each.tuples)
+                rate = self._rate(where, each.tuples, each.assigned)
                 pulses[where] = Pulse(now, last, None, rate, *stored, each.mean_error, each.error_ratio)
         in_use = context.agreement.terms.grids if context.agreement.terms else 1
         for number, grid in context.figures.grids.items():
@@ -38,12 +34,16 @@ class Heartbeat:
                 pulses[where] = Pulse(now, last, reached, self._rate(where, reached), grids=in_use)
         return pulses
 
-    def _rate(self, where: TopicPartition, count: int | None) -> float:
+    def _rate(self, where: TopicPartition, count: int | None, zero_at: float = 0) -> float:
+        """`zero_at` is when the count was 0, if that is known, so that what came before the first beat counts too."""
         counts, now = self._counts[where], time.monotonic()
-        if count is None or (counts and count < counts[-1][1]):
-            counts.clear()
         if count is None:
+            counts.clear()
             return 0
+        if not counts or counts[-1][0] < zero_at or count < counts[-1][1]:
+            counts.clear()
+            if zero_at:
+                counts.append((zero_at, 0))
         counts.append((now, count))
         then, before = counts[0]
         return round((count - before) / (now - then), 1) if now > then else 0
