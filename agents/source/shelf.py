@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from streamfold.archive.format.manifest import Position
 from streamfold.archive.format.store import Commit
 from streamfold.archive.write.sealing_queue import SealingQueue
-from streamfold.archive.write.sectioning import Sectioner
+from streamfold.archive.write.sectioning import Sectioner, end_of
 from streamfold.archive.write.writer import Writer
 from streamfold.factors.compaction.planning import ripe
 from streamfold.timers import Timer, seconds
@@ -99,7 +99,7 @@ class Shelf:
         if then:
             self._queued = then
         elif section:
-            self._queued = Position(int(section.offsets[-1]), int(section.rows[-1]) + 1)
+            self._queued = end_of(section)
             last = bisect_left(self._messages, self._queued.offset - place.shift, key=attrgetter("offset"))
             place = replace(place, landmark=Landmark.of(self._messages[last]))
         self._uncommitted.append((tuples, place, asyncio.Event()))

@@ -30,6 +30,11 @@ class Position(NamedTuple):
         """The first offset of which no tuple lies before this place."""
         return self.offset + (self.row > 0)
 
+    @property
+    def following(self) -> "Position":
+        """The place just after the tuple at this one."""
+        return Position(self.offset, self.row + 1)
+
 
 class Times(NamedTuple):
     """Event times in microseconds since 1970."""

@@ -10,7 +10,7 @@ from streamfold.archive.format.manifest import Position
 from streamfold.archive.format.store import Commit
 from streamfold.archive.write.repair import damaged_in, mended
 from streamfold.archive.write.sealing import Sealed, seal
-from streamfold.archive.write.sectioning import Sectioner, after
+from streamfold.archive.write.sectioning import Sectioner, after, end_of
 from streamfold.archive.write.tier import SharedWriters, is_history
 from streamfold.archive.write.writer import Gap, Writer
 from streamfold.errors import ArchiveError
@@ -39,9 +39,7 @@ class GapFiller:
             first, last = entry.extent.first, entry.extent.last
             if first.offset in offsets and last.offset in offsets:
                 batches = [after(batch, first) for batch in self._source(range(first.offset, last.offset + 1))]
-                batches = [
-                    batch[: len(batch) - len(after(batch, Position(last.offset, last.row + 1)))] for batch in batches
-                ]
+                batches = [batch[: len(batch) - len(after(batch, last.following))] for batch in batches]
                 sealed = mended([screened(batch, erasures) for batch in batches], self._settings)
                 self._commit(lambda _, writer, entry=entry, sealed=sealed: writer.swap(entry, sealed))
                 self.repaired += 1
@@ -54,7 +52,7 @@ class GapFiller:
         sectioner = Sectioner(self._settings.section_size, start)
         for batch in self._source(range(start.offset, stop.offset)):
             for section in sectioner.add(batch):
-                start = self._insert(section, start, Position(int(section.offsets[-1]), int(section.rows[-1]) + 1))
+                start = self._insert(section, start, end_of(section))
         self._insert(next(iter(sectioner.drain()), None), start, stop)
 
     def _insert(self, section: Batch | None, start: Position, stop: Position) -> Position:

@@ -24,6 +24,11 @@ def after(batch: Batch, position: Position) -> Batch:
     return batch[start:] if start else batch
 
 
+def end_of(batch: Batch) -> Position:
+    """The place just after its last tuple."""
+    return Position(int(batch.offsets[-1]), int(batch.rows[-1])).following
+
+
 class Sectioner:
     def __init__(self, section_size: int, position: Position) -> None:
         self.section_size = section_size
@@ -40,7 +45,7 @@ class Sectioner:
         batch = after(batch, self.position)
         if not len(batch):
             return []
-        self.position = Position(int(batch.offsets[-1]), int(batch.rows[-1]) + 1)
+        self.position = end_of(batch)
         size = self.section_size
         if not batch.profile.sparse:
             size = min(size, max(1, _MOST_VALUES // max(1, batch.profile.width)))

@@ -88,14 +88,14 @@ class Writer:
         """Add a section, and move the position past it, or on to `then`."""
         if sealed:
             self._manifest.append(self._put(sealed))
-            self.position = Position(sealed.extent.last.offset, sealed.extent.last.row + 1)
+            self.position = sealed.extent.last.following
         self.position = then or self.position
         return self.commit()
 
     def append_copy(self, stored: StoredSection) -> Commit:
         """`append` a section of another store."""
         self._manifest.append(self.copy(stored))
-        return self.append(None, Position(stored.entry.extent.last.offset, stored.entry.extent.last.row + 1))
+        return self.append(None, stored.entry.extent.last.following)
 
     def runs(
         self,
