@@ -15,7 +15,7 @@ from streamfold.archive.format.journal import partitions
 from streamfold.archive.format.store import Store, side_by_side
 from streamfold.archive.format.stored import StoredSection
 from streamfold.archive.history import HistoryWriter
-from streamfold.archive.write.writer import Writer
+from streamfold.archive.write.writer import Writer, writers_of
 from streamfold.errors import ArchiveError, DamageError
 
 
@@ -51,7 +51,7 @@ def erase_from(folder: Folder, conditions: Sequence[str], *, for_good: bool) -> 
 
 def apply_to(folder: Folder, store: FileStore, erasures: Sequence[Erasure]) -> int:
     """Remove every trace, and only then note the erasures as done. The result is the count of tuples."""
-    writers, gone = _writers(store), set[Origin]()
+    writers, gone = writers_of(store), set[Origin]()
     cleanings = [(writer, Cleaning(stored, erasures)) for writer in writers for stored in writer.stored(writer.entries)]
     for writer, cleaning in cleanings:
         if (found := gone_from(cleaning.stored, erasures)).any():
@@ -76,13 +76,9 @@ def apply_to(folder: Folder, store: FileStore, erasures: Sequence[Erasure]) -> i
     return len(gone)
 
 
-def _writers(store: Store) -> list[Writer]:
-    return [Writer(store, partition) for partition in partitions(store)]
-
-
 def _of_all_in(store: Store, conditions: Sequence[str]) -> tuple[Erasure, list[StoredSection]]:
     """An erasure that reaches all that the store has, and all that an interrupted replay is yet to add."""
-    writers = _writers(store)
+    writers = writers_of(store)
     sections = [stored for writer in writers for stored in writer.stored(writer.entries)]
     if not sections:
         raise ArchiveError("The archive holds no tuples.")

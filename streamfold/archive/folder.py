@@ -16,7 +16,7 @@ from streamfold.archive.format.roots import ROOTS, numbered
 from streamfold.archive.format.spares import bad_copies
 from streamfold.archive.format.trash import GRACE
 from streamfold.archive.write import migration
-from streamfold.archive.write.writer import Writer
+from streamfold.archive.write.writer import Writer, writers_of
 from streamfold.errors import ArchiveError, DamageError, SettingError
 
 #: What a writer does about an archive that is already there.
@@ -169,7 +169,7 @@ class Folder:
             store.apply(*(writer.commit() for writer in writers), strays=strays)
 
     def _mend(self, store: FileStore) -> None:
-        writers = [Writer(store, partition) for partition in partitions(store)]
+        writers = writers_of(store)
         for name, data in bad_copies(store, (blob for writer in writers for blob in writer.own_blobs())):
             self.place.replace(name, data)
         if not writers and not self.place.remote:

@@ -12,8 +12,7 @@ from streamfold.archive.format import growing
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.journal import partitions
 from streamfold.archive.format.spares import bad_copies
-from streamfold.archive.format.store import side_by_side
-from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.format.stored import damage_of
 from streamfold.archive.history import read_cells, read_updates
 from streamfold.archive.read.opening import readable
 from streamfold.archive.write.ledger import readings_of, segments_of
@@ -80,7 +79,7 @@ def drop_damaged(store: FileStore) -> None:
 
 def _check_sections(writer: Writer, verdict: Verdict) -> None:
     sections, segments = writer.stored(writer.entries), segments_of(readings_of(writer.notes), writer.position)
-    causes = side_by_side(writer.journal.store.remote, StoredSection.damage, sections)
+    causes = damage_of(sections)
     for stored, cause in zip(sections, causes, strict=True):
         entry = stored.entry
         if cause is None:

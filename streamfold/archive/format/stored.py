@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeVar
@@ -15,7 +15,7 @@ from streamfold.archive.format import columns
 from streamfold.archive.format.format1 import FirstRecords
 from streamfold.archive.format.manifest import Entry
 from streamfold.archive.format.records import CurrentRecords, SectionRecords
-from streamfold.archive.format.store import Store
+from streamfold.archive.format.store import Store, side_by_side
 from streamfold.archive.format.summary import Summary
 from streamfold.errors import DamageError
 from streamfold.factors.coding.exact_factors import find_leaves, leaf_count
@@ -167,6 +167,11 @@ class StoredSection:
                 f"The section of partition {self.partition}, offsets {extent.first.offset} to {extent.last.offset} "
                 f"({self.entry.tuples:,} tuples), is damaged: {error}."
             ) from None
+
+
+def damage_of(sections: Sequence[StoredSection]) -> list[str | None]:
+    """The `damage` of each of some sections of one store."""
+    return side_by_side(bool(sections) and sections[0].store.remote, StoredSection.damage, sections)
 
 
 def _feature(column: Column) -> tuple[object, ...]:

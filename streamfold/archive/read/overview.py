@@ -2,8 +2,8 @@
 
 import msgspec
 
-from streamfold.archive.format.store import Store, side_by_side
-from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.format.store import Store
+from streamfold.archive.format.stored import damage_of
 from streamfold.archive.format.summary import Summary
 from streamfold.archive.read.bounds import ColumnBound, bound_of
 from streamfold.archive.read.opening import readable, summaries_of
@@ -40,7 +40,7 @@ def overview(store: Store, *, verify: bool = False) -> Overview:
     damaged: list[str] = []
     writers = readable(store, damaged if verify else None)
     sections = [stored for writer in writers for stored in writer.stored(writer.entries)]
-    damaged += filter(None, side_by_side(store.remote, StoredSection.damage, sections if verify else []))
+    damaged += filter(None, damage_of(sections if verify else []))
     summary = Summary.merged(summaries_of(sections) or [Summary(Profile(columns=()))])
     entries = [stored.entry for stored in sections]
     outlines = [entry.extent.outline for entry in entries]

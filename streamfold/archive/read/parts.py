@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from streamfold.archive.format.store import Store, side_by_side
-from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.format.store import Store
+from streamfold.archive.format.stored import StoredSection, damage_of
 from streamfold.archive.read.cache import Cache
 from streamfold.archive.read.layout import Layout
 from streamfold.archive.read.opening import in_latest_roles, readable
@@ -40,7 +40,7 @@ class Source:
             for stored in writer.stored(writer.entries)
         ]
         if skip_damaged:
-            faults = side_by_side(store.remote, StoredSection.damage, sections)
+            faults = damage_of(sections)
             sections = [stored for stored, fault in zip(sections, faults, strict=True) if not fault]
             self.skipped += filter(None, faults)
         self.sections = in_latest_roles(sections)

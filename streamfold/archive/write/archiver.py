@@ -18,7 +18,7 @@ from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write import upkeep
 from streamfold.archive.write.sealing_queue import SealingQueue
 from streamfold.archive.write.sectioning import Sectioner
-from streamfold.archive.write.writer import Writer
+from streamfold.archive.write.writer import Writer, writers_of
 from streamfold.errors import DamageError
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.batch import Batch
@@ -33,7 +33,7 @@ class Archived:
 
     def __init__(self, store: Store, only: int | None = None) -> None:
         """With `only`, the notes and the position are that partition's."""
-        writers = [Writer(store, partition) for partition in partitions(store)]
+        writers = writers_of(store)
         own = [writer for writer in writers if only in (None, writer.journal.partition)]
         self.notes: dict[str, Any] = own[0].notes if own else {}
         #: The settings that it was written with. They carry over unless others are given.

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from streamfold.archive.format.manifest import Entry
-from streamfold.archive.format.store import side_by_side
-from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.format.stored import StoredSection, damage_of
 from streamfold.archive.write.sealing import Sealed, seal
 from streamfold.archive.write.writer import Writer
 from streamfold.factors.settings import FactorSettings
@@ -18,7 +17,7 @@ def damaged_in(writer: Writer, offsets: Sequence[range]) -> list[StoredSection]:
         return any(each.start <= entry.extent.last.offset and entry.extent.first.offset < each.stop for each in offsets)
 
     sections = writer.stored(list(filter(overlaps, writer.entries)))
-    causes = side_by_side(writer.journal.store.remote, StoredSection.damage, sections)
+    causes = damage_of(sections)
     return [stored for stored, cause in zip(sections, causes, strict=True) if cause]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from streamfold.archive.format.journal import Blob, Journal
+from streamfold.archive.format.journal import Blob, Journal, partitions
 from streamfold.archive.format.manifest import Entry, Manifest, Page, Position
 from streamfold.archive.format.store import Commit, Store
 from streamfold.archive.format.stored import StoredSection
@@ -170,6 +170,11 @@ class Writer:
 
     def _put(self, sealed: Sealed) -> Entry:
         return Entry(sealed.extent, *map(self.journal.put, (sealed.summary, sealed.factors, sealed.columns)))
+
+
+def writers_of(store: Store) -> list[Writer]:
+    """One for each partition that the store has, in order."""
+    return [Writer(store, partition) for partition in partitions(store)]
 
 
 def _keys(entries: Sequence[Entry]) -> tuple[bytes, ...]:
