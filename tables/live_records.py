@@ -5,6 +5,7 @@ The last tombstone of each commit names that offset. Like a checkpoint, it count
 
 from collections.abc import Collection, Iterable
 
+from streamfold.archive.format.journal import partition_keys
 from streamfold.archive.format.store import Store
 from streamfold.kafka.wire import Headers
 from streamfold.tuples.messages.envelope import Message
@@ -17,7 +18,7 @@ _HEADER = "live-from"
 class LiveRecords:
     def __init__(self, partition: int, inherited_from: int | None) -> None:
         """`inherited_from` is an offset before all records that the store has already; None if it has none."""
-        self._keys = b"%05d/" % partition, b"%05d0" % partition
+        self._partition = partition
         self._inherited_from = inherited_from
         #: Those seen since, in the order of their offsets.
         self._offsets: dict[bytes, int] = {}
@@ -35,7 +36,8 @@ class LiveRecords:
     def first(self, store: Store, deleted: Collection[bytes] = ()) -> int:
         """An offset before every record of `store` but for the `deleted`, and every one that was noted."""
         if self._inherited_from is not None:
-            if any(key not in self._offsets and key not in deleted for key in store.keys(*self._keys)):
+            keys = partition_keys(store, self._partition)
+            if any(key not in self._offsets and key not in deleted for key in keys):
                 return self._inherited_from
             self._inherited_from = None
         return next(iter(self._offsets.values()), 0)

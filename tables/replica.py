@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from streamfold.archive.format.journal import commit_of
+from streamfold.archive.format.journal import checkpoint_keys, chunk_keys_from, commit_of
 from streamfold.archive.format.rocks import RocksStore
 from streamfold.archive.format.store import Commit, Record
 from streamfold.errors import StreamfoldError
@@ -170,13 +170,11 @@ class Replica:
 
     def _committed(self) -> int:
         """The number of the store's newest checkpoint, or 0."""
-        prefix = b"%05d/c" % self.changelog.partition
-        return max(map(commit_of, self.store.keys(prefix + b"/", prefix + b"0")), default=0)
+        return max(map(commit_of, checkpoint_keys(self.store, self.changelog.partition)), default=0)
 
     def _account_for_chunks(self, committed: int) -> None:
         """A writer deletes the chunks of one unfinished commit. Any later ones show that a checkpoint is missing."""
-        partition = self.changelog.partition
-        later = self.store.keys(b"%05d/b/%010x" % (partition, committed + 2), b"%05d/c" % partition)
+        later = chunk_keys_from(self.store, self.changelog.partition, committed + 2)
         if self._irreplaceable and (key := next(later, None)):
             raise StreamfoldError(
                 f"{self._named} has records of commit {commit_of(key)}, but no checkpoint after commit {committed}. "

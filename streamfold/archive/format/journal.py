@@ -22,7 +22,9 @@ from streamfold.errors import ArchiveError, DamageError
 
 FORMAT = 2
 CHUNK_BYTES = 512 * 1024
-MAGIC = b"SFLD"
+_MAGIC = b"SFLD"
+#: What a checkpoint and a root begin with.
+STAMP = _MAGIC + FORMAT.to_bytes(2, "big")
 #: A state up to this size is held in its checkpoint.
 _INLINE_BYTES = 64 * 1024
 
@@ -100,7 +102,7 @@ def unpack_checked(data: bytes, kind: type[Value]) -> Value:
 
 
 def refuse_newer(value: bytes) -> None:
-    if value.startswith(MAGIC) and (version := int.from_bytes(value[4:6], "big")) > FORMAT:
+    if value.startswith(_MAGIC) and (version := int.from_bytes(value[len(_MAGIC) : len(STAMP)], "big")) > FORMAT:
         raise ArchiveError(
             f"This was stored in format {version}, and this streamfold reads up to format {FORMAT}. "
             "Upgrade streamfold to open it."
@@ -126,6 +128,20 @@ def partition_of(key: bytes) -> int:
     return int(key.partition(b"/")[0])
 
 
+def partition_keys(store: Store, partition: int) -> Iterator[bytes]:
+    return store.keys(b"%05d/" % partition, b"%05d0" % partition)
+
+
+def checkpoint_keys(store: Store, partition: int) -> Iterator[bytes]:
+    """The oldest first."""
+    return store.keys(b"%05d/c/" % partition, b"%05d/c0" % partition)
+
+
+def chunk_keys_from(store: Store, partition: int, commit: int) -> Iterator[bytes]:
+    """Those that this commit wrote, and any later one."""
+    return store.keys(b"%05d/b/%010x" % (partition, commit), b"%05d/c" % partition)
+
+
 def partitions(store: Store) -> Iterator[int]:
     """The partitions that have any record, found with one seek each."""
     start = b"0"
@@ -147,7 +163,7 @@ class Journal:
         self._blobs = 0
         self._chunks: list[Record] = []
         self._garbage: list[bytes] = []
-        self._checkpoints = list(store.keys(self._prefix(b"c"), self._prefix(b"d")))
+        self._checkpoints = list(checkpoint_keys(store, self.partition))
         self._head: Blob | None = None
         self._undeleted: list[bytes] = []
         if self._checkpoints:
@@ -170,7 +186,7 @@ class Journal:
 
     def go_on_in(self, store: Store) -> bool:
         """Use a later view of the same store, unless someone else has committed to the partition meanwhile."""
-        if unchanged := list(store.keys(self._prefix(b"c"), self._prefix(b"d"))) == self._checkpoints:
+        if unchanged := list(checkpoint_keys(store, self.partition)) == self._checkpoints:
             self.store = store
         return unchanged
 
@@ -185,7 +201,7 @@ class Journal:
 
     def sweep(self) -> None:
         """Have the next commit also delete what a writer that died in the middle of a commit left behind."""
-        unfinished = self.store.keys(b"%s%010x" % (self._prefix(b"b"), self._number + 1), self._prefix(b"c"))
+        unfinished = chunk_keys_from(self.store, self.partition, self._number + 1)
         self._garbage += [key for key in unfinished if self._writer not in key]
         self._garbage += [key for key in self._undeleted if self.store.get(key) is not None]
 
@@ -195,24 +211,21 @@ class Journal:
         garbage = self._garbage + self._checkpoints
         head = pack_checked(_Head(state, garbage))
         self._head = self.put(head, spare=True) if len(head) > _INLINE_BYTES else None
-        value = MAGIC + FORMAT.to_bytes(2, "big") + msgspec.msgpack.encode(self._head or head)
+        value = STAMP + msgspec.msgpack.encode(self._head or head)
         commit = Commit(self.partition, self._chunks, (self._key(b"c"), value), garbage)
         self.state, self._checkpoints = state, [self._key(b"c")]
         self._chunks, self._garbage, self._blobs = [], [], 0
         self._number += 1
         return commit
 
-    def _prefix(self, kind: bytes) -> bytes:
-        return b"%05d/%s/" % (self.partition, kind)
-
     def _key(self, kind: bytes) -> bytes:
-        return b"%s%010x/%s" % (self._prefix(kind), self._number + 1, self._writer)
+        return b"%05d/%s/%010x/%s" % (self.partition, kind, self._number + 1, self._writer)
 
     def _load(self, key: bytes) -> None:
         value = self.store.get(key) or b""
         refuse_newer(value)
         try:
-            held = msgspec.msgpack.decode(value[6:], type=Blob | bytes)
+            held = msgspec.msgpack.decode(value[len(STAMP) :], type=Blob | bytes)
             self._head = held if isinstance(held, Blob) else None
             head = unpack_checked(held.read(self.store) if isinstance(held, Blob) else bytes(held), _Head)
         except (DamageError, msgspec.DecodeError) as error:

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import rocksdict
 
-from streamfold.archive.format.journal import partitions
+from streamfold.archive.format.journal import checkpoint_keys, partitions
 from streamfold.archive.format.rocks import RocksStore, options
 from streamfold.errors import ArchiveError
 
@@ -59,7 +59,7 @@ class RocksFolder(RocksStore):
         return merge(super().keys(start, stop), sorted(key for key in self._salvaged if start <= key < stop))
 
     def _has_checkpoint(self, partition: int) -> bool:
-        return next(self.keys(b"%05d/c/" % partition, b"%05d/d" % partition), None) is not None
+        return next(checkpoint_keys(self, partition), None) is not None
 
     def _open(self) -> rocksdict.Rdict:
         """Opening is not atomic: if a writer changed the set of files meanwhile, some records may have been missed."""
