@@ -12,7 +12,7 @@ from streamfold.archive.folder import REPORT, Folder
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.growing import SET_ASIDE
 from streamfold.archive.format.journal import partitions
-from streamfold.archive.format.store import Store, side_by_side
+from streamfold.archive.format.store import Store, map_requests
 from streamfold.archive.format.stored import StoredSection
 from streamfold.archive.history import HistoryWriter
 from streamfold.archive.write.writer import Writer, writers_of
@@ -28,7 +28,7 @@ class Erased:
 
 def count_in(sections: Sequence[StoredSection], erasure: Erasure) -> Erased:
     remote = any(stored.store.remote for stored in sections)
-    counts = side_by_side(remote, lambda stored: int(gone_from(stored, [erasure]).sum()), sections)
+    counts = map_requests(remote, lambda stored: int(gone_from(stored, [erasure]).sum()), sections)
     return Erased(sum(counts), sum(map(bool, counts)))
 
 

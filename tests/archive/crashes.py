@@ -45,7 +45,7 @@ def _arm(patch, is_dead):
             yield file
 
     move, listed = disk.Disk.move, migration.rocks_files
-    patch.setattr(place, "side_by_side", each)
+    patch.setattr(place, "map_requests", each)
     patch.setattr(disk, "sync", lambda _: None)
     patch.setattr(disk.Disk, "move", lambda *arguments: step() or move(*arguments))
     patch.setattr(migration, "rocks_files", one_at_a_time)

@@ -17,7 +17,7 @@ import msgspec
 import xxhash
 import zstandard
 
-from streamfold.archive.format.store import ByteRange, Commit, Record, Store, side_by_side
+from streamfold.archive.format.store import ByteRange, Commit, Record, Store, map_requests
 from streamfold.errors import ArchiveError, DamageError
 
 FORMAT = 2
@@ -43,7 +43,7 @@ class Blob(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     def read(self, store: Store) -> bytes:
         try:
-            return self.checked(side_by_side(store.remote, store.get, self.chunk_keys()))
+            return self.checked(map_requests(store.remote, store.get, self.chunk_keys()))
         except DamageError:
             if not has_spare(self.key) or None in (spares := list(map(store.get_spare, self.chunk_keys()))):
                 raise

@@ -10,7 +10,7 @@ import msgspec
 import xxhash
 
 from streamfold.archive.format.journal import Blob, Journal, pack, unpack
-from streamfold.archive.format.store import side_by_side
+from streamfold.archive.format.store import map_requests
 from streamfold.factors.section.outline import Outline
 
 _PAGE_ITEMS = 32
@@ -198,7 +198,7 @@ class Manifest:
 
     def _read(self, blobs: Sequence[Blob]) -> list[Page]:
         store = self._journal.store
-        return side_by_side(store.remote, lambda blob: unpack(blob.read(store), Page), blobs)
+        return map_requests(store.remote, lambda blob: unpack(blob.read(store), Page), blobs)
 
 
 def _keys(items: Sequence[Entry | Blob]) -> tuple[bytes, ...]:

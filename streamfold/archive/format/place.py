@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from obstore import exceptions
 from obstore.store import from_url
 
-from streamfold.archive.format.store import ByteRange, side_by_side
+from streamfold.archive.format.store import ByteRange, map_requests
 from streamfold.errors import ArchiveError, SettingError
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Place:
     def put(self, files: Sequence[tuple[str, bytes | IO[bytes]]]) -> None:
         """On return they are all durable. Until then, a power cut may leave any of them cut short."""
         with self._failures("write to"):
-            side_by_side(self.remote, lambda file: self._objects.put(*file, use_multipart=False), files)
+            map_requests(self.remote, lambda file: self._objects.put(*file, use_multipart=False), files)
 
     def replace(self, name: str, data: bytes) -> None:
         """Whatever happens, the file is either as it was or `data`."""
@@ -120,7 +120,7 @@ class Place:
                 self._delete(name)
 
         with self._failures("delete from"):
-            side_by_side(self.remote, delete_one, names)
+            map_requests(self.remote, delete_one, names)
 
     def _delete(self, name: str) -> None:
         self._objects.delete(name)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from streamfold.archive.format.files import FileStore, files_of
 from streamfold.archive.format.journal import Blob, has_spare
 from streamfold.archive.format.roots import Root, root_names
-from streamfold.archive.format.store import side_by_side
+from streamfold.archive.format.store import map_requests
 from streamfold.errors import DamageError
 
 
@@ -18,7 +18,7 @@ def bad_copies(store: FileStore, blobs: Iterable[Blob]) -> Iterator[tuple[str, b
         if not Root.from_bytes(data) and (data is not None or _is_settled(store)):
             yield name, store.root.to_bytes()
     spared = [blob for blob in blobs if has_spare(blob.key)]
-    for found in side_by_side(store.remote, lambda blob: list(_of_blob(store, blob)), spared):
+    for found in map_requests(store.remote, lambda blob: list(_of_blob(store, blob)), spared):
         yield from found
 
 

@@ -54,7 +54,7 @@ class WritableStore(Store, Protocol):
     def apply(self, commit: Commit, /) -> None: ...
 
 
-def side_by_side(remote: bool, job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def map_requests(remote: bool, job: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`job` of each item, in order: several at once if they wait for the network, as those of a `remote` store do."""
     if not remote or len(items) < 2:
         return list(map(job, items))

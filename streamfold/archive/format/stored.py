@@ -15,7 +15,7 @@ from streamfold.archive.format import columns
 from streamfold.archive.format.format1 import FirstRecords
 from streamfold.archive.format.manifest import Entry
 from streamfold.archive.format.records import CurrentRecords, SectionRecords
-from streamfold.archive.format.store import Store, side_by_side
+from streamfold.archive.format.store import Store, map_requests
 from streamfold.archive.format.summary import Summary
 from streamfold.errors import DamageError
 from streamfold.factors.coding.exact_factors import find_leaves, leaf_count
@@ -171,7 +171,7 @@ class StoredSection:
 
 def damage_of(sections: Sequence[StoredSection]) -> list[str | None]:
     """The `damage` of each of some sections of one store."""
-    return side_by_side(bool(sections) and sections[0].store.remote, StoredSection.damage, sections)
+    return map_requests(bool(sections) and sections[0].store.remote, StoredSection.damage, sections)
 
 
 def _feature(column: Column) -> tuple[object, ...]:

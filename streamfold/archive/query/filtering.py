@@ -11,7 +11,7 @@ import pyarrow.dataset as ds
 from pyarrow import acero
 from pyarrow.compute import Expression, field, scalar
 
-from streamfold.archive.format.store import side_by_side
+from streamfold.archive.format.store import map_requests
 from streamfold.archive.query.conditions import comparable, projected
 from streamfold.archive.query.skipping import possible
 from streamfold.archive.read import arrow
@@ -101,7 +101,7 @@ def _in_turn(job: Callable[[Part], Found], parts: list[Part]) -> Iterator[Found]
     remote = bool(parts) and parts[0].stored.store.remote
     size = _AT_ONCE if remote else 1
     for start in range(0, len(parts), size):
-        yield from side_by_side(remote, job, parts[start : start + size])
+        yield from map_requests(remote, job, parts[start : start + size])
 
 
 def _as(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from streamfold.archive.format.journal import partitions
-from streamfold.archive.format.store import Store, side_by_side
+from streamfold.archive.format.store import Store, map_requests
 from streamfold.archive.format.stored import StoredSection
 from streamfold.archive.format.summary import Summary
 from streamfold.archive.write.writer import Writer
@@ -25,7 +25,7 @@ def readable(store: Store, faults: list[str] | None) -> list[Writer]:
 
     if faults is not None and store.doubt:
         faults.append(store.doubt)
-    return list(filter(None, side_by_side(store.remote, load, list(partitions(store)))))
+    return list(filter(None, map_requests(store.remote, load, list(partitions(store)))))
 
 
 def summaries_of(sections: Sequence[StoredSection]) -> list[Summary]:
@@ -37,7 +37,7 @@ def summaries_of(sections: Sequence[StoredSection]) -> list[Summary]:
         except DamageError:
             return None
 
-    return list(filter(None, side_by_side(bool(sections) and sections[0].store.remote, read, sections)))
+    return list(filter(None, map_requests(bool(sections) and sections[0].store.remote, read, sections)))
 
 
 def profiles_of(sections: Sequence[StoredSection]) -> list[Profile]:
