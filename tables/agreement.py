@@ -21,7 +21,7 @@ from streamfold.archive.format.journal import pack, unpack
 from streamfold.errors import BrokerError, SettingError
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.deliveries import Deliveries
-from streamfold.kafka.reading import Record
+from streamfold.kafka.reading import Polled
 from streamfold.kafka.topics import Topics
 from streamfold.tuples.profile import Profile
 
@@ -115,7 +115,7 @@ class Agreement:
     def _restart(self, terms: Terms, run: str) -> None:
         self.versions.append(replace(terms, version=terms.version + 1, run=run))
 
-    def _adopt(self, record: Record) -> None:
+    def _adopt(self, record: Polled) -> None:
         if erasure := erasure_in(record):
             self.erasures.append(erasure)
             if self.terms and self.terms.shows_keys_of(erasure):

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from streamfold.kafka import clients
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.patches.clients import PassiveConsumer
-from streamfold.kafka.reading import Log, Record
+from streamfold.kafka.reading import Log, Polled
 
 
 class Reader:
@@ -23,7 +23,7 @@ class Reader:
     async def extent(self) -> range:
         return (await self.log.extents())[self._partition]
 
-    async def to_end(self, position: int) -> AsyncIterator[tuple[list[Record], int]]:
+    async def to_end(self, position: int) -> AsyncIterator[tuple[list[Polled], int]]:
         """The records from `position` on, each lot with the position after it, until a fresh look finds no more."""
         log, partition = self.log, self._partition
         while position < (end := (await self.extent()).stop):

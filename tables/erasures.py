@@ -1,13 +1,13 @@
 """An application's erasures. They are records of NAME-profile, so all workers and pulls see them in one order."""
 
 from streamfold.archive.erasure.record import Erasure
-from streamfold.kafka.reading import Log, Record
+from streamfold.kafka.reading import Log, Polled
 
 #: The header of such a record.
 ERASURE = "erasure", b""
 
 
-def erasure_in(record: Record) -> Erasure | None:
+def erasure_in(record: Polled) -> Erasure | None:
     return Erasure.from_bytes(record.value or b"") if ERASURE in record.headers else None
 
 

@@ -9,8 +9,9 @@ from streamfold.archive.erasure.matching import gone_from, schema_of
 from streamfold.archive.erasure.record import Erasure
 from streamfold.archive.erasure.traces import Origin, count_rejects, is_erased_key, scrub_files
 from streamfold.archive.folder import REPORT, Folder
+from streamfold.archive.format.disk import DRAFT
 from streamfold.archive.format.files import FileStore
-from streamfold.archive.format.growing import SET_ASIDE
+from streamfold.archive.format.growing import DAMAGED
 from streamfold.archive.format.journal import partitions
 from streamfold.archive.format.store import Store, map_requests
 from streamfold.archive.format.stored import StoredSection
@@ -65,7 +66,7 @@ def apply_to(folder: Folder, store: FileStore, erasures: Sequence[Erasure]) -> i
         cleaning.work()
         if cleaning.changed:
             store.apply(writer.swap(cleaning.stored.entry, cleaning.left))
-    unread = (REPORT, SET_ASIDE, ".draft")
+    unread = (REPORT, DAMAGED, DRAFT)
     folder.place.delete([name for name in folder.files_beside() if name.endswith(unread)])
     folder.drop_set_aside()
     begun = {int(name.split("/")[1]) for name in store.chunk_files()}.difference(partitions(store))

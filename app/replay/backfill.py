@@ -9,7 +9,7 @@ import numpy as np
 
 from streamfold.client.background import Background
 from streamfold.errors import InputError, SettingError
-from streamfold.kafka.reading import Log, Record
+from streamfold.kafka.reading import Log, Polled
 from streamfold.kafka.schemas.reader import schemas_for
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.messages.decoding import decode, infer_profile
@@ -89,7 +89,7 @@ def nothing_in(topic: str, span: Span) -> str:
     return f"{topic} has no tuples in that range.{clock}"
 
 
-def _have_own_times(messages: Sequence[Record], settings: InputSettings) -> bool:
+def _have_own_times(messages: Sequence[Polled], settings: InputSettings) -> bool:
     if (profile := infer_profile(messages, settings, schemas_for(settings))) is None:
         return False
     if profile.time is not None:
@@ -112,7 +112,7 @@ class Backfill:
         """`profile` is that of an archive being added to."""
         self._background, self._log, self._span = background, log, span
         self._bounds, self._settings = bounds, settings
-        self._fetched: dict[int, list[Record]] = {}
+        self._fetched: dict[int, list[Polled]] = {}
         self._rejects: list[tuple[int, Reject]] = []
         self._profile = background.run(self._begin(profile))
 
@@ -141,7 +141,7 @@ class Backfill:
             assert batch.times is not None, "every Kafka record has a time"
             yield batch.only(self._bounds.includes(batch.times))
 
-    def _lots(self, partition: int, advanced: Callable[[int], None]) -> Iterator[list[Record]]:
+    def _lots(self, partition: int, advanced: Callable[[int], None]) -> Iterator[list[Polled]]:
         lot, size = [], 0
         while records := self._background.run(self._fetch(partition)):
             advanced(sum(self._log.positions.values()) - sum(self._span.starts.values()))
@@ -158,7 +158,7 @@ class Backfill:
         if lot:
             yield lot
 
-    async def _fetch(self, partition: int) -> list[Record]:
+    async def _fetch(self, partition: int) -> list[Polled]:
         """Other partitions are fetched along with this one, unless they have a fetch waiting already."""
         while partition not in self._fetched and partition in self._log.unfinished:
             self._fetched |= await self._log.poll([each for each in self._log.unfinished if each not in self._fetched])

@@ -103,6 +103,6 @@ def _faults_beside(folder: Folder, store: FileStore) -> Iterator[str]:
             if growing.measured(file, vouched.size) != vouched:
                 change = "edited, removed or damaged" if name == REJECTED else "damaged"
                 yield f"{folder.path_of(name)} is not as it was written: it was {change}. No tuple depends on it."
-    aside = [name for name in folder.files_beside() if name.endswith(growing.SET_ASIDE)]
+    aside = [name for name in folder.files_beside() if name.endswith(growing.DAMAGED)]
     for name in aside + [SET_ASIDE] * bool(folder.place.listing(SET_ASIDE)):
         yield f"{folder.path_of(name)} was set aside because it is damaged. Delete it once you no longer want it."

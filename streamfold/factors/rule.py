@@ -74,7 +74,7 @@ def rounded(batch: Batch, promise: Promise) -> tuple[Batch, dict[str, float]]:
     known = {name: matrix for name, matrix in known.items() if name not in steps}
     for name, matrix in known.items():
         if profile.by_name[name].role == "vector" and precisions.get(name):
-            elements = pa.table({name: entries(matrix).astype(narrowest(profile.by_name[name]))})
+            elements = pa.table({name: entries(matrix).astype(float_type(profile.by_name[name]))})
             steps |= (step := rounding.choose_steps(elements, 0.0, {name: precisions[name]}))
             known[name] = with_entries(matrix, np.array(rounding.rounded(elements, step)[0]))
     if not steps:
@@ -89,7 +89,7 @@ def span_of(values: Matrix, profile: Profile, column: Column) -> Matrix:
     return block if column.sparse else dense(block)
 
 
-def narrowest(column: Column) -> str:
+def float_type(column: Column) -> str:
     """The float type that holds a vector's elements, and NaN for a missing one."""
     return Profile(columns=(column,)).dtype
 

@@ -12,7 +12,8 @@ from streamfold.kafka import administration, clients
 from streamfold.kafka.connection import Connection
 from streamfold.kafka.patches.clients import PATIENCE_SECONDS, PassiveConsumer
 
-Record = ConsumerRecord[bytes, bytes]
+#: A record as a `Log` gives it.
+Polled = ConsumerRecord[bytes, bytes]
 
 _POLL_MS = 100
 
@@ -63,7 +64,7 @@ class Log:
     def unfinished(self) -> list[int]:
         return [partition for partition, stop in self._stops.items() if self.positions[partition] < stop]
 
-    async def poll(self, only: list[int] | None = None) -> dict[int, list[Record]]:
+    async def poll(self, only: list[int] | None = None) -> dict[int, list[Polled]]:
         """Waits a moment at most. Partitions that are not among `only` are left for later."""
         wanted = {self._keys[partition] for partition in (self.unfinished if only is None else only)}
         if not wanted:
@@ -98,14 +99,14 @@ class Log:
         """Fetch nothing until the next `poll`. Left alone, the consumer goes on asking for more."""
         self._consumer.pause(*self._consumer.assignment())
 
-    async def read(self, stretches: Mapping[int, range]) -> AsyncGenerator[list[Record], None]:
+    async def read(self, stretches: Mapping[int, range]) -> AsyncGenerator[list[Polled], None]:
         """The records of the stretches, a fetch of one partition at a time."""
         self.seek({p: each.start for p, each in stretches.items()}, {p: each.stop for p, each in stretches.items()})
         while self.unfinished:
             for records in (await self.poll()).values():
                 yield records
 
-    async def record_at(self, partition: int, offset: int) -> Record | None:
+    async def record_at(self, partition: int, offset: int) -> Polled | None:
         """None if Kafka no longer has it."""
         if offset in (await self.extents()).get(partition, ()):
             async for records in self.read({partition: range(offset, offset + 1)}):

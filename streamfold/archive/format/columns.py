@@ -8,7 +8,7 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from streamfold.factors.matrices import csr
-from streamfold.factors.rule import narrowest, span_of
+from streamfold.factors.rule import float_type, span_of
 from streamfold.factors.section.share import Share
 from streamfold.tuples.batch import Batch, Matrix, columns_of, numbers_of, side_by_side
 from streamfold.tuples.profile import Column, Profile
@@ -51,10 +51,10 @@ def to_table(batch: Batch, approximated: Share, exact: Profile, values: Matrix, 
 
 def vector_arrays(vector: Matrix, column: Column) -> list[pa.Array]:
     if not column.sparse:
-        elements = np.ascontiguousarray(vector, narrowest(column)).reshape(-1)
+        elements = np.ascontiguousarray(vector, float_type(column)).reshape(-1)
         return [pa.FixedSizeListArray.from_arrays(pa.array(elements), column.width)]
     assert sp.issparse(vector)
-    parts, starts = (vector.data.astype(narrowest(column)), vector.indices), pa.array(vector.indptr, pa.int32())
+    parts, starts = (vector.data.astype(float_type(column)), vector.indices), pa.array(vector.indptr, pa.int32())
     return [pa.ListArray.from_arrays(starts, pa.array(part)) for part in parts]
 
 

@@ -21,6 +21,9 @@ from streamfold.errors import ArchiveError
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
+#: The ending of a file that has yet to take its name.
+DRAFT = ".draft"
+
 
 class Disk(Place):
     """obstore does not sync what it writes and has no locks, so this adds both."""
@@ -64,7 +67,7 @@ class Disk(Place):
     def replace(self, name: str, data: bytes | IO[bytes]) -> None:
         folder = self._folder_for(name)
         with self._failures("write to"):
-            with open(self._at(draft := f"{name}.draft"), "wb") as file:
+            with open(self._at(draft := name + DRAFT), "wb") as file:
                 shutil.copyfileobj(BytesIO(data) if isinstance(data, bytes) else data, file)
             sync(self._at(draft))
             self.move(draft, name)
@@ -82,7 +85,7 @@ class Disk(Place):
 
     def drop_unfinished(self, folder: str) -> None:
         """Delete the files that a killed writer had not yet renamed. obstore does not list its own."""
-        for pattern in ("*/*#*", "*/*.draft"):
+        for pattern in ("*/*#*", f"*/*{DRAFT}"):
             for path in self.file(folder).glob(pattern):
                 path.unlink()
 

@@ -19,7 +19,7 @@ from streamfold.archive.format.roots import Written
 
 PART_BYTES = 4 << 20
 #: The ending of a file that no longer had its checksum when a writer came to add to it.
-SET_ASIDE = ".damaged"
+DAMAGED = ".damaged"
 
 
 def opened(place: Place, name: str) -> IO[bytes]:
@@ -56,7 +56,7 @@ class GrowingFile:
         if found != vouched and not editable:
             self._file.seek(0)
             if size:
-                place.replace(name + SET_ASIDE, self._file.read())
+                place.replace(name + DAMAGED, self._file.read())
             self.cut(0)
 
     def write(self, data: bytes, *, show: bool = False) -> None:

@@ -29,7 +29,7 @@ from streamfold.tuples.features import to_features
 from streamfold.tuples.profile import Profile
 
 #: Unless pure factors are asked for, a section of fewer tuples is provisional: it waits for its neighbours.
-FEW_TUPLES = 256
+_FEW_TO_FACTOR = 256
 #: The share of a section's exact columns that filters of its keys may add.
 _FILTERS = 0.02
 
@@ -57,7 +57,7 @@ def seal(batch: Batch, settings: FactorSettings, *, provisional: bool = False, n
 
 
 def is_few(tuples: int, promise: Promise) -> bool:
-    return promise.max_error is not None and tuples < FEW_TUPLES
+    return promise.max_error is not None and tuples < _FEW_TO_FACTOR
 
 
 def digest(promise: Promise) -> int:

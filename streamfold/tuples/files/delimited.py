@@ -33,14 +33,14 @@ def from_delimited(text: Iterator[Chunk], settings: InputSettings) -> Iterator[R
     exported, defused = bool(WHOLE_HEADER.match(first.data)), bool(QUOTED_HEADER.match(first.data))
     if exported:
         settings = replace(settings, delimiter=",", header=True, decimal=".")
-    layout = _layout(first.data, settings)._replace(exported=exported)
-    layout = layout._replace(spaced=False, wordy=()) if exported else layout
-    names = unique_names(restored(pa.array(layout.names)).to_pylist() if defused else layout.names)
-    first = Chunk(first.data.split(b"\n", layout.skipped)[-1], first.paused)
+    dialect = _dialect(first.data, settings)._replace(exported=exported)
+    dialect = dialect._replace(spaced=False, wordy=()) if exported else dialect
+    names = unique_names(restored(pa.array(dialect.names)).to_pylist() if defused else dialect.names)
+    first = Chunk(first.data.split(b"\n", dialect.skipped)[-1], first.paused)
     hints = None
-    for chunk, paused in _chunks(chain([first], text), layout):
+    for chunk, paused in _chunks(chain([first], text), dialect):
         columns = chunk.parsed.columns
-        hints = hints or Hints(settings.decimal or _decimal(columns, layout), text=True)
+        hints = hints or Hints(settings.decimal or _decimal(columns, dialect), text=True)
         if defused and b"'" in chunk.data:
             columns[:] = map(restored, columns)
         if exported:
@@ -50,17 +50,17 @@ def from_delimited(text: Iterator[Chunk], settings: InputSettings) -> Iterator[R
         yield chunk.records(names, hints, paused)
 
 
-def _chunks(text: Iterator[Chunk], layout: Dialect) -> Iterator[tuple["_Chunk", bool]]:
+def _chunks(text: Iterator[Chunk], dialect: Dialect) -> Iterator[tuple["_Chunk", bool]]:
     """Whole rows, and whether the source has paused after them. A row whose quotes are open waits for more."""
-    data, line = b"", layout.skipped + 1
-    for piece in chain(_joined(text, len(layout.names) // _COLUMNS + 1), [None]):
+    data, line = b"", dialect.skipped + 1
+    for piece in chain(_joined(text, len(dialect.names) // _COLUMNS + 1), [None]):
         waiting, data = bool(data), data + (piece.data if piece else b"")
         paused = bool(piece and piece.paused)
         final = piece is None or (waiting and paused and data.count(b"\n") > MAX_ROW_LINES)
         if piece and waiting and not final and b'"' not in piece.data and len(data) < MAX_QUOTED_BYTES:
             continue
-        while data and len((parsed := parse(data, layout, final)).starts) > 1:
-            chunk = _Chunk(data, line, parsed, layout)
+        while data and len((parsed := parse(data, dialect, final)).starts) > 1:
+            chunk = _Chunk(data, line, parsed, dialect)
             data, line = chunk.unread(), line + int(parsed.starts[-1])
             yield chunk, paused
 
@@ -78,8 +78,8 @@ def _joined(text: Iterator[Chunk], count: int) -> Iterator[Chunk]:
 
 
 class _Chunk:
-    def __init__(self, data: bytes, line: int, parsed: Parsed, layout: Dialect) -> None:
-        self.data, self.line, self.parsed, self.layout = data, line, parsed, layout
+    def __init__(self, data: bytes, line: int, parsed: Parsed, dialect: Dialect) -> None:
+        self.data, self.line, self.parsed, self.dialect = data, line, parsed, dialect
         self.lines: list[bytes] = []
 
     def text(self, row: int) -> bytes:
@@ -105,13 +105,14 @@ class _Chunk:
             rows = np.delete(rows, [row for row in empty if self._is_blank(self.text(row))])
             columns = [column.take(rows) for column in columns]
             faults = {int(np.searchsorted(rows, row)): faults[row] for row in np.intersect1d(rows, list(faults))}
-        if len(rows) > 1 and not self.layout.exported:
+        if len(rows) > 1 and not self.dialect.exported:
             faults = dict.fromkeys(_footer(columns), "it is a note below the table") | faults
             faults |= {len(rows) - 1: "it is a row of totals"} if _ends_with_totals(columns[0]) else {}
         used = [
-            bool(name) or column.null_count < len(rows) for name, column in zip(self.layout.names, columns, strict=True)
+            bool(name) or column.null_count < len(rows)
+            for name, column in zip(self.dialect.names, columns, strict=True)
         ]
-        if not self.layout.headed:
+        if not self.dialect.headed:
             used = [*[True] * (len(used) - 1), used[-1]]
 
         def source(row: int) -> tuple[int, str | bytes]:
@@ -121,9 +122,9 @@ class _Chunk:
         return Records(len(rows), table, faults, hints, source=source, paused=paused)
 
     def _headings(self) -> dict[int, str]:
-        rows = np.flatnonzero(np.isin(self.line + self.parsed.starts[:-1][:HEAD], self.layout.wordy))
+        rows = np.flatnonzero(np.isin(self.line + self.parsed.starts[:-1][:HEAD], self.dialect.wordy))
         faults = dict.fromkeys(rows.tolist(), "it has words where numbers belong, like a title or a row of units")
-        named = [(name, column) for name, column in zip(self.layout.names, self.parsed.columns, strict=True) if name]
+        named = [(name, column) for name, column in zip(self.dialect.names, self.parsed.columns, strict=True) if name]
         again = np.arange(len(self.parsed.starts) - 1 if named else 0)
         for name, column in named:
             again = again[to_mask(pc.equal(column if len(again) == len(column) else column.take(again), name))]
@@ -132,7 +133,7 @@ class _Chunk:
         return faults | dict.fromkeys(again.tolist(), "it repeats the header")
 
     def _is_blank(self, text: bytes) -> bool:
-        return text.startswith(_COMMENTS) or not text.strip(b' \t"\x1a' + self.layout.delimiter.encode())
+        return text.startswith(_COMMENTS) or not text.strip(b' \t"\x1a' + self.dialect.delimiter.encode())
 
 
 def _ends_with_totals(column: pa.Array) -> bool:
@@ -154,32 +155,32 @@ def _footer(columns: list[pa.Array]) -> range:
     return range(start if above and all(cell[:1].isdigit() for cell in above) else length, length)
 
 
-def _layout(data: bytes, settings: InputSettings) -> Dialect:
+def _dialect(data: bytes, settings: InputSettings) -> Dialect:
     # Of a wide table a few lines are enough.
     head = data.split(b"\n", min(max(data.count(b"\n", 0, 1 << 17), 8), HEAD))[:-1]
     lines = [decoded(line + b"\n") for line in head]
     if lines[0] is None or "\0" in lines[0]:
         raise InputError(f"it is in no format that streamfold reads, or {NOT_TEXT}.")
-    layout = sniff([line or "\n" for line in lines], settings)
-    if None in lines[: layout.skipped]:
+    dialect = sniff([line or "\n" for line in lines], settings)
+    if None in lines[: dialect.skipped]:
         raise InputError(f"{NOT_TEXT}.")
-    return layout
+    return dialect
 
 
-def _decimal(columns: list[pa.Array], layout: Dialect) -> Decimal | None:
+def _decimal(columns: list[pa.Array], dialect: Dialect) -> Decimal | None:
     """The file's decimal mark, where its numbers show one. Numbers that it leaves in doubt stop the run."""
     heads = [column[: max(40_000 // len(columns), 20)] for column in columns]
     values = pa.concat_arrays(heads).unique()
     marks = decimal_marks(values)
     proven = marks & {".", ","}
-    if not proven and ("?," in marks or ("?." in marks and layout.delimiter == ";")):
+    if not proven and ("?," in marks or ("?." in marks and dialect.delimiter == ";")):
         raise InputError(
             f"it has numbers like {'1,234' if '?,' in marks else '1.234'}, and none shows whether that mark is for "
             "decimals or for thousands. Give --decimal . or --decimal ,"
         )
     if "," in proven and marks != proven:
         pads = "," in decimal_marks(values.filter(pc.match_substring_regex(values, r",\d*0\D*$")))
-        for name, head in zip(unique_names(layout.names), heads, strict=True):
+        for name, head in zip(unique_names(dialect.names), heads, strict=True):
             if example := _at_odds(head, "." in proven, pads):
                 raise InputError(
                     f"other columns have decimal commas, but the mark in {example!r}, in the column {name!r}, may be "

@@ -30,35 +30,35 @@ class Parsed(NamedTuple):
     starts: np.ndarray
 
 
-def parse(data: bytes, layout: Dialect, final: bool) -> Parsed:
+def parse(data: bytes, dialect: Dialect, final: bool) -> Parsed:
     """Unless `final`, a row whose quotes are still open is left unread."""
-    data = _single_spaced(data) if layout.delimiter == " " else data
-    parsed = _by_arrow(data, layout) or _by_rows(data, layout, final)
-    return parsed if layout.exported else parsed._replace(columns=_trimmed(parsed.columns, data))
+    data = _single_spaced(data) if dialect.delimiter == " " else data
+    parsed = _by_arrow(data, dialect) or _by_rows(data, dialect, final)
+    return parsed if dialect.exported else parsed._replace(columns=_trimmed(parsed.columns, data))
 
 
-def _by_arrow(data: bytes, layout: Dialect) -> Parsed | None:
-    if layout.spaced or not (data.isascii() or decoded(data)):
+def _by_arrow(data: bytes, dialect: Dialect) -> Parsed | None:
+    if dialect.spaced or not (data.isascii() or decoded(data)):
         return None
     if data.count(b'"', data.rfind(b"\n", 0, -1) + 1) % 2 or data.find(b"\n") > MAX_RECORD_BYTES:
         return None
     faults: Faults = {}
 
     def note(row: Any) -> str:
-        faults[row.number - 1] = _miscounted(row.actual_columns, len(layout.names))
+        faults[row.number - 1] = _miscounted(row.actual_columns, len(dialect.names))
         return "skip"
 
-    names = list(map(str, range(len(layout.names))))
+    names = list(map(str, range(len(dialect.names))))
     try:
         table = _arrow_csv.read_csv(
             pa.BufferReader(data),
             _arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-            _arrow_csv.ParseOptions(delimiter=layout.delimiter, ignore_empty_lines=False, invalid_row_handler=note),
+            _arrow_csv.ParseOptions(delimiter=dialect.delimiter, ignore_empty_lines=False, invalid_row_handler=note),
             _arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
-                quoted_strings_can_be_null=not layout.exported,
+                quoted_strings_can_be_null=not dialect.exported,
                 check_utf8=False,
             ),
         )
@@ -77,15 +77,15 @@ def _by_arrow(data: bytes, layout: Dialect) -> Parsed | None:
     )
 
 
-def _by_rows(data: bytes, layout: Dialect, final: bool) -> Parsed:
+def _by_rows(data: bytes, dialect: Dialect, final: bool) -> Parsed:
     """A stray quote costs its own line only: reading goes on with the next."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_QUOTED_BYTES))
     lines = [decoded(line + b"\n") for line in data.split(b"\n")[:-1]]
-    width, rows, faults, starts = len(layout.names), [], {}, [0]
+    width, rows, faults, starts = len(dialect.names), [], {}, [0]
     searched = 0  # No row that starts before this line goes on in the next.
     while (start := starts[-1]) < len(lines):
         stop = start + 1 if start < searched else len(lines)
-        reader = _reader((lines[at] or "\n" for at in range(start, stop)), layout, strict=True)
+        reader = _reader((lines[at] or "\n" for at in range(start, stop)), dialect, strict=True)
         try:
             cells, taken = next(reader), reader.line_num
         except csv.Error as error:
@@ -94,8 +94,8 @@ def _by_rows(data: bytes, layout: Dialect, final: bool) -> Parsed:
                 break
             # Text after a closing quote is let pass, as Arrow lets it.
             line = lines[start] or ""
-            cells, taken = None if line.count('"') % 2 else next(_reader([line[:MAX_RECORD_BYTES]], layout), []), 1
-            if unclosed and not _are_rows(lines[start + 1 : start + 200], layout):
+            cells, taken = None if line.count('"') % 2 else next(_reader([line[:MAX_RECORD_BYTES]], dialect), []), 1
+            if unclosed and not _are_rows(lines[start + 1 : start + 200], dialect):
                 if not final:
                     raise InputError(
                         f"a quote is still open {MAX_QUOTED_BYTES >> 20} MiB after {line[:60]!r}."
@@ -106,7 +106,7 @@ def _by_rows(data: bytes, layout: Dialect, final: bool) -> Parsed:
             faults[len(rows)], cells = cause, [None] * width
         elif cells and "" in cells:
             text = "".join(line or "" for line in lines[start : start + taken]).encode()
-            marks = quoted_cells(text)[0] if layout.exported else ()
+            marks = quoted_cells(text)[0] if dialect.exported else ()
             cells = [cell or ("" if at < len(marks) and marks[at] else None) for at, cell in enumerate(cells)]
         rows.append(cells)
         starts.append(start + taken)
@@ -120,14 +120,14 @@ def _has_no_quote(lines: list[str | None]) -> bool:
     return not any('"' in line for line in lines if line)
 
 
-def _are_rows(lines: list[str | None], layout: Dialect) -> bool:
+def _are_rows(lines: list[str | None], dialect: Dialect) -> bool:
     """Whether most of the lines after an open quote are rows of their own, and not more of its text."""
-    fitting = sum(line.count(layout.delimiter) >= len(layout.names) - 1 for line in lines if line)
+    fitting = sum(line.count(dialect.delimiter) >= len(dialect.names) - 1 for line in lines if line)
     return 2 * fitting >= sum(line != "\n" for line in lines)
 
 
-def _reader(lines: Any, layout: Dialect, strict: bool = False) -> Any:
-    return csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.delimiter != "\t", strict=strict)
+def _reader(lines: Any, dialect: Dialect, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.delimiter != "\t", strict=strict)
 
 
 def _fault(lines: list[Any], cells: list[str] | None, width: int) -> str | None:
