@@ -67,10 +67,6 @@ class Magnitudes(Packed, frozen=True):
         top = float(values.max(initial=0)) if top is None else top
         return cls(top, narrow(255 - np.searchsorted((top * LADDER)[:0:-1], values)))
 
-    @classmethod
-    def zeros(cls, size: int) -> Magnitudes:
-        return cls(0.0, np.broadcast_to(np.uint8(0), size))
-
     def take(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         return (self.top * LADDER)[self.rungs[rows]]
 

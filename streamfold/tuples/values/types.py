@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamfold.tuples.values.raw import ANY_64_BITS, WHOLE_LIMIT, is_number, pc, to_text
+from streamfold.tuples.values.times import NANOSECONDS
 
 _FLOATS = {"double": "float64", "float": "float32", "halffloat": "float16"}
-_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _types = pa.types
 
 
@@ -41,7 +41,7 @@ def is_large(array: pa.Array) -> bool:
         limit = WHOLE_LIMIT
     elif is_instant(kind) or _types.is_duration(kind):
         array = array.cast(pa.timestamp("s")) if _types.is_date(kind) else array
-        array, limit = array.view(pa.int64()), 2**63 // _UNITS[array.type.unit]
+        array, limit = array.view(pa.int64()), 2**63 // NANOSECONDS[array.type.unit]
     else:
         return False
     # What lies under a null is nearly always small too, and numpy is quicker to find that out.
@@ -67,7 +67,7 @@ def common_type(one: pa.DataType, other: pa.DataType, large: bool) -> pa.DataTyp
         digits = max(kind.precision - kind.scale for kind in decimals) + scale
         return (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, scale) if digits <= 76 else pa.string()
     if all(map(is_instant, kinds)) or all(map(_types.is_duration, kinds)):
-        unit = min((getattr(kind, "unit", "ms") for kind in kinds), key=_UNITS.__getitem__)
+        unit = min((getattr(kind, "unit", "ms") for kind in kinds), key=NANOSECONDS.__getitem__)
         zone = getattr(one, "tz", None) or getattr(other, "tz", None)
         if unit != "ns" or not large:
             return pa.timestamp(unit, zone) if is_instant(one) else pa.duration(unit)
