@@ -23,8 +23,7 @@ from streamfold.errors import ArchiveError, DamageError
 FORMAT = 2
 CHUNK_BYTES = 512 * 1024
 _MAGIC = b"SFLD"
-#: What a checkpoint and a root begin with.
-STAMP = _MAGIC + FORMAT.to_bytes(2, "big")
+STAMP_BYTES = len(_MAGIC) + 2
 #: A state up to this size is held in its checkpoint.
 _INLINE_BYTES = 64 * 1024
 
@@ -101,8 +100,13 @@ def unpack_checked(data: bytes, kind: type[Value]) -> Value:
     raise DamageError("its record fails its checksum")
 
 
+def stamp() -> bytes:
+    """What a checkpoint and a root begin with."""
+    return _MAGIC + FORMAT.to_bytes(2, "big")
+
+
 def refuse_newer(value: bytes) -> None:
-    if value.startswith(_MAGIC) and (version := int.from_bytes(value[len(_MAGIC) : len(STAMP)], "big")) > FORMAT:
+    if value.startswith(_MAGIC) and (version := int.from_bytes(value[len(_MAGIC) : STAMP_BYTES], "big")) > FORMAT:
         raise ArchiveError(
             f"This was stored in format {version}, and this streamfold reads up to format {FORMAT}. "
             "Upgrade streamfold to open it."
@@ -211,7 +215,7 @@ class Journal:
         garbage = self._garbage + self._checkpoints
         head = pack_checked(_Head(state, garbage))
         self._head = self.put(head, spare=True) if len(head) > _INLINE_BYTES else None
-        value = STAMP + msgspec.msgpack.encode(self._head or head)
+        value = stamp() + msgspec.msgpack.encode(self._head or head)
         commit = Commit(self.partition, self._chunks, (self._key(b"c"), value), garbage)
         self.state, self._checkpoints = state, [self._key(b"c")]
         self._chunks, self._garbage, self._blobs = [], [], 0
@@ -225,7 +229,7 @@ class Journal:
         value = self.store.get(key) or b""
         refuse_newer(value)
         try:
-            held = msgspec.msgpack.decode(value[len(STAMP) :], type=Blob | bytes)
+            held = msgspec.msgpack.decode(value[STAMP_BYTES:], type=Blob | bytes)
             self._head = held if isinstance(held, Blob) else None
             head = unpack_checked(held.read(self.store) if isinstance(held, Blob) else bytes(held), _Head)
         except (DamageError, msgspec.DecodeError) as error:

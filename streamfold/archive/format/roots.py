@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import xxhash
 
-from streamfold.archive.format.journal import STAMP, refuse_newer
+from streamfold.archive.format.journal import STAMP_BYTES, refuse_newer, stamp
 from streamfold.archive.format.store import Record
 
 ROOTS = "store/roots"
@@ -30,7 +30,7 @@ class Root(msgspec.Struct, frozen=True, array_like=True):
     erasures: list[bytes] = []
 
     def to_bytes(self) -> bytes:
-        body = STAMP + msgspec.msgpack.encode(self)
+        body = stamp() + msgspec.msgpack.encode(self)
         return body + xxhash.xxh3_64_digest(body)
 
     @staticmethod
@@ -39,7 +39,7 @@ class Root(msgspec.Struct, frozen=True, array_like=True):
         if not data or xxhash.xxh3_64_digest(data[:-8]) != data[-8:]:
             return None
         refuse_newer(data)
-        return msgspec.msgpack.decode(data[len(STAMP) : -8], type=Root)
+        return msgspec.msgpack.decode(data[STAMP_BYTES:-8], type=Root)
 
 
 def root_names(number: int) -> tuple[str, str]:
