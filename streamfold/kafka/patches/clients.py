@@ -155,5 +155,5 @@ _MENDED = {
     (Fetcher, "close"): _close_fetcher,
 }
 ORIGINALS = {where: getattr(*where) for where in _MENDED}
-for _where, _method in _MENDED.items():
-    setattr(*_where, _method)
+for (_owner, _name), _method in _MENDED.items():
+    setattr(_owner, _name, _method)
