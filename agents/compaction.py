@@ -65,6 +65,8 @@ async def _carry_out(task: FactorTask, steps: Iterator[Commit | Rewrite | Cleani
         match step:
             case Rewrite() | Cleaning():
                 await off_loop(task.context.compacting, _work, step, task.where.partition)
+                if isinstance(step, Cleaning) and step.tuples:
+                    log.info("Erasing", extra={"partition": task.where.partition, "tuples": step.tuples})
             case Purge():
                 await task.replica.reclaim()
             case None:

@@ -31,7 +31,7 @@ SLIDES_A_SECOND = 30
 
 def rows(quick: bool):
     with tempfile.TemporaryDirectory() as scratch:
-        yield from _report(Folder.at(Path(scratch, "run")), 100_000 if quick else 1_000_000)
+        yield from _report(Folder(Path(scratch, "run")), 100_000 if quick else 1_000_000)
         if not missing():
             yield from _page(Path(scratch), quick)
 

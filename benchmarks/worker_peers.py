@@ -34,7 +34,7 @@ def embedded(folder):
     from streamfold.factors.settings import FactorSettings
     from streamfold.grid.settings import GridSettings
 
-    out = Folder.at(folder)
+    out = Folder(folder)
     job = Job("benchmark", "kdd", FactorSettings(), ArchiveSettings(), GridSettings())
     with out.write() as store, Runner(store, {}, job) as runner:
         yield runner

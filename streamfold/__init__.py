@@ -1,4 +1,4 @@
-"""Keep every tuple of a vector stream in a few bytes, and follow its live density clusters."""
+"""Keep every tuple of a stream of records or vectors in a few bytes, and follow its live density clusters."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

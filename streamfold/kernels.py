@@ -11,7 +11,7 @@ from typing import Any
 import numba
 import xxhash
 from numba.core import event
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 
 Kernel = Callable[..., Any]
 
@@ -32,7 +32,7 @@ class FirstCompiling(event.Listener):
 
 
 def _explain_the_pause() -> None:
-    logging.getLogger("streamfold").warning("Compiling for this machine. It is done once, and takes a moment.")
+    logging.getLogger("streamfold").warning("Compiling for this machine: each kind of work does so once.")
 
 
 event.register("numba:compile", FirstCompiling("streamfold", _explain_the_pause))

@@ -58,7 +58,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="streamfold")
 def streamfold() -> None:
-    """Keep every tuple of a vector stream in a few bytes, and follow its live density clusters.
+    """Keep every tuple of a stream of records or vectors in a few bytes, and follow its live density clusters.
 
     \b
     Examples:

@@ -45,7 +45,7 @@ def on_archive(command: Callable[..., None]) -> Callable[..., None]:
         from streamfold.api.archive import Archive
         from streamfold.archive.folder import Folder
 
-        folder = Folder.at(path)
+        folder = Folder(path)
         with Archive(folder.read(skip_damaged=skip_damaged), folder, skip_damaged=skip_damaged) as archive:
             # One pass gains nothing from a cache, and this way an archive of any size takes little memory.
             archive.cache_bytes = 0

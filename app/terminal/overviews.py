@@ -53,7 +53,7 @@ def _archive(figures: Overview) -> list[str]:
     if figures.partitions > 1:
         lines[0] += f" of {figures.partitions} partitions"
     if figures.provisional_tuples:
-        lines[0] += f"; {figures.provisional_tuples:,} are stored exactly until more come"
+        lines[0] += f"; {figures.provisional_tuples:,} are in small sections until more come"
     if figures.start:
         lines.append(f"  times     {figures.start} to {figures.end}")
     lines.append(f"  size      {size(figures.bytes)}, {figures.bytes_per_tuple:.1f} bytes a tuple")
@@ -70,6 +70,8 @@ def _clusters(updates: int, last: Update | None) -> list[str]:
         return []
     sizes = sorted((cluster.tuples for cluster in last.clusters), reverse=True)
     line = f"  clusters  {len(sizes):,} in the last of {counted(updates, 'update')}"
+    if last.group:
+        line += f" ({', '.join(f'{name} = {value}' for name, value in last.group.items())})"
     if sizes:
         shown = ", ".join(f"{tuples:,}" for tuples in sizes[:_FEW_CLUSTERS])
         line += f", of {shown}{', ...' * (len(sizes) > _FEW_CLUSTERS)} tuples"
@@ -90,7 +92,8 @@ def _columns(figures: Overview, in_full: bool) -> list[str]:
         lines.append("  " + "".join(entry.ljust(step) for entry in entries[start : start + across]).rstrip())
     if len(shown) < len(bounded):
         lines.append(f"  and {len(bounded) - len(shown):,} more, which `streamfold info` lists")
-    return lines + ([f"Stored exactly: {', '.join(exact)}"] if exact else [])
+    listed = ", ".join(exact) if in_full or bounded or len(exact) <= _FEW_COLUMNS else f"all {len(exact):,} columns"
+    return lines + ([f"Stored exactly: {listed}"] if exact else [])
 
 
 def _within(column: ColumnBound) -> str:

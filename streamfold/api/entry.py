@@ -58,14 +58,14 @@ def fold(
     # Data that cannot be read, or does not suit the settings, must not cost the archive that it was to replace.
     files = SourceFile.all_of(data)
     begun = None if append else _begun(_read(data, settings))
-    with Folder.at(out).write(existing) as store:
+    with Folder(out).write(existing) as store:
         _archive(store, data, begun, files, settings)
     return open(out)
 
 
 def open(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> Archive:
     """The archive in a folder or a bucket, as it is now. A writer may go on adding to it meanwhile."""
-    folder = Folder.at(path)
+    folder = Folder(path)
     return Archive(folder.read(skip_damaged=skip_damaged), folder, skip_damaged=skip_damaged)
 
 

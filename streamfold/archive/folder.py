@@ -40,10 +40,6 @@ class Folder:
         #: The path or the URL, as it is shown.
         self.path = str(self.place)
 
-    @staticmethod
-    def at(path: str | os.PathLike[str]) -> "Folder":
-        return Folder(path)
-
     def path_of(self, name: str) -> str:
         return os.path.join(self.path, name)
 

@@ -24,8 +24,11 @@ _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 #: A *key* is the bits of a squared distance, with the point's number in place of the last ones. Keys sort by distance.
 _NUMBER = 2**13 - 1
 NO_KEY = int(np.array(np.inf).view(np.int64))
-#: A step is defined by the code that it generates, and only kernels can call it.
-_step: Callable[[Callable[..., Any]], Kernel] = intrinsic
+
+
+def _step(definition: Callable[..., Any]) -> Kernel:
+    """A step is defined by the code that it generates, and only kernels can call it."""
+    return intrinsic(definition)
 
 
 def blocks_of(points: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -89,7 +92,7 @@ def _summed(kinds: tuple[Any, Any, Any], factors: Callable[[Any, Any, Any], tupl
 
     def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         query, block, out = (
-            _row(context, builder, kind, *arguments[2 * place : 2 * place + 2], element)
+            _row(context, builder, kind, arguments[2 * place], arguments[2 * place + 1], element)
             for place, (kind, element) in enumerate(zip(kinds, (ir.FloatType(), _FLOATS, _FLOATS), strict=True))
         )
         width = builder.extract_value(context.make_array(kinds[1])(context, builder, arguments[2]).shape, 1)
@@ -131,7 +134,7 @@ def least_lane(_: Any, squares: Any, row: Any) -> Any:
 
     def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         # Floats that are not negative are in the order of their bits.
-        bits = builder.load(_row(context, builder, squares, *arguments, _WHOLES), align=4)
+        bits = builder.load(_row(context, builder, squares, arguments[0], arguments[1], _WHOLES), align=4)
         least = _call(builder, f"llvm.vector.reduce.umin.v{LANES}i32", ir.IntType(32), bits)
         equal = builder.bitcast(builder.icmp_unsigned("==", bits, _splat(builder, least, _WHOLES)), ir.IntType(LANES))
         return builder.zext(builder.cttz(equal, ir.IntType(1)(1)), ir.IntType(64))
@@ -144,7 +147,7 @@ def lanes_within(_: Any, squares: Any, row: Any, limit: Any) -> Any:
     """How many in a row of squared distances are at most `limit`."""
 
     def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        values = builder.load(_row(context, builder, squares, *arguments[:2], _FLOATS), align=4)
+        values = builder.load(_row(context, builder, squares, arguments[0], arguments[1], _FLOATS), align=4)
         within = builder.fcmp_ordered("<=", values, _splat(builder, arguments[2], _FLOATS))
         return builder.zext(builder.ctpop(builder.bitcast(within, ir.IntType(LANES))), ir.IntType(64))
 

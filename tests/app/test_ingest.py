@@ -16,7 +16,7 @@ from tests.app.test_run import ids, rows, write
 
 
 def run(out, *paths, existing="append", **given):
-    return ingest(LocalInput.of_files(list(map(str, paths))), Folder.at(out), existing, given)
+    return ingest(LocalInput.of_files(list(map(str, paths))), Folder(out), existing, given)
 
 
 def test_files_that_were_read_together_and_then_grew_add_only_their_new_rows(tmp_path):
@@ -89,7 +89,7 @@ def test_an_append_of_grown_files_that_is_interrupted_goes_on_without_a_gap(tmp_
             log.write(rows(start, start + 250))
     paths.append(write(tmp_path / "d", 650, 900))
     with pytest.raises(KeyboardInterrupt):
-        ingest(LocalInput.of_files(list(map(str, paths))), Folder.at(out), "append", {}, interrupt)
+        ingest(LocalInput.of_files(list(map(str, paths))), Folder(out), "append", {}, interrupt)
     assert 150 < len(ids(out)) < 900
     for some in [paths] if same_command else [paths[:3], paths]:
         run(out, *some)
@@ -109,7 +109,7 @@ def test_an_append_that_failed_does_not_loosen_the_bound_of_the_next(tmp_path):
     run(out, write(tmp_path / "a.csv", 0, 50), max_error=0.01)
     with pytest.raises(StreamfoldError):
         run(out, second, max_error=0.5, keep="nosuch")
-    with Folder.at(out).read() as store:
+    with Folder(out).read() as store:
         assert Archived(store).settings["max_error"] == 0.01
 
 
@@ -158,7 +158,7 @@ def test_a_mended_file_is_also_refused_by_a_ledger_of_format_1(tmp_path):
     out, path = tmp_path / "out", write(tmp_path / "a.csv", 0, 100)
     path.write_text(path.read_text().replace("\n50,", "\n50,,,"))
     run(out, path)
-    with Folder.at(out).write("append") as store:
+    with Folder(out).write("append") as store:
         writer = Writer(store, 0)
         del writer.notes["ledger"][0]["names"], writer.notes["ledger"][0]["samples"]
         store.apply(writer.commit())

@@ -83,6 +83,15 @@ def test_the_summary_gives_tuples_bytes_error_and_clusters(long_run):
         assert part in text
 
 
+def test_commands_say_what_they_wrote_and_why_they_did_nothing(tmp_path):
+    out, file = tmp_path / "out", tmp_path / "answer.csv"
+    cli("run", write(tmp_path / "a.csv", 0, 50), "--out", out)
+    for command in ("sql", out, "select 1"), ("cluster", out, "-k", 2), ("components", out):
+        assert f"Wrote {file}" in cli(*command, "--out", file, "--overwrite").stderr
+    assert 'write it as "offset"' in cli("sql", out, "select offset from archive", status=1).stderr
+    assert "Nothing was rounded" in cli("compact", out, "--exact-for", "30d", "--max-error", 0.1).stderr
+
+
 def test_an_archive_is_replaced_only_when_asked_and_only_by_readable_input(tmp_path):
     first, second, out = write(tmp_path / "a.csv", 0, 50), write(tmp_path / "b.csv", 50, 70), tmp_path / "out"
     cli("run", first, "--out", out, *SMALL)
@@ -135,7 +144,7 @@ def test_a_full_disk_ends_with_a_message_and_resumes(tmp_path, long_run):
 
 def test_a_second_writer_is_refused(tmp_path):
     file = write(tmp_path / "a.csv", 0, 50)
-    with Folder.at(tmp_path / "out").write():
+    with Folder(tmp_path / "out").write():
         assert "Another process" in cli("run", file, "--out", tmp_path / "out", "--append", status=1).stderr
 
 
@@ -188,7 +197,7 @@ def test_flags_win_over_the_environment_which_wins_over_the_file(tmp_path):
     flags = ["--config", tmp_path / "settings.toml", "--section-size", 300, "--json"]
     done = cli("run", write(tmp_path / "a.csv", 0, 600), "--out", tmp_path / "out", *flags, env=environment)
     result = json.loads(done.stdout)
-    with Folder.at(tmp_path / "out").read() as store:
+    with Folder(tmp_path / "out").read() as store:
         assert (result["max_error"], Archived(store).settings["section_size"], result["updates"]) == (0.2, 300, 86)
 
 

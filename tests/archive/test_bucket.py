@@ -46,7 +46,7 @@ def test_fold_append_compact_and_overwrite_while_a_reader_keeps_its_view(bucket,
 @pytest.mark.parametrize("ahead", [1, 3])
 def test_a_writer_that_another_has_overtaken_is_refused(bucket, ahead):
     sf.fold(X[:100], bucket)
-    with Folder.at(bucket).write("append") as store:
+    with Folder(bucket).write("append") as store:
         stale = Writer(store, 0)
         for _ in range(ahead):
             sf.fold(X[:100], bucket, append=True)
@@ -61,7 +61,7 @@ def test_updates_cells_and_rejects_lie_beside_it_in_parts(bucket, tmp_path, monk
     second.write_text(second.read_text().replace("\n950,", "\nbad,,,\n950,"))
     for file in (first, second):
         run(bucket, file, keep="id", window=600, slide=300)
-    folder = Folder.at(bucket)
+    folder = Folder(bucket)
     updates = list(read_updates(folder))
     assert [update.seq for update in updates] == [0, 1, 2, 0, 1]
     assert ids(bucket) == list(range(1500))
@@ -79,7 +79,7 @@ def test_a_cold_open_costs_two_requests_and_a_cut_object_is_damage(bucket, monke
         patch.setattr(Place, "_failures", lambda place, action: asked.append(action) or failures(place, action))
         assert len(sf.open(bucket)) == 1200
     assert asked == ["list", "read"]
-    place = Folder.at(bucket).place
+    place = Folder(bucket).place
     name = max(listed := place.listing("store/00000"), key=lambda name: listed[name].size)
     place.replace(name, place.get(name)[:9])
     with pytest.raises(DamageError):
@@ -99,5 +99,5 @@ def test_a_refusal_names_its_cause_and_no_credential(bucket, monkeypatch):
 )
 def test_a_url_that_cannot_be_meant_is_refused_and_not_shown(url):
     with pytest.raises(SettingError) as raised:
-        Folder.at(url)
+        Folder(url)
     assert "hunter2" not in str(raised.value)

@@ -40,7 +40,7 @@ def ids(folder, **options):
 
 
 def findings(folder):
-    verdict = verify(Folder.at(folder))
+    verdict = verify(Folder(folder))
     return [*verdict.faults, *verdict.damaged]
 
 
@@ -68,7 +68,7 @@ def test_each_file_in_turn_costs_at_most_one_section_which_its_source_repairs(tm
     out, lost = tmp_path / "out", set()
     assert not findings(out)
     for name in spoiled_in_turn(out, spoil):
-        verdict = verify(Folder.at(out))
+        verdict = verify(Folder(out))
         assert verdict.faults or len(verdict.damaged) == 1, name
         missing = {i for each in verdict.damaged for i in range(each.offsets[0], each.offsets[1] + 1)}
         assert ids(out, skip_damaged=True) == [i for i in range(1024) if i not in missing], name
@@ -104,13 +104,13 @@ def test_an_archive_that_has_lost_its_root_is_not_taken_for_an_empty_one(tmp_pat
 def test_a_run_that_is_killed_at_any_step_resumes(tmp_path):
     out, file = tmp_path / "out", write(tmp_path / "a.csv", 0, 300)
     for step in killed_at_each_step(out, lambda: run(out, file, existing="refuse", **SMALL)):
-        if Folder.at(out).exists:
+        if Folder(out).exists:
             assert not findings(out), step
             assert (held := ids(out)) == list(range(len(held)))
         run(out, file, **SMALL)
         assert ids(out) == list(range(300))
         assert not findings(out)
-        with Folder.at(out).read() as store:
+        with Folder(out).read() as store:
             listed = len(Writer(store, 0).blobs())
         assert len(list((out / "store" / "00000").iterdir())) == listed
 
@@ -124,7 +124,7 @@ def test_a_migration_and_a_compaction_that_are_killed_at_any_step_lose_nothing(t
         for _ in range(2):
             with sf.open(out) as archive:
                 assert archive.table().equals(table), step
-            Folder.at(out).write("append").close()
+            Folder(out).write("append").close()
         assert not findings(out)
         assert {path.name for path in (out / "store").iterdir()} <= {"00000", "roots", "trash"}
 
@@ -136,7 +136,7 @@ def rocks(tmp_path):
     (store := tmp_path / "open" / "store").mkdir(parents=True)
     for file in files:
         run(tmp_path / "plain", file, **SMALL | {"section_size": 300})
-        with Folder.at(tmp_path / "plain").read() as plain, RocksStore(store) as old:
+        with Folder(tmp_path / "plain").read() as plain, RocksStore(store) as old:
             source, writer = Writer(plain, 0), Writer(old, 0)
             writer.position, writer.notes, writer.settings = source.position, source.notes, source.settings
             new = source.stored(source.entries[len(writer.entries) :])

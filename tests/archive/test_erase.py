@@ -34,7 +34,7 @@ def visits(path, start=0, stop=900):
 
 
 def erase(where, *conditions):
-    return erase_from(Folder.at(where), conditions, for_good=True)
+    return erase_from(Folder(where), conditions, for_good=True)
 
 
 def table(where):
@@ -53,7 +53,7 @@ def test_no_stored_byte_holds_the_key_and_all_else_is_unchanged(tmp_path, reques
     run(out, file, keep="id", **SMALL, **more)
     reader = sf.open(out)
     sf.open(out).compact()
-    before, folder = reader.table(), Folder.at(out)
+    before, folder = reader.table(), Folder(out)
     assert {"clusters.jsonl", "rejected.jsonl"} < set(holders(out, KEY))
     updates = [update for update in read_updates(folder) if update.group != {"user": KEY}]
 
@@ -90,7 +90,7 @@ def test_neither_resuming_nor_repairing_brings_the_tuples_back(tmp_path):
     out, file = tmp_path / "out", visits(tmp_path / "a.csv", 0, 60_000)
     with pytest.raises(KeyboardInterrupt):
         given = {"keep": "id", "section_size": 10_000, "window": 10_000, "slide": 10_000}
-        ingest(LocalInput.of_files([str(file)]), Folder.at(out), "refuse", given, interrupt)
+        ingest(LocalInput.of_files([str(file)]), Folder(out), "refuse", given, interrupt)
     erase(out, f"user={KEY}")
     run(out, file, existing="refuse")
     for damaged in sorted((out / "store" / "00000").iterdir())[::4]:
@@ -100,7 +100,7 @@ def test_neither_resuming_nor_repairing_brings_the_tuples_back(tmp_path):
     run(out, file)
     assert holders(out, KEY) == []
     assert table(out)["id"].to_pylist() == [i for i in range(60_000) if i % 3 != 2]
-    assert [update.seq for update in read_updates(Folder.at(out))] == [0, 1, 2, 3]
+    assert [update.seq for update in read_updates(Folder(out))] == [0, 1, 2, 3]
 
 
 def test_an_erase_that_is_killed_at_any_step_harms_nothing_and_can_be_repeated(tmp_path):
@@ -109,7 +109,7 @@ def test_an_erase_that_is_killed_at_any_step_harms_nothing_and_can_be_repeated(t
     left = without_key(table(out))
     for step in killed_at_each_step(out, lambda: erase(out, f"user={KEY}")):
         assert without_key(table(out)).equals(left), step
-        assert verify(Folder.at(out)).faults == []
+        assert verify(Folder(out)).faults == []
         erase(out, f"user={KEY}")
         assert holders(out, KEY) == [], step
 

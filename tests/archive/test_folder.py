@@ -107,7 +107,7 @@ def test_a_generator_may_reuse_its_buffer():
 
 def test_a_second_writer_is_refused(tmp_path):
     sf.fold(groups(9), tmp_path)
-    with Folder.at(tmp_path).write("append"), pytest.raises(ArchiveError, match="Another process is writing"):
+    with Folder(tmp_path).write("append"), pytest.raises(ArchiveError, match="Another process is writing"):
         sf.fold(groups(9), tmp_path, overwrite=True)
     assert len(sf.open(tmp_path)) == 9
 
@@ -145,7 +145,7 @@ def test_readers_see_whole_sections_while_a_writer_runs(tmp_path):
 def test_a_damaged_record_is_reported_by_section_and_the_others_open(tmp_path, part, spoil):
     X = groups(300)
     sf.fold(X, tmp_path, section_size=100)
-    with Folder.at(tmp_path).read() as store:
+    with Folder(tmp_path).read() as store:
         file = tmp_path / file_of(getattr(Writer(store, 0).entries[1], part).chunk_keys()[0])
     file.write_bytes(spoil(file.read_bytes()))
     archive = sf.open(tmp_path)

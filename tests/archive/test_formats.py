@@ -46,7 +46,7 @@ def write(folder):
         with sf.fold(data, folder / kind, section_size=300, **settings) as archive:
             pq.write_table(archive.table(), folder / f"{kind}.parquet", compression="zstd")
     source = LocalInput(groups(600)[:, :2], "run")
-    ingest(source, Folder.at(folder / "run"), "refuse", {"window": 400, "slide": 200})
+    ingest(source, Folder(folder / "run"), "refuse", {"window": 400, "slide": 200})
 
 
 def assert_equal(found, expected):
@@ -76,7 +76,7 @@ def test_a_stored_archive_opens_whole(tmp_path, version, kind):
 @pytest.mark.parametrize("version", STORED)
 def test_stored_updates_still_lead_to_their_members(tmp_path, version):
     shutil.unpack_archive(FORMATS / f"{version}.zip", tmp_path)
-    found = [(each.seq, cluster) for each in read_updates(Folder.at(tmp_path / "run")) for cluster in each.clusters]
+    found = [(each.seq, cluster) for each in read_updates(Folder(tmp_path / "run")) for cluster in each.clusters]
     assert len(found) >= 3
     with sf.open(tmp_path / "run") as archive:
         assert [len(archive.members(cluster.id, seq)) for seq, cluster in found] == [each.tuples for _, each in found]

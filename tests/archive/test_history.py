@@ -12,7 +12,7 @@ CELLS = st.lists(st.text("ab", max_size=6).map(str.encode), max_size=6)
 
 @given(CELLS, CELLS, CELLS)
 def test_cells_come_back_whole_after_a_cut_and_a_restart(tmp_path_factory, synced, lost, later):
-    folder = Folder.at(tmp_path_factory.mktemp("history"))
+    folder = Folder(tmp_path_factory.mktemp("history"))
     with folder.write() as store, closing(HistoryWriter(store)) as history:
         for seq, cells in enumerate(synced):
             history.add_cells("run", seq, cells)

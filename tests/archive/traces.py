@@ -18,7 +18,7 @@ _ZSTD = bytes.fromhex("28b52ffd")
 
 def holders(where, text):
     """The names of the files and other things that hold `text`, or are chunks that no section accounts for."""
-    folder, needle = Folder.at(where), text.encode()
+    folder, needle = Folder(where), text.encode()
     files = {name: folder.place.get(name) for name in folder.place.listing()}
     found = [name for name, data in files.items() if any(needle in layer for layer in layers(data))]
     found += [f"cells {seq}" for _, seq, data in read_cells(folder) if any(needle in each for each in layers(data))]

@@ -40,7 +40,7 @@ def test_a_history_takes_what_came_before_while_workers_go_on(broker, name, tmp_
     fill(broker, name, 1500, 1)
     replay(broker, name, "--out", tmp_path / "live", "--from-offset", 900, "--section-size", 300)
     settings, tier = FactorSettings(section_size=300), Tier(bucket, 0, name)
-    live = Writer(Folder.at(tmp_path / "live").read(), 0)
+    live = Writer(Folder(tmp_path / "live").read(), 0)
 
     def move(count):
         recent = Recent(live.entries, live.stored(live.entries[:count]), Position(900), None, None)
@@ -60,4 +60,4 @@ def test_a_history_takes_what_came_before_while_workers_go_on(broker, name, tmp_
     table = sf.open(bucket).table()
     assert table["id"].to_pylist() == [*range(1500), *range(-1, -51, -1)]
     assert set(table["partition"].to_pylist()) == {0, FILES_PARTITION}
-    assert not Folder.at(bucket).place.get("clusters.jsonl")
+    assert not Folder(bucket).place.get("clusters.jsonl")

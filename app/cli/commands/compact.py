@@ -38,9 +38,9 @@ def compact(path: str, method: Method, as_json: bool, **_: object) -> None:
     from streamfold.archive.write.upkeep import compact_store
 
     from ...terminal.overviews import counted, figures_of, show_summary, size
-    from ...terminal.progress import progress
+    from ...terminal.progress import progress, say
 
-    folder = Folder.at(path)
+    folder = Folder(path)
     before = figures_of(folder)
     names = (*FactorSettings.__struct_fields__, *ArchiveSettings.__struct_fields__)
     with folder.write("append") as store, progress("Compacting"):
@@ -48,4 +48,6 @@ def compact(path: str, method: Method, as_json: bool, **_: object) -> None:
         compact_store(store, time.time_ns() // 1000, method, **settings)
     if not as_json:
         click.echo(f"Before: {size(before.bytes)} in {counted(before.sections, 'section')}")
+        if settings.get("exact_for") and figures_of(folder).bytes == before.bytes:
+            say("Nothing was rounded. Here a tuple's age counts back from the newest tuples' time, not from today.")
     show_summary(folder, as_json, bytes_before=before.bytes, sections_before=before.sections)

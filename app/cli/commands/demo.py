@@ -43,7 +43,7 @@ def demo(out: str, tuples: int, serve: bool, web_port: int | None, rate: int, as
     from ...page.report import write_report
     from ...terminal.overviews import show_summary
 
-    folder = Folder.at(out)
+    folder = Folder(out)
     if folder.exists:
         with folder.read() as store:
             archived = Archived(store)

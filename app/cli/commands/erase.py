@@ -59,7 +59,7 @@ def erase(
 
         from ...local.erasing import erase_from
 
-        erased = erase_from(Folder.at(path), conditions, for_good=yes)
+        erased = erase_from(Folder(path), conditions, for_good=yes)
     else:
         import asyncio
 

@@ -22,5 +22,5 @@ def info(path: str, as_json: bool) -> None:
 
     from ...terminal.overviews import show_summary
 
-    if damaged := show_summary(Folder.at(path), as_json, in_full=True).damaged:
+    if damaged := show_summary(Folder(path), as_json, in_full=True).damaged:
         raise ArchiveError("\n".join([*damaged, "`sf.open(DIR, skip_damaged=True)` reads the other sections."]))

@@ -23,6 +23,7 @@ from ...terminal.browsing import (
     values_option,
     watched,
 )
+from ...terminal.progress import say
 
 if TYPE_CHECKING:
     from streamfold.api.archive import Archive
@@ -68,6 +69,8 @@ def cluster(
         if target:
             target.write_beside(archive.parts, {"cluster": found.labels})
         told = found.explain()
+    if out:
+        say(f"Wrote {out}")
     present, firsts = np.unique(found.labels, return_index=True)
     examples = dict(zip(present.tolist(), events(archive, firsts), strict=True))
     clusters = [
@@ -111,6 +114,8 @@ def components(archive: Archive, k: int, out: str | None, overwrite: bool, as_js
         found = archive.components(k)
         if target:
             target.write_beside(archive.parts, {f"pc{i}": scores for i, scores in enumerate(found.scores().T, 1)})
+    if out:
+        say(f"Wrote {out}")
     rows = [{"component": i + 1, "variance": found.variances[i], "share": found.shares[i]} for i in range(k)]
     if as_json:
         rows = [row | {"direction": as_vector(archive, found.directions, i)} for i, row in enumerate(rows)]

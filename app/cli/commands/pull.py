@@ -68,7 +68,7 @@ def pull(
     from ...pull.puller import Puller, connected
     from ..spans import time_span
 
-    name, folder = application.name, Folder.at(out)
+    name, folder = application.name, Folder(out)
     selection = Selection(*time_span(start, end), mirror, repair=repair)
 
     async def run() -> None:

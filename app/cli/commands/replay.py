@@ -87,7 +87,7 @@ def replay(
     bounds = Bounds(*time_span(start, end), _offsets(from_offset, "--from-offset"), _offsets(to_offset, "--to-offset"))
     asked = job.Replay(topic=source.topic, name=name, bounds=bounds, **given)
     scratch = Path(build(WorkerSettings, given_now()).state_dir, f"replay-{name}-{asked.key}")
-    folder = Folder.at(out or scratch)
+    folder = Folder(out or scratch)
     outcome = appending.append(asked, folder, given_now()) if append else job.replay(asked, folder, overwrite)
     show_summary(folder, as_json, name=name, **msgspec.to_builtins(outcome))
     if name:

@@ -38,7 +38,7 @@ def report(path: str, outliers: int, records: bool | None, as_json: bool) -> Non
     from ...page.report import write_report
     from ...terminal.progress import printable
 
-    folder = Folder.at(path)
+    folder = Folder(path)
     size, written = (
         write_report(folder, outliers, records=outliers > 0 if records is None else records),
         folder.path_of(REPORT),

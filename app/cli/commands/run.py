@@ -42,7 +42,7 @@ def run(files: tuple[str, ...], out: str, append: bool, overwrite: bool, as_json
     from ...local.outcome import conclude
     from ...terminal.overviews import show_summary
 
-    folder = Folder.at(out)
+    folder = Folder(out)
     outcome = ingest(LocalInput.of_files(files or ["-"]), folder, existing_policy(append, overwrite), given_now())
     show_summary(folder, as_json, **msgspec.to_builtins(outcome))
     remedy = "Check the times." if files and "-" not in files else "Name the file, which is then sorted by time."

@@ -47,6 +47,8 @@ def sql(archive: Archive, query: str, out: str | None, overwrite: bool, as_json:
         first = next(tables, reader.schema.empty_table())
         if target:
             target.write_tables(chain([first], tables))
+            if out != "-":
+                say(f"Wrote {out}")
         elif as_json:
             for table in chain([first], tables):
                 for record in as_records(table):

@@ -28,7 +28,7 @@ def verify(path: str, drop_damaged: bool, as_json: bool) -> None:
     from ...terminal.overviews import counted, size
     from ...terminal.progress import printable, progress
 
-    folder = Folder.at(path)
+    folder = Folder(path)
     with progress("Verifying"):
         verdict = verification.verify(folder)
     lines = [

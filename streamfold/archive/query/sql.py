@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -46,7 +47,9 @@ def answer(parts: Parts, query: str, parameters: Parameters = None) -> Iterator[
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise  # the caller's own, such as a full disk
-            raise dataset.fault or SettingError(f"The query failed. {error}") from None
+            unquoted = isinstance(error, duckdb.ParserException) and re.search(r'(?i)(?<!")\boffset\b(?!\s+\d)', query)
+            hint = '\nThe column offset is a word of SQL too, so write it as "offset".' if unquoted else ""
+            raise dataset.fault or SettingError(f"The query failed. {error}{hint}") from None
 
 
 def _installs(statement: duckdb.Statement) -> bool:

@@ -220,5 +220,5 @@ class Tier:
             return store.apply(writer.append_copy(stored))
         # It was merged from sections that were moved, and not freed, before a crash.
         earlier = [entry for entry in writer.entries if entry.extent.first < first]
-        writer.position = Position(last.offset, last.row + 1)
+        writer.position = last.following
         store.apply(writer.rewrite([*earlier, writer.copy(stored)]))

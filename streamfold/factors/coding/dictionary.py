@@ -6,7 +6,6 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import cho_factor, cho_solve
 
 from streamfold.factors.coding.coders import Code, Demands, greedy
 from streamfold.factors.factored import Factored
@@ -77,6 +76,8 @@ def refit(work: Work[Matrix | Factored], loadings: sp.csr_array, centroids: np.n
     for part in blocks(len(work.norms), centroids.shape[1], cells=1 << 21):
         rows = work.rows.product(part, np.float32) if isinstance(work.rows, Factored) else work.rows[part]
         misses += weighted[:, part] @ (rows - loadings[part] @ centroids)
+    from scipy.linalg import cho_factor, cho_solve  # a tenth of a command's start, and tables never come here
+
     return centroids + cho_solve(cho_factor(normal, overwrite_a=True, check_finite=False), misses, check_finite=False)
 
 

@@ -28,7 +28,8 @@ _SUDDEN = 18
 #: A stream drifts if over this share of a slide are strangers in no new group. Its step is up to so many radii,
 #: and up to twice that as more of it is strange.
 _DRIFTING, _STEP = 0.05, 2.5
-_NOISE, _STRANGER = 1, 2
+#: A stranger's mark. That of noise is 1.
+_STRANGER = 2
 
 
 class Newcomer(NamedTuple):

@@ -46,7 +46,7 @@ def describe_window(
         words = widened(window.details.take(slots, axis=0), layout.details.width)
         alone = np.repeat(np.diff(bounds) < 3 * stripes, np.diff(bounds))
         keys, features, values = _features(words, layout, None if readable else alone)
-        known = words.any(axis=1)
+        known = np.asarray(words.any(axis=1))
     starts = np.arange(len(slots) + 1) * features.shape[1]
     sample = TupleSample(numbers, starts, keys, features.ravel(), values.ravel(), known, bounds, sizes)
     return described(sample, layout, legend)[1:]
