@@ -13,6 +13,7 @@ from streamfold import GridClusterer
 
 def rows(quick):
     yield from attacks()
+    yield from attacks(range(300, 900 if quick else 3300, 300))
     yield from steady(200 if quick else 1000)
     yield from planted(20 if quick else 100)
     yield from groups(100 if quick else 1000)
@@ -23,20 +24,25 @@ def alerts(updates):
     return [event for event in events if event.type == "appear" and not (event.startup or event.seen_before)]
 
 
-def attacks():
-    """An alert counts for the commonest label of its examples. The search for new groups was developed on this file."""
+def attacks(starts=(0,)):
+    """An alert counts for the commonest label of its examples. The search for new groups was developed on this file.
+
+    Which kinds are caught differs with where the slides fall, so the figures are means over some `starts`.
+    """
     table = pyarrow.csv.read_csv(workloads.KDD_FILE, pyarrow.csv.ReadOptions(autogenerate_column_names=True))
-    labels, grid = table.columns[-1].to_numpy(), GridClusterer(keep=table.column_names[-1])
-    raised = Counter(
-        Counter(labels[[example.offset for example in alert.examples]]).most_common(1)[0][0]
-        for alert in alerts(grid.update(table) + grid.flush())
-    )
+    labels, figures = table.columns[-1].to_numpy(), []
     kinds = {kind for kind, count in Counter(labels).items() if count >= 200 > np.sum(labels[:10_000] == kind)}
-    data = "KDD in file order"
-    yield Row(
-        f"Kinds of attack that raise an alert, of {len(kinds)}", data, len(kinds & set(raised)), "kinds", target=">= 8"
-    )
-    yield Row("Alerts on normal traffic", data, raised["normal."], "alerts", target="<= 8")
+    for start in starts:
+        grid = GridClusterer(keep=table.column_names[-1])
+        raised = Counter(
+            Counter(labels[[start + example.offset for example in alert.examples]]).most_common(1)[0][0]
+            for alert in alerts(grid.update(table[start:]) + grid.flush())
+        )
+        figures.append((len(kinds & set(raised)), raised["normal."]))
+    caught, false_alarms = np.mean(figures, axis=0)
+    data = "KDD in file order" + f", mean of {len(starts)} other starts" * (len(starts) > 1)
+    yield Row(f"Kinds of attack that raise an alert, of {len(kinds)}", data, caught, "kinds", target=">= 8")
+    yield Row("Alerts on normal traffic", data, false_alarms, "alerts", target="<= 8")
 
 
 def steady(slides):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.metrics import adjusted_mutual_info_score
 from sklearn.metrics import adjusted_rand_score as ari
@@ -189,3 +190,12 @@ def test_detail_does_not_fail_to_coarsen_or_refine():
     coarse, usual, fine = (count(labels_of(X, detail=detail)) for detail in (0.25, 1, 4))
     assert coarse == 2
     assert 4 <= usual < fine <= 8
+
+
+@pytest.mark.parametrize(("numbers", "tuples"), [(4, 3000), (5, 1000), (6, 1000), (4, 30_000)])
+def test_a_category_that_goes_with_the_clusters_does_not_cut_them_in_pieces(numbers, tuples):
+    for seed in range(5):
+        kinds, X = np.arange(tuples) % 2, np.random.default_rng(seed).normal(size=(numbers, tuples))
+        X[0] += 30 * kinds
+        table = pa.table({f"x{place}": values for place, values in enumerate(X)} | {"kind": np.where(kinds, "a", "b")})
+        assert len(set(GridClusterer().fit_predict(table)) - {-1}) == 2

@@ -45,6 +45,20 @@ def test_a_small_tight_group_gets_a_cluster_and_one_alert_and_is_known_when_it_r
     assert [(event.type, event.previous) for event in events(grid.update(X))] == [("appear", cluster.id)]
 
 
+def test_steady_noise_is_not_taken_for_a_drift_that_brought_the_group():
+    caught = 0
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        X = np.where(
+            random.random((30_000, 1)) < 0.1,
+            random.uniform(-10, 40, (30_000, 2)),
+            blobs(random, 30_000, np.eye(3, 2) * 30),
+        )
+        planted(random, X[25_000:], blobs(random, 70, [[15, 15]], 0.2))
+        caught += len(alerts(GridClusterer(20_000, 5000).update(X))) == 1
+    assert caught >= 13
+
+
 def test_a_small_group_keeps_its_id_as_it_grows_large():
     random, grid = np.random.default_rng(0), GridClusterer(20_000, 2000)
     grid.update(blobs(random, 22_000, [[0, 0], [30, 0]]))

@@ -14,7 +14,7 @@ from streamfold.kernels import kernel
 
 #: Three sizes of neighbourhood, in units of mass.
 CLOSE, NEAR, WIDE = 8, 14, 32
-_PROBES = 256
+_PROBES, _OFTEN = 256, 0.1
 
 
 class Density:
@@ -29,6 +29,11 @@ class Density:
         room = np.maximum(self.gaps[:, 1] * 1e-4, 1e-200)
         self.cells = cells = cells._replace(variances=np.maximum(cells.variances, room))
         self.mass = float(cells.masses.sum())
+
+        steps = cells.means - cells.means.take(self.neighbours[:, 1], axis=0)
+        differing = np.count_nonzero(steps * steps > 1e-12 * self.gaps[:, 1:2], axis=0)
+        #: The coordinates in which neighbours differ. A category has many, and is mostly the same among neighbours.
+        self.free_width = max(1, np.count_nonzero(differing > _OFTEN * count))
 
         #: One over the dimension that the tuples round each cell fill, and how fast their distances grow at first.
         self.slopes, growth = np.empty((2, count))

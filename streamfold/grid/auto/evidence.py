@@ -23,7 +23,7 @@ PROMINENCE = WINDOW_TERMS + 2 * _GROUP_TERMS + 4
 
 
 def window_terms(density: Density) -> np.ndarray:
-    sizes = density.mass, density.dimension, density.width, min(density.cells.tuples.mean(), 12)
+    sizes = density.mass, density.dimension, density.free_width, min(density.cells.tuples.mean(), 12)
     ripples = (np.abs(fine - coarse) for fine, coarse in ((density.near, density.wide), (density.wide, density.broad)))
     texture = min(density.roughness, 1.0), *(squashed(density.mean(ripple) * density.dimension) for ripple in ripples)
     return np.array([*map(math.log, sizes), *texture, 1 / density.dimension, density.usual, density.background])

@@ -12,8 +12,8 @@ from streamfold.grid.newcomers.memory import Memory, draws
 from streamfold.grid.snapshot import State, grown
 
 #: The fewest distinct tuples that make a group; and one that is tight, but not far from all that was seen.
-LEAST, _LEAST_NEARBY = 36, 60
-#: A group of so many need only be beyond the memory's radius.
+LEAST, _LEAST_NEARBY = 30, 60
+#: A group of so many, or one that is twice its extent from the memory, need only be beyond the memory's radius.
 _MANY = 80
 #: A tight group is at most so many times as wide as all that was seen.
 _WIDEST = 1.5
@@ -140,7 +140,7 @@ class Search:
     def _judge(self, window: WindowContents, shape: _Shape, factors: np.ndarray) -> Newcomer | None:
         """The group of this shape, if nothing familiar is within its extent and it has come suddenly."""
         (center, extent, margin, size), gap = shape, self.memory.nearest(shape.center[None])[0]
-        core, least = extent - 2 * margin, self.memory.far if size < _MANY else self.memory.radius
+        core, least = extent - 2 * margin, self.memory.far if size < _MANY and 2 * extent > gap else self.memory.radius
         # Its tuples are farther from the memory than their centre is, by their own spread.
         far = (core if self.memory.concentrated else extent) < gap and math.hypot(gap, core - 2 * margin) > least
         if not 0 < extent < _WIDEST * self.memory.extent or not (far or extent < _NEAR_IN_NOISE * self.memory.radius):
@@ -173,13 +173,13 @@ class Search:
         alone = moat > extent + margin and beyond <= 1.1 * within
         if not (alone or (far and moat > core + margin and within <= 1.6 * len(inside))):
             return None
-        if self._drifted_to(window, center, factors, since, inside):
+        if self._drifted_to(window, shape, factors, since, inside):
             return None
         radius = max(core, min((core + moat) / 2, extent + 3 * margin, max(gap, extent)))
         return Newcomer(np.stack([center, factors / radius]), close[away <= radius], since, bool(alone))
 
     def _drifted_to(
-        self, window: WindowContents, center: np.ndarray, factors: np.ndarray, since: int, own: np.ndarray
+        self, window: WindowContents, shape: _Shape, factors: np.ndarray, since: int, own: np.ndarray
     ) -> bool:
         """Whether the stream was already leaving the memory behind, and was a short step from these tuples.
 
@@ -195,8 +195,15 @@ class Search:
         if strange <= _DRIFTING or not last:
             return bool(strange > _DRIFTING)
         step = _STEP * self.memory.radius / max(1 - strange, 0.5)
-        near = np.count_nonzero(distances.distances(window.at(before), center, factors) < step)
-        return bool(near >= min(LEAST // 2, len(before) / 50))
+        near = before[distances.distances(window.coordinates, shape.center, factors, before) < step]
+        least = min(LEAST // 2, len(before) / 50)
+        if len(near) < least:
+            return False
+        # Scattered noise is strange too, and is near everything. What moved here was as tight as these tuples are.
+        points, space = window.at(near), np.stack([shape.center, factors])
+        some, blocks = _spaced(points, _SEEDS), distances.in_blocks(points, space)
+        clumps = distances.neighbours(some, space, blocks, np.full(len(some), 2 * shape.extent))
+        return bool(clumps.max() >= least / 2)
 
 
 def _grown_from(points: np.ndarray, away: np.ndarray, factors: np.ndarray, widest: float) -> _Shape:
