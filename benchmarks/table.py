@@ -1,5 +1,6 @@
 """Rows as a table: in the terminal, and on the benchmark page."""
 
+import re
 from pathlib import Path
 
 from rich import box
@@ -21,16 +22,19 @@ def show(measured):
 
 
 def publish(measured):
-    """An area's table stands between two comments that name it, if the page has it."""
+    """An area's table stands between two comments that name it, if the page has it.
+
+    After the name may come a pattern. Then only the rows are shown whose "JOB: DATA" it is found in.
+    """
     page = PAGE.read_text()
     for area, rows in measured.items():
-        if f"<!-- {area} -->" not in page:
+        if not (mark := re.search(f"<!-- {area}(?: (.*))? -->\n", page)):
             continue
-        cells = [HEADINGS, *map(_cells, rows)]
+        cells = [HEADINGS, *(_cells(row) for row in rows if re.search(mark[1] or "", f"{row.job}: {row.data}"))]
         used = [column for column in zip(*cells, strict=True) if any(column[1:])]
         lines = ["| " + " | ".join(line) + " |" for line in zip(*used, strict=True)]
         lines.insert(1, "|---" * len(used) + "|")
-        before, start, rest = page.partition(f"<!-- {area} -->\n")
+        before, start, rest = page.partition(mark[0])
         page = before + start + "\n".join(lines) + "\n" + rest[rest.index("<!-- end -->") :]
     PAGE.write_text(page)
 
