@@ -40,7 +40,9 @@ bench-quick: $(BENCH_READY)
 $(READY): pyproject.toml setup.py constraints.txt
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("streamfold needs Python 3.11 to 3.13. Name one: make PYTHON=python3.13")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-compile --editable '.[dev]'
+	@# pip would compile on one core. Like pip, this passes over a library's files that are no valid Python.
+	$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib > /dev/null 2>&1 || true
 	touch $@
 
 $(BENCH_READY): $(READY)

@@ -26,8 +26,9 @@ from streamfold.kafka.connection import Connection
 ROOT = Path(__file__).resolve().parents[1]
 POM = ROOT / "tests" / "kafka" / "pom.xml"
 
-# A short life on a small machine: no optimising compiler, one collector thread.
+# A short life on a small machine: no optimising compiler, one collector thread, no second check of Kafka's classes.
 _JVM = ["-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+_JVM += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
 _JVM += ["-Djava.net.preferIPv4Stack=true", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
 _JVM += ["-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info"]
 _PROPERTIES = {

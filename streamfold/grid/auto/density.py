@@ -14,7 +14,9 @@ from streamfold.kernels import kernel
 
 #: Three sizes of neighbourhood, in units of mass.
 CLOSE, NEAR, WIDE = 8, 14, 32
-_PROBES, _OFTEN = 256, 0.1
+_PROBES = 256
+#: A coordinate is free if over this share of the cells differ in it from their nearest.
+_OFTEN = 0.1
 
 
 class Density:
