@@ -71,13 +71,16 @@ def missing():
 
 
 def free_ports(count):
-    """Ports below those that the system hands to outgoing connections, so that none is taken during a restart."""
-    ports = set()
+    """Ports that stay this process's own while their server starts or restarts.
+
+    They lie below those that the system hands to outgoing connections, and other tests pass over them.
+    """
+    ports = []
     while len(ports) < count:
         port = 20_000 + int.from_bytes(os.urandom(2)) % 12_000
-        if _is_free(port):
-            ports.add(port)
-    return list(ports)
+        if _is_free(port) and _reserved(port):
+            ports.append(port)
+    return ports
 
 
 class Broker:
@@ -238,6 +241,18 @@ def _is_free(port):
             probe.bind(("127.0.0.1", port))
         except OSError:
             return False
+    return True
+
+
+def _reserved(port):
+    """Holds the UDP port of the same number until the process ends. No two can, and the servers use only TCP."""
+    token = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        token.bind(("127.0.0.1", port))
+    except OSError:
+        token.close()
+        return False
+    token.detach()
     return True
 
 
