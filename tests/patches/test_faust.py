@@ -1,11 +1,14 @@
 """What Faust does without the patches. tests/worker shows that a worker does none of it."""
 
+import asyncio
 import json
 import subprocess
 import sys
 
+import faust
 import pytest
 
+from streamfold.kafka.patches.faust_app import PatchedApp
 from tests.worker.support import Application
 
 PLAIN_APP = """
@@ -63,3 +66,19 @@ def test_its_producer_may_double_records(plain):
 
 def test_its_web_server_would_listen_everywhere(plain):
     assert plain["web"] == "0.0.0.0"
+
+
+@pytest.mark.parametrize(("kind", "cancelled"), [(faust.App, True), (PatchedApp, False)])
+def test_its_rebalance_cancels_whoever_waits_to_send(kind, cancelled):
+    async def rebalance():
+        app = kind("queues", loop=asyncio.get_running_loop())
+        app.flow_control.resume()
+        queue = app.FlowControlQueue(1, clear_on_resume=True)
+        await queue.put("first")
+        sending = asyncio.create_task(queue.put("second"))
+        await asyncio.sleep(0)
+        app.flow_control.clear()
+        await asyncio.wait([sending])
+        return sending.cancelled(), queue.qsize()
+
+    assert asyncio.run(rebalance()) == (cancelled, 0 if cancelled else 1)

@@ -21,7 +21,7 @@ from streamfold.archive.format.journal import is_checkpoint
 from streamfold.archive.write import upkeep
 from streamfold.kafka import topics
 from streamfold.kafka.deliveries import Deliveries
-from streamfold.tables import replica
+from streamfold.tables import replica, sections
 
 #: A trap springs just before the step that it names.
 STEPS = [
@@ -133,7 +133,19 @@ def _slow_grid():
     grid.GridTask.publish = slowly
 
 
+def _slow_rounds():
+    tidy = sections.SectionsTable.tidy
+
+    async def slowly(self):
+        logging.getLogger("streamfold.worker").info("Round")
+        await asyncio.sleep(1)
+        await tidy(self)
+
+    sections.SectionsTable.tidy = slowly
+
+
 PATCHES = {
+    "slow rounds": _slow_rounds,
     "slow grid": _slow_grid,
     "log tables": _log_tables,
     "no fencing": _without_fencing,

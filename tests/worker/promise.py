@@ -55,7 +55,7 @@ class Stream:
         command = ["erase", "--broker", self.application.connection.broker, "--name", self.application.name, "--json"]
         command += ["--where", f"partition={partition}", "--where", f"offset={offset}"]
         until(lambda: json.loads(cli(*command).stdout)["tuples"] == len(values), "the message to be stored")
-        cli(*command, "--yes")
+        cli(*command, "--yes", "--wait", 120)
 
     def check(self, runs=1):
         archived = self._pulled() if self._has_bucket else self.application.archived

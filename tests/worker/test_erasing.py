@@ -6,7 +6,7 @@ import signal
 from streamfold.tables.fencing import changes
 from tests.archive.traces import holders, layers
 from tests.support import cli
-from tests.worker.support import QUICK, tuples, until
+from tests.worker.support import QUICK, block, tuples, until
 
 USERS = ["ada", "bob", "erased-user-7", "eve"]
 
@@ -42,3 +42,17 @@ def test_erased_key_leaves_both_tiers_the_grid_and_the_disk_and_stays_away(appli
     app.send([json.dumps(sent[0]).encode()])
     until(lambda: app.count() == 151 and app.arrived() == 2201, "a restored worker to go on")
     assert app.table().select(["user", "x", "y"]).to_pylist() == [*(r for r in sent if r["user"] != USERS[2]), sent[0]]
+
+
+def test_upkeep_that_lags_behind_its_timer_goes_on_after_a_rebalance(application):
+    app = application(settings=QUICK | {"compact_every": "50ms"})
+    app.send([block(tuples(10))])
+    worker = app.start(["slow rounds"])
+    until(lambda: app.count() == 10 and len(worker.events("Round")) > 1, "the timer to wait for a round")
+    app.shared_out([worker, other := app.start()])
+    other.end()
+    app.shared_out([worker])
+    rounds = len(worker.events("Round"))
+    until(lambda: len(worker.events("Round")) > rounds, "another round", 30)
+    cli("erase", "--broker", app.connection.broker, "--name", app.name, "--where", "row<3", "--yes", "--wait", 60)
+    assert app.count() == 7

@@ -9,6 +9,7 @@ from typing import Any
 import faust
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
+from mode.utils.queues import ThrowableQueue
 
 from streamfold.kafka.patches.faust_consumer import Consumer
 from streamfold.kafka.patches.faust_producer import LeasingProducer
@@ -34,6 +35,15 @@ class Tables(TableManager):
         app.rebalancing = False
 
 
+class Queue(ThrowableQueue[Any]):
+    """A rebalance empties every queue. Faust's then cancels whoever waits to send, which ends a timer for good."""
+
+    def clear(self) -> None:
+        self._errors.clear()
+        while not self.empty():
+            self.get_nowait()
+
+
 class PatchedApp(faust.App):
     class BootStrategy(faust.App.BootStrategy):
         enable_web = False
@@ -55,6 +65,9 @@ class PatchedApp(faust.App):
         """The cluster dropped a broker while a request waited on it. It may be called from any thread."""
         app: Any = self
         app.context.figures.kafka_failures += 1
+
+    def FlowControlQueue(self, maxsize: int | None = None, *, clear_on_resume: bool = False) -> Queue:
+        return Queue(maxsize=maxsize, flow_control=self.flow_control, clear_on_resume=clear_on_resume)
 
     def _new_transport(self) -> Transport:
         return Transport(self.conf.broker, self)
