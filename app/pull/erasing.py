@@ -71,4 +71,4 @@ async def _until_done(puller: Puller, logs: Logs, erasure: Erasure, wait: float)
 
 def _is_done(recent: Writer, count: int, until: int) -> bool:
     progress, moved = ErasedSoFar.of(recent), Moved.noted_by(recent)
-    return progress.count >= count and progress.position.reached >= until and (not moved or moved.erasures >= count)
+    return progress.count >= count and progress.position.offset >= until and (not moved or moved.erasures >= count)

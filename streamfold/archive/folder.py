@@ -9,7 +9,7 @@ from typing import Literal
 
 from streamfold.archive.format.disk import DRAFT, Disk
 from streamfold.archive.format.files import STORE, FileStore, files_of
-from streamfold.archive.format.growing import DAMAGED
+from streamfold.archive.format.growing import DAMAGED, WHOLE
 from streamfold.archive.format.journal import partitions
 from streamfold.archive.format.place import bucket_at
 from streamfold.archive.format.rocks_folder import RocksFolder, holds_records, rocks_files
@@ -176,4 +176,4 @@ class Folder:
 
 def _is_ours(name: str) -> bool:
     ending = next(name.removeprefix(start) for start in BESIDE if name.startswith(start))
-    return ending in ("", DAMAGED, DRAFT) or (len(ending) == 7 and ending[1:].isdigit())
+    return ending in ("", DAMAGED, DRAFT, WHOLE) or (len(ending) == 7 and ending[1:].isdigit())

@@ -32,6 +32,7 @@ class HistoryWriter:
         self._updates, self._cells, self._rejected = self._files
         for file, size in zip(self._files, sizes, strict=False):
             file.cut(size)
+        self._rejected.end_line()
 
     def add_update(self, update: bytes) -> None:
         """`update` is the JSON of one message."""

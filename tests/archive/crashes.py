@@ -18,9 +18,18 @@ def killed_at_each_step(folder, work):
     """Yields after each death, with `folder` as that left it. It is put back as it was before the next."""
     before = folder.with_name("before")
     shutil.copytree(folder, before) if folder.exists() else before.mkdir()
-    for last in count():
+
+    def put_back():
         shutil.rmtree(folder, ignore_errors=True)
         shutil.copytree(before, folder)
+
+    return killed_in_turn(put_back, work)
+
+
+def killed_in_turn(prepare, work):
+    """Yields after each death."""
+    for last in count():
+        prepare()
         steps = count()
         with pytest.MonkeyPatch.context() as patch, suppress(Killed):
             _arm(patch, lambda steps=steps, last=last: next(steps) >= last)

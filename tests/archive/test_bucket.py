@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import streamfold as sf
-from streamfold.archive.folder import Folder
+from streamfold.archive.folder import CLUSTERS, Folder
 from streamfold.archive.format import growing, trash
 from streamfold.archive.format.place import Place
 from streamfold.archive.history import read_updates
@@ -19,6 +19,7 @@ from tests.app.test_run import ids, write
 from tests.s3 import ACCESS_KEY
 from tests.support import cli
 
+from .crashes import killed_in_turn
 from .support import groups
 
 X = groups(1200)
@@ -70,6 +71,28 @@ def test_updates_cells_and_rejects_lie_beside_it_in_parts(bucket, tmp_path, monk
     assert not verify(folder).faults
     folder.place.delete(["clusters.jsonl.000001"])
     assert "clusters.jsonl is not as it was written" in verify(folder).faults[0]
+
+
+def test_a_file_in_parts_is_old_or_new_wherever_its_replacement_is_killed(bucket, monkeypatch):
+    monkeypatch.setattr(growing, "PART_BYTES", 10)
+    old, new, folder, seen = bytes(range(55)), bytes(range(100, 124)), Folder(bucket), set()
+
+    def replace(data):
+        with folder.write("append") as store:
+            growing.GrowingFile(store, CLUSTERS).replace([data])
+            store.apply()
+
+    def read():
+        with growing.opened(folder.place, CLUSTERS) as file:
+            return file.read()
+
+    sf.fold(X[:10], bucket)
+    for step in killed_in_turn(lambda: replace(old), lambda: replace(new)):
+        seen.add(left := read())
+        with folder.write("append") as store:
+            growing.GrowingFile(store, CLUSTERS).close(keep_empty=True)
+        assert b"".join(map(folder.place.get, sorted(folder.files_beside()))) == left == read(), step
+    assert seen == {old, new}
 
 
 def test_a_cold_open_costs_two_requests_and_a_cut_object_is_damage(bucket, monkeypatch):

@@ -145,3 +145,13 @@ def test_a_wrong_condition_erases_nothing_and_format_1_can_be_erased_from(tmp_pa
     erase(out, f"machine={key}")
     assert table(out).equals(before.filter(pc.field("machine") != key))
     assert not list((out / "store").glob("*.sst"))
+
+
+@pytest.mark.parametrize(("last", "kept"), [("ann", 2), (KEY, 1)])
+def test_a_reject_that_was_saved_with_no_last_newline_is_judged_like_the_others(tmp_path, last, kept):
+    out = tmp_path / "out"
+    run(out, visits(tmp_path / "a.csv", 0, 300), keep="id", **SMALL)
+    with (out / "rejected.jsonl").open("a") as rejected:
+        rejected.write(f'{{"original": "2,{last},4"}}')
+    assert erase(out, f"user={KEY}").rejects == 3 - kept
+    assert len((out / "rejected.jsonl").read_text().splitlines()) == kept and holders(out, KEY) == []

@@ -1,9 +1,10 @@
 from contextlib import closing
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamfold.archive.folder import Folder
+from streamfold.archive.folder import REJECTED, Folder
 from streamfold.archive.history import HistoryWriter, read_cells
 from streamfold.archive.write.writer import Writer
 
@@ -24,3 +25,13 @@ def test_cells_come_back_whole_after_a_cut_and_a_restart(tmp_path_factory, synce
         for seq, cells in enumerate(later, len(synced)):
             history.add_cells("run", seq, cells)
     assert list(read_cells(folder)) == [("run", seq, cells) for seq, cells in enumerate(synced + later)]
+
+
+@pytest.mark.parametrize("saved", [b"{}", b"{}\n"])
+def test_a_reject_gets_a_line_of_its_own_however_the_file_was_saved(tmp_path, saved):
+    folder = Folder(tmp_path)
+    with folder.write() as store:
+        (tmp_path / REJECTED).write_bytes(saved)
+        with closing(HistoryWriter(store)) as history:
+            history.add_reject(b"[]\n")
+    assert (tmp_path / REJECTED).read_bytes() == b"{}\n[]\n"

@@ -56,3 +56,12 @@ def test_upkeep_that_lags_behind_its_timer_goes_on_after_a_rebalance(application
     until(lambda: len(worker.events("Round")) > rounds, "another round", 30)
     cli("erase", "--broker", app.connection.broker, "--name", app.name, "--where", "row<3", "--yes", "--wait", 60)
     assert app.count() == 7
+
+
+def test_erase_waits_for_the_rest_of_a_message_that_a_section_has_cut(application):
+    app = application(settings=QUICK | {"flush_after": "8s", "quiet_after": "1m"})
+    app.send([block(tuples(3000))])
+    app.start()
+    until(app.count, "the first section")
+    cli("erase", "--broker", app.connection.broker, "--name", app.name, "--where", "row>=10", "--yes")
+    assert app.writer().position.offset == 1 and app.count() == 10

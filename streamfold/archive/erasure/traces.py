@@ -12,7 +12,7 @@ from streamfold.archive.erasure.matching import reaching, unlisted
 from streamfold.archive.erasure.record import Erasure
 from streamfold.archive.folder import CELLS, CLUSTERS, REJECTED, Folder
 from streamfold.archive.format.files import FileStore
-from streamfold.archive.format.growing import GrowingFile
+from streamfold.archive.format.growing import WHOLE, GrowingFile, opened
 from streamfold.archive.history import cells_record, read_cells, read_lines
 from streamfold.grid.cells import Cells
 from streamfold.grid.coordinates.axes import axes_of
@@ -40,13 +40,13 @@ def scrub_files(folder: Folder, store: FileStore, erasures: Sequence[Erasure], g
                 yield cells_record(run, seq, left, last)
                 last = left
 
+    def rejects() -> Iterator[bytes]:
+        return (line for line in _reject_lines(folder) if not is_erased_reject(line, erasures))
+
     present = folder.place.names()
-    for name, pieces in ((CLUSTERS, updates), (CELLS, cells)):
-        if name in present:
+    for name, pieces in ((CLUSTERS, updates), (CELLS, cells), (REJECTED, rejects)):
+        if name in present or name + WHOLE in present:
             GrowingFile(store, name, editable=True).replace(pieces())
-    if count_rejects(folder, erasures):
-        kept = (line for line in read_lines(folder, REJECTED) if not is_erased_reject(line, erasures))
-        GrowingFile(store, REJECTED, editable=True).replace(kept)
 
 
 def scrubbed_update(message: bytes, erasures: Sequence[Erasure], gone: Container[Origin] = ()) -> bytes | None:
@@ -100,7 +100,13 @@ def is_erased_key(key: str, erasures: Sequence[Erasure]) -> bool:
 
 
 def count_rejects(folder: Folder, erasures: Sequence[Erasure]) -> int:
-    return sum(is_erased_reject(line, erasures) for line in read_lines(folder, REJECTED))
+    return sum(is_erased_reject(line, erasures) for line in _reject_lines(folder))
+
+
+def _reject_lines(folder: Folder) -> Iterator[bytes]:
+    """People edit this file, so its last line counts even with no newline."""
+    with opened(folder.place, REJECTED) as file:
+        yield from file
 
 
 def is_erased_reject(line: bytes, erasures: Sequence[Erasure]) -> bool:

@@ -5,6 +5,7 @@ A bucket cannot append, so there the file is worked on in a temporary copy, and 
 
 import io
 import os
+import re
 import shutil
 import tempfile
 import zlib
@@ -20,6 +21,8 @@ from streamfold.archive.format.roots import Written
 PART_BYTES = 4 << 20
 #: The ending of a file that no longer had its checksum when a writer came to add to it.
 DAMAGED = ".damaged"
+#: Parts cannot all be replaced at once. Meanwhile a copy in one piece, with this ending, stands for them.
+WHOLE = ".whole"
 
 
 def opened(place: Place, name: str) -> IO[bytes]:
@@ -27,9 +30,12 @@ def opened(place: Place, name: str) -> IO[bytes]:
     if isinstance(place, Disk):
         return place.file(name).open("rb") if place.file(name).exists() else io.BytesIO()
     copy = tempfile.TemporaryFile()  # noqa: SIM115
-    for part in count():
-        if copy.write(place.get(_part_name(name, part)) or b"") < PART_BYTES:
-            break
+    if (whole := place.get(name + WHOLE)) is not None:
+        copy.write(whole)
+    else:
+        for part in count():
+            if copy.write(place.get(_part_name(name, part)) or b"") < PART_BYTES:
+                break
     copy.seek(0)
     return copy
 
@@ -53,6 +59,8 @@ class GrowingFile:
         vouched = store.root.beside.get(name, Written())
         found = measured(self._file, vouched.size)
         self._written = measured(self._file, size, found)
+        if place.remote and name + WHOLE in place.names():
+            self._upload_anew(0)
         if found != vouched and not editable:
             self._file.seek(0)
             if size:
@@ -66,19 +74,26 @@ class GrowingFile:
         if show:
             self._file.flush()
 
+    def end_line(self) -> None:
+        """An editor may have saved the last line without its newline."""
+        self._file.seek(max(self._written.size - 1, 0))
+        if self._file.read(1) not in b"\n":
+            self.write(b"\n")
+
     def cut(self, size: int) -> None:
         if size < self._written.size:
-            before, self._written = self._written.size, measured(self._file, size)
+            self._written = measured(self._file, size)
             self._vouch(self._written)
             self._file.truncate(size)
             self._file.seek(size)
-            self._upload(size, before)
+            if self._place.remote:
+                self._upload_anew(size)
 
     def replace(self, pieces: Iterable[bytes]) -> None:
         """Make these the whole of the file, and close it. They may be read from the file meanwhile."""
         with tempfile.TemporaryFile() as draft:
             draft.writelines(pieces)
-            before, self._written = self._written.size, measured(draft, draft.tell())
+            self._written = measured(draft, draft.tell())
             self._vouch(Written())
             draft.seek(0)
             if isinstance(self._place, Disk):
@@ -87,7 +102,9 @@ class GrowingFile:
                 self._file.seek(0)
                 shutil.copyfileobj(draft, self._file)
                 self._file.truncate()
-                self._upload(0, before)
+                self._file.seek(0)
+                self._place.replace(self._name + WHOLE, self._file.read())
+                self._upload_anew(0)
         self._store.beside[self._name] = self._written
         self.close(keep_empty=True)
 
@@ -99,7 +116,7 @@ class GrowingFile:
                 sync(self._place.file(""))
         elif self._stored < self._written.size:
             self._store.require_current()
-            self._upload(self._stored, self._stored)
+            self._upload(self._stored)
         self._store.beside[self._name] = self._written
         return self._written.size
 
@@ -113,14 +130,22 @@ class GrowingFile:
         self._store.beside[self._name] = written
         self._store.apply()
 
-    def _upload(self, start: int, size_before: int) -> None:
-        if self._place.remote:
-            parts, parts_before = (-(-size // PART_BYTES) for size in (self._written.size, size_before))
-            self._place.delete([_part_name(self._name, part) for part in range(parts, parts_before)])
-            for part in range(start // PART_BYTES, parts):
-                self._file.seek(part * PART_BYTES)
-                self._place.replace(_part_name(self._name, part), self._file.read(PART_BYTES))
-            self._stored = self._file.seek(0, os.SEEK_END)
+    @property
+    def _parts(self) -> int:
+        return -(-self._written.size // PART_BYTES)
+
+    def _upload(self, start: int) -> None:
+        for part in range(start // PART_BYTES, self._parts):
+            self._file.seek(part * PART_BYTES)
+            self._place.replace(_part_name(self._name, part), self._file.read(PART_BYTES))
+        self._stored = self._file.seek(0, os.SEEK_END)
+
+    def _upload_anew(self, start: int) -> None:
+        """For a file that has changed from `start` on, and may have fewer parts than the bucket holds."""
+        stored = (name for name in self._place.names() if re.fullmatch(rf"{re.escape(self._name)}(\.\d{{6}})?", name))
+        self._place.delete([name for name in stored if name >= _part_name(self._name, self._parts)])
+        self._upload(start)
+        self._place.delete([self._name + WHOLE])
 
 
 def _part_name(name: str, part: int) -> str:
