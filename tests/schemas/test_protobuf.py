@@ -89,6 +89,11 @@ def test_messages_become_tuples(descriptor):
     assert [reject.cause for reject in rejects] == ["it is not a Protobuf message of the type shop.Order"]
 
 
+def test_a_message_of_nothing_but_defaults_is_a_tuple_and_a_tombstone_is_not(descriptor):
+    batch, rejects = decoded([Order(total=1.5).SerializeToString(), Order().SerializeToString(), None], **descriptor)
+    assert (columns(batch)["total"], [reject.offset for reject in rejects]) == ([1.5, 0], [102])
+
+
 @given(payload=st.binary(max_size=30))
 def test_any_payload_gives_a_tuple_or_a_rejection(registry, payload):
     batch, rejects = decoded([framed(1, b"\0" + ORDER)] * 2 + [framed(1, payload)], **registry)

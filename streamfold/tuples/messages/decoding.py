@@ -117,9 +117,10 @@ def _parts(
     if "map" in kinds:
         forms = ["block" if kind == "map" and is_block(v) else "single" for kind, v in zip(kinds, values, strict=True)]
     if schemas:
-        pairs = zip(forms, messages, strict=True)
+        # A Protobuf message whose fields all have their defaults is empty, and no tombstone.
         forms = [
-            "schema" if form == "single" and each.value and schemas.explains(each) else form for form, each in pairs
+            "schema" if form == "single" and each.value is not None and schemas.explains(each) else form
+            for form, each in zip(forms, messages, strict=True)
         ]
     done = 0
     for form, run in groupby(forms):
