@@ -123,7 +123,7 @@ class AsyncProducer:
         """Keep a tuple for a moment; true if `send_held` is due. It is no block, since workers decode many at once."""
         try:
             message = to_msgpack(plain_tuple(one))
-        except (TypeError, OverflowError) as error:
+        except (TypeError, OverflowError, ValueError, RecursionError) as error:
             raise InputError(f"Cannot send this tuple: {error}.") from None
         if len(message) > self.block_bytes:
             raise InputError(f"Cannot send this tuple: it does not fit a message of {self.block_bytes:,} bytes.")
