@@ -69,7 +69,8 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
     faults: Faults = {}
     for column in profile.vectors:
         if (cells := cells_of.pop(column.name, None)) is not None:
-            vectors[column.name], columns[column.name], others, wrong = _vectors(cells, column, profile, settings)
+            plain = _plain_rows(records) if column.name == VECTOR and not profile.doubtful else None
+            vectors[column.name], columns[column.name], others, wrong = _vectors(cells, column, plain, settings)
             faults = wrong | faults
             if others is not None:
                 name = other_name(column.name)
@@ -115,19 +116,28 @@ def _new_column(name: str, records: Records, profile: Profile, settings: InputSe
         return Column(name=name, role=profile.by_name[name].role if name in profile.by_name else "kept", type="string")
 
 
+def _plain_rows(records: Records) -> np.ndarray:
+    """Which records are just an array, perhaps with labels, rather than objects with a field that is named VECTOR."""
+    plain = np.ones(records.length, bool)
+    for name in records.columns.keys() - {VECTOR, *records.hints.labels, *records.hints.envelope}:
+        plain &= ~present(records.columns[name])
+    return plain
+
+
 def _vectors(
-    cells: RawColumn, column: Column, profile: Profile, settings: InputSettings
+    cells: RawColumn, column: Column, plain: np.ndarray | None, settings: InputSettings
 ) -> tuple[Matrix, Column, pa.Array | None, Faults]:
-    """The matrix; the column once it holds that; as JSON, the values that it cannot hold; and the bad records."""
+    """The matrix; the column once it holds that; as JSON, the values that it cannot hold; and the bad `plain` rows."""
     cells = as_arrays(cells)
     matrix, misshapen = to_matrix(cells, column, settings.missing)
     column = _holding(column, matrix)
     matrix, infinite = finite(matrix)
     faults: Faults = {}
-    if column.name == VECTOR and not profile.doubtful:
+    if plain is not None:
         faults = {row: f"it {cause}" for row, cause in misshapen.items()}
         if column.sparse or column.width > _SHORT:
             faults = dict.fromkeys(infinite, "it holds a value that is not a finite number") | faults
+        faults = {row: cause for row, cause in faults.items() if plain[row]}
     rows = sorted({*misshapen, *infinite, *inexact_rows(cells, matrix, column.name != VECTOR)} - faults.keys())
     if not rows:
         return matrix, column, None, faults

@@ -16,7 +16,7 @@ from streamfold.tuples.profile import VECTOR, Profile
 from streamfold.tuples.records import Records
 from streamfold.tuples.settings import DateOrder, InputSettings
 from streamfold.tuples.values.arrays import from_array, from_columns
-from streamfold.tuples.values.frames import from_frame
+from streamfold.tuples.values.frames import from_column, from_frame
 from streamfold.tuples.values.nesting import Fields
 from streamfold.tuples.values.objects import STEP
 from streamfold.tuples.values.own_records import from_python
@@ -75,10 +75,12 @@ def _is_column(value: Any) -> bool:
     return isinstance(value, list | tuple) or np.ndim(value) > 0
 
 
-def _as_array(cells: Any) -> np.ndarray:
-    """A list stays objects, since numpy would round large ids and refuse lists of unequal length."""
+def _as_array(cells: Any) -> np.ndarray | pa.Array:
+    """Only arrays are left to numpy, which would round large ids and refuse lists of unequal length."""
+    if isinstance(cells, pa.Array) or (hasattr(cells, "__arrow_c_stream__") and not hasattr(cells, "columns")):
+        cells = from_column(cells)
     if not isinstance(cells, list | tuple):
-        return np.asarray(cells)
+        return cells if isinstance(cells, pa.Array) else np.asanyarray(cells)
     return np.fromiter((cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells), object)
 
 

@@ -36,6 +36,9 @@ def is_dropped(name: str, patterns: Sequence[str]) -> bool:
 
 def pruned(value: Any, name: str, patterns: Sequence[str]) -> Any:
     """The value of the field `name` without the dropped fields inside it."""
+    if type(value) is list and value and all(type(item) is tuple and len(item) == 2 for item in value):
+        # These are the entries of one of Arrow's maps.
+        return [entry for item in value for entry in pruned(dict([item]), name, patterns).items()]
     if type(value) is list:
         return [pruned(item, name, patterns) if type(item) in (dict, list) else item for item in value]
     if type(value) is not dict:

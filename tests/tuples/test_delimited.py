@@ -144,6 +144,9 @@ def test_rows_of_units_and_totals_are_not_tuples(tmp_path, text, line):
         ("1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n", {"0": [1, 3], "1": [2, 4]}),
         ("0,1,2,3,4\n5,6,7,8,9\n", {"0": [0, 5], "1": [1, 6], "2": [2, 7], "3": [3, 8], "4": [4, 9]}),
         ("land,2019,2020,2021\nDE,5,1,3\n", {"land": ["DE"], "2019": [5], "2020": [1], "2021": [3]}),
+        ("host,1min,4xx\na,1.5,2\nb,3,4\n", {"host": ["a", "b"], "1min": [1.5, 3], "4xx": [2, 4]}),
+        ("a,5ms\nb,7ms\n", {"0": ["a", "b"], "1": [5, 7]}),
+        ('n  x  y\n"a  b"  1  2\nc   3  4\n', {"n": ["a  b", "c"], "x": [1, 3], "y": [2, 4]}),
         ("7\n8\n", {"0": [7, 8]}),
         ("x\n7\n", {"x": [7]}),
         ("7,8\n", {"0": [7], "1": [8]}),
@@ -206,6 +209,11 @@ def test_numbers_in_another_unit_are_stored_and_counted(tmp_path):
 def test_a_date_far_into_the_file_settles_the_order(tmp_path, small_chunks):
     text = "when,x\n" + "".join(f"4/{1 + at // 20}/2014 0:11:00,{at % 7}\n" for at in range(300))
     assert columns(whole(written(tmp_path, text)))["when"][20] == datetime(2014, 4, 2, 0, 11)
+
+
+def test_dates_that_begin_after_many_empty_cells_show_their_order(tmp_path):
+    text = "x,when\n" + "1.5,\n2.5,\n" * 60 + "1,01/02/2024\n2,13/02/2024\n"
+    assert columns(whole(written(tmp_path, text)))["when"][-2:] == [datetime(2024, 2, 1), datetime(2024, 2, 13)]
 
 
 def test_later_rows_that_outgrow_the_first_are_kept(tmp_path, small_chunks):

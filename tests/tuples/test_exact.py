@@ -1,5 +1,7 @@
 from decimal import Decimal
 
+import msgpack
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -87,3 +89,68 @@ def test_a_large_id_that_came_late_is_not_rounded_by_a_later_fraction(small_chun
 def test_large_whole_numbers_are_exact():
     values = [2**60 + 1, 2**60 + 2]
     assert sf.fold({"v": values, "x": [1, 2]}).table()["v"].to_pylist() == values
+
+
+@pytest.mark.parametrize("fraction", ["", ",5", ".5"])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("host", ["192.168.100.101", "192.168.178.120"] * 15),
+        ("host", ["192.168.100.101"] * 29 + ["10.0.0.1"]),
+        ("customer_id", ["123 456 789", "223 456 781"]),
+    ],
+)
+def test_addresses_and_ids_in_groups_of_three_are_not_billions(tmp_path, name, values, fraction):
+    rows = "".join(f"{value};{at * 3 % 7}{fraction}\n" for at, value in enumerate(values))
+    path = written(tmp_path, f"{name};x\n{rows}")
+    for batch in (whole(path), sent(path), whole([{name: value, "x": 1} for value in values])):
+        assert (roles(batch.profile)[name], columns(batch)[name]) == ("kept", values)
+
+
+def test_billions_with_points_are_numbers(tmp_path):
+    path = table(tmp_path, ["1.234.567.890", "2.100.100.100", "3.500.000.000"])
+    assert columns(whole(path))["v"] == [1234567890, 2100100100, 3500000000]
+
+
+@pytest.mark.parametrize(
+    ("values", "first"),
+    [(pa.array([20240131, 20240201], pa.int32()), "2024-01-31"), (pa.array([45322.5, 45322.500001]), "2024-01-31T12")],
+)
+def test_a_frames_numbers_stay_numbers_when_they_are_its_time(values, first):
+    frame = pa.table({"date": values, "x": [1.5, 2.5]})
+    back = sf.fold(frame).table()
+    assert back.select(frame.column_names).equals(frame)
+    assert back["time"].to_numpy()[0] == np.datetime64(first)
+
+
+@pytest.mark.parametrize("values", [["Sunset 2024-01-05", "Monthly 2024-01-06"], ["2024-01-05T10:00+99:00"] * 2])
+def test_text_that_only_resembles_a_time_stays_text(tmp_path, values):
+    assert columns(whole(table(tmp_path, values)))["v"] == values
+
+
+@pytest.mark.parametrize("ending", [":00", "/10", "_1"])
+def test_more_digits_after_a_number_are_not_its_unit(tmp_path, ending):
+    values = [f"{at % 12 + 8}{ending}" for at in range(30)]
+    assert columns(whole(table(tmp_path, values)))["v"] == values
+
+
+def test_a_marker_is_found_in_float32():
+    frame = pa.table({"v": pa.array([1.5, -999.9, 2], pa.float32())})
+    assert whole(frame, missing="-999.9").table["v"].to_pylist() == [1.5, None, 2]
+
+
+def test_fields_beside_a_sparse_vector_are_stored():
+    records = [{"s": {"indices": [at], "values": [2.5], "unit": "kg"}} for at in range(2)]
+    for data in (records, pa.Table.from_pylist(records)):
+        assert columns(whole(data)) == {"s": [[2.5, 0], [0, 2.5]], "s.unit": ["kg", "kg"]}
+
+
+def test_a_field_named_vector_may_have_another_length_as_any_field_may():
+    records = [{"id": at, "vector": [at + 0.5, 1]} for at in range(30)]
+    batch, rejects = decoded([*records, {"id": 30, "vector": []}, [1.5]])
+    assert (batch.table.to_pylist()[-1], len(rejects)) == ({"id": 30, "vector._other": "[]"}, 1)
+
+
+def test_an_extension_of_msgpack_keeps_its_bytes():
+    batch, _ = decoded([msgpack.packb({"x": 1, "e": msgpack.ExtType(5, b"abc")})])
+    assert columns(batch)["e"] == ['{"type":5,"data":"YWJj"}']

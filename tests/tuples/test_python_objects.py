@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -12,6 +12,7 @@ from streamfold.errors import InputError
 from streamfold.tuples.batch import concatenate
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import read
+from streamfold.tuples.values.frames import unique_names
 from tests.tuples.helpers import columns, dense, roles, whole
 
 X = np.arange(60).reshape(20, 3) * 7 % 11
@@ -175,3 +176,66 @@ def test_what_cannot_be_tuples_is_refused(data, cause):
 @pytest.mark.parametrize("data", [[], np.zeros((0, 3)), pd.DataFrame({"x": []})])
 def test_no_data_gives_no_batch(data):
     assert list(read(data, InputSettings())) == []
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([date(2024, 1, 1), datetime(2024, 1, 2, 10, 30)], ["2024-01-01", "2024-01-02 10:30:00"]),
+        ([datetime(2024, 1, 2), 5], ["2024-01-02 00:00:00", "5"]),
+        ([pd.Timestamp("2024-01-01 00:00:00.123456789"), None], ["2024-01-01 00:00:00.123456789", None]),
+        ([date(2024, 1, 1), None], [date(2024, 1, 1), None]),
+        ([Decimal("1.5"), 2], [Decimal("1.5"), 2]),
+    ],
+)
+def test_no_object_of_a_pandas_column_is_changed_to_suit_the_others(values, expected):
+    frame = pd.DataFrame({"v": pd.Series(values, dtype=object), "x": [1.5, 2.5]})
+    assert whole(frame, keep="v").table["v"].to_pylist() == expected
+
+
+def test_maps_in_a_pandas_column_do_not_get_a_column_for_each_key():
+    frame = pd.DataFrame({"x": np.arange(600) % 7, "m": [{"seen": {f"k{at}": at}} for at in range(600)]})
+    found = columns(whole(frame))
+    assert (list(found), found["m"][5]) == (["x", "m"], '{"seen":{"k5":5}}')
+
+
+def test_drop_reaches_into_arrows_maps():
+    maps = pa.array([[("card", "4111"), ("shop", "a")]], pa.map_(pa.string(), pa.string()))
+    assert columns(whole(pa.table({"x": [1.5], "m": maps}), drop="m.card"))["m"] == ['[["shop","a"]]']
+
+
+IDS = [2**60 + 1, None]
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (pd.Series(IDS, dtype="Int64"), IDS),
+        (pl.Series(IDS), IDS),
+        (pa.array(IDS), IDS),
+        (np.ma.array([IDS[0], 7], mask=[False, True]), IDS),
+        ([np.int64(IDS[0]), None], IDS),
+        (np.array(["é".encode(), b"a"]), ["é", "a"]),
+        (np.array([b"\xff", b"a"]), [b"\xff", b"a"]),
+    ],
+)
+def test_a_dict_of_columns_keeps_their_values(column, expected):
+    assert whole({"x": [1.5, 2.5], "v": column}).table["v"].to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pl.DataFrame({"v": pl.Series([1], dtype=pl.Int128)}),
+        pl.DataFrame({"v": pl.Series([Decimal(1)], dtype=pl.Object)}),
+        pd.DataFrame({"v": pd.Series(["\udc80"], dtype=object)}),
+    ],
+)
+def test_a_column_that_arrow_cannot_hold_is_refused_by_name(frame):
+    with pytest.raises(InputError, match="column 'v'"):
+        whole(frame)
+
+
+def test_repeated_names_are_numbered():
+    assert unique_names(["a", "a.2", "a", "a", "a.2"]) == ["a", "a.2", "a.1", "a.3", "a.2.1"]
+    assert unique_names(["a"] * 50_000)[-1] == "a.49999"

@@ -17,6 +17,8 @@ HEAD = 200
 
 #: What starts like a number or a date, as names of columns hardly do.
 _VALUE = re.compile(r"(?i)[$€£¥]?[-+−]?(\.?\d|inf(inity)?$)|true$|false$")
+#: A number with letters after it: a name such as 5min or 4xx, unless its column has more of the kind.
+_LETTERED = re.compile(r"\d.*[^\W\deE]")
 
 
 class Dialect(NamedTuple):
@@ -120,7 +122,8 @@ def _above_data(rows: list[Row], width: int, forced: bool) -> list[Row]:
         words = sum(not _VALUE.match(cell) for cell in cells)
         named = any(_is_filled(other, width) for other in above)
         dashes = named and not cells and "-" in row.cells and not any(map(_VALUE.match, row.cells))
-        if 2 * words > len(cells) or dashes or (not named and (forced or words or _counts_columns(row, body))):
+        heads = not named and (forced or words or _counts_columns(row, body) or _is_lettered(row, body, numeric))
+        if 2 * words > len(cells) or dashes or heads:
             above.append(row)
         elif 2 * sum(map(bool, row.cells)) > width or named:
             break
@@ -146,6 +149,12 @@ def _distinct(row: Row) -> int:
 def _holds_values(cells: list[str]) -> bool:
     cells = [cell for cell in cells if cell.lower() not in MISSING]
     return 2 * sum(bool(_VALUE.match(cell)) for cell in cells) > len(cells)
+
+
+def _is_lettered(row: Row, body: list[Row], numeric: list[int]) -> bool:
+    """Whether only this row has letters in its numbers, and in all of them."""
+    own = [at for at in numeric if at < len(row.cells) and _LETTERED.match(row.cells[at])]
+    return own == numeric != [] and not any(_LETTERED.match(other.cells[at]) for other in body for at in own)
 
 
 def _counts_columns(row: Row, body: list[Row]) -> bool:

@@ -18,6 +18,7 @@ from streamfold.tuples.values.vectors import Faults
 
 NOT_TEXT = "it is not UTF-8 text: give its encoding, such as --encoding cp1252 or --encoding utf-16"
 
+_QUOTED_CELL = re.compile(rb'(?<!\S)((?:"[^"\n]*")+)')
 _arrow_csv: Any = pyarrow.csv
 
 
@@ -143,10 +144,12 @@ def _fault(lines: list[Any], cells: list[str] | None, width: int) -> str | None:
 
 
 def _single_spaced(data: bytes) -> bytes:
-    """Columns that are lined up with runs of spaces."""
+    """Columns that are lined up with runs of spaces. Those inside quotes are text."""
     if not any(gap in data for gap in (b"  ", b"\t", b"\n ", b" \n")) and not data.startswith(b" "):
         return data
-    return re.sub(rb"(?m)^ | $", b"", re.sub(rb"[ \t]+", b" ", data))
+    parts = _QUOTED_CELL.split(data) if b'"' in data else [data]
+    parts[::2] = [re.sub(rb"[ \t]+", b" ", part) for part in parts[::2]]
+    return re.sub(rb"(?m)^ | $", b"", b"".join(parts))
 
 
 def _trimmed(columns: list[pa.Array], data: bytes) -> list[pa.Array]:

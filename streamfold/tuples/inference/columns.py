@@ -38,7 +38,8 @@ def infer_column(
         return replace(vector, type=declared or vector.type, first_index=settings.first_index)
     written = to_scalars(cells)
     untyped = untyped and written.type == pa.string()
-    array = narrowest(written, settings.decimal, by_value=True) if untyped else written
+    addresses = roles.are_addresses(written)
+    array = narrowest(written, settings.decimal, by_value=True) if untyped and not addresses else written
     column = Column(name=name, role="kept", type="null", envelope=name in hints.envelope, lists=hints.lists.get(name))
     column = column.declared_as(hints.levels.get(name), name in hints.maps)
     if array.null_count == len(array):
@@ -46,7 +47,7 @@ def infer_column(
     as_written = hints.typed or column.envelope or name in (*asked.keep, *asked.categories, *hints.strings)
     if array.type == pa.string() and not as_written and (times := as_timestamps(column, array, settings, untyped)):
         return assigned(times, asked)
-    values, unit = _numbers(array, settings)
+    values, unit = (None, "") if addresses else _numbers(array, settings)
     if guess is None:
         declared = name in hints.codes or name in hints.levels
         guess = roles.text_role(name, to_text(array)) if values is None or declared else roles.number_role(name, values)

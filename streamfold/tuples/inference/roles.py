@@ -36,6 +36,7 @@ _ADDRESS = (
     r"(?i)^(\d{1,3}(\.\d{1,3}){3}([:/]\d+)?|[\da-f]*:[\da-f]*:[\da-f:.]*|([\da-f]{2}-){5}[\da-f]{2}"
     r"|[\da-f]{8}(-?[\da-f]{4}){3}-?[\da-f]{12}|\S+@\S+\.\S+|[a-z]+://.*)$"
 )
+_IPV4 = r"^((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)\.){3}(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)$"
 _DATE_OR_JSON = r"^\d{4}-\d\d-\d\d|^\d\d?:\d\d|^[\[{]"
 
 
@@ -62,6 +63,12 @@ def are_recent_times(values: np.ndarray) -> bool:
     """Whether most fall from 2001 to 2050 as times since 1970. Only then is a number taken for a time unasked."""
     times = to_ticks(pa.array(values[:2000]))
     return len(times) > 0 and bool(np.mean((times >= 1e15) & (times < 2.525e15)) > 0.9)
+
+
+def are_addresses(array: pa.Array) -> bool:
+    """Whether most are like 192.168.100.101, which could also be read as billions."""
+    head = array.drop_null()[:200] if array.type == pa.string() else ()
+    return len(head) > 0 and pc.mean(pc.match_substring_regex(head, _IPV4)).as_py() > 0.5
 
 
 def text_role(name: str, text: pa.Array) -> Role:

@@ -61,7 +61,9 @@ def as_time(name: str, sample: Records, settings: InputSettings) -> Column | Non
         return column
     if is_number(array.type) and not settings.time_format:
         column = replace(column, time_format=_date_format(name, array.drop_null().to_numpy()))
-    if not is_instant(array.type) and (array.type == pa.string() or column.time_format not in (None, *NANOSECONDS)):
+    # A source's own numbers stay numbers, whatever time they stand for.
+    formatted = column.time_format not in (None, *NANOSECONDS) and (untyped or not is_number(written.type))
+    if not is_instant(array.type) and (array.type == pa.string() or formatted):
         column = _spelled(column, to_text(array), settings)
     for head in (array[:20], array[:2000]):
         times = read_times({name: head}, column, settings)

@@ -1,7 +1,8 @@
 """Records from numpy's arrays and scipy's matrices."""
 
 from collections.abc import Iterator
-from typing import cast
+from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -25,12 +26,10 @@ def from_array(array: Matrix) -> Iterator[Records]:
         if array.dtype.names:
             yield from from_columns({name: array[name] for name in array.dtype.names})
             return
-        if np.ma.is_masked(array) and array.dtype.kind in "biuf":
-            array = np.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
-        array = np.asarray(array)
+        array = _unmasked(array)
     array = array.reshape(-1, 1) if array.ndim == 1 else array
     if not sp.issparse(array) and array.ndim == 2 and array.dtype.kind in "OUS":
-        yield from from_python(array.astype(str).tolist() if array.dtype.kind == "S" else array.tolist(), Fields())
+        yield from from_python(_objects(array), Fields())
         return
     check_matrix(array.shape, array.dtype, sp.issparse(array))
     if sp.issparse(array):
@@ -42,6 +41,19 @@ def from_array(array: Matrix) -> Iterator[Records]:
     for start in range(0, array.shape[0], step):
         part = as_matrix(array if step >= array.shape[0] else array[start : start + step])
         yield Records(part.shape[0], {VECTOR: part})
+
+
+def _unmasked(array: np.ndarray) -> np.ndarray:
+    if np.ma.is_masked(array) and array.dtype.kind in "biuf":
+        array = np.ma.filled(array.astype(np.result_type(array.dtype, np.float32)), np.nan)
+    return np.asarray(array)
+
+
+def _objects(array: np.ndarray) -> list[Any]:
+    """Bytes are text, if they all can be."""
+    with suppress(UnicodeDecodeError):
+        array = np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array
+    return (array.astype(str) if array.dtype.kind == "c" else array).tolist()
 
 
 def check_matrix(shape: tuple[int, ...], dtype: np.dtype, sparse: bool) -> None:
@@ -61,13 +73,17 @@ def as_matrix(matrix: SameKind) -> SameKind:
     return cast(SameKind, canonical(matrix)) if sp.issparse(matrix) else matrix
 
 
-def from_columns(arrays: dict[str, np.ndarray]) -> Iterator[Records]:
-    """Named arrays of one length. A matrix among them is a vector column."""
+def from_columns(arrays: dict[str, Any]) -> Iterator[Records]:
+    """Named arrays of one length, numpy's or Arrow's. A matrix among them is a vector column."""
     if len(lengths := {len(array) for array in arrays.values()}) != 1:
         raise InputError(f"The columns {', '.join(arrays)} differ in length.")
-    length, step = lengths.pop(), max(CHUNK_CELLS // sum(array[:1].size or 1 for array in arrays.values()), 1)
+    width = sum(array[:1].size or 1 if isinstance(array, np.ndarray) else 1 for array in arrays.values())
+    length, step = lengths.pop(), max(CHUNK_CELLS // width, 1)
     for start in range(0, length, step):
-        columns = {name: from_numpy(array[start : start + step]) for name, array in arrays.items()}
+        parts = ((name, array[start : start + step]) for name, array in arrays.items())
+        columns = {
+            name: from_numpy(part) if isinstance(part, np.ndarray) else plain_cells(part) for name, part in parts
+        }
         yield Records(min(step, length - start), columns, hints=Hints(typed=True))
 
 
@@ -75,8 +91,8 @@ def from_numpy(array: np.ndarray, missing: np.ndarray | None = None) -> RawColum
     """One column."""
     if array.ndim > 1:
         check_matrix(array.shape, array.dtype, sparse=False)
-        return as_matrix(array)
+        return as_matrix(_unmasked(array))
     if array.dtype.kind in "OUSc":
-        return (array if array.dtype.kind == "O" else array.astype(str)).tolist()
+        return _objects(array)
     coarse = array.dtype.kind in "Mm" and np.datetime_data(array.dtype)[0] not in ("s", "ms", "us", "ns")
     return plain_cells(pa.array(array.astype(f"{array.dtype.kind}8[s]") if coarse else as_matrix(array), mask=missing))

@@ -1,5 +1,6 @@
 """Records from data frames and Arrow tables."""
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from streamfold.errors import InputError
 from streamfold.tuples.limits import CHUNK_CELLS, MAX_CATEGORIES, MAX_DENSE_WIDTH
 from streamfold.tuples.profile import VECTOR, Levels
 from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.values.lists import list_shape
+from streamfold.tuples.values.nesting import hold_maps
 from streamfold.tuples.values.raw import RawColumn, is_number, pc, to_text
+from streamfold.tuples.values.vectors import SPARSE_KEYS
 
 
 def from_frame(frame: Any) -> Iterator[Records]:
@@ -21,12 +25,22 @@ def from_frame(frame: Any) -> Iterator[Records]:
         return _from_pandas(pandas.DataFrame(frame))
     if isinstance(frame, pa.RecordBatch):
         return from_arrow([frame])
+    _check_polars(frame)
     try:
         return from_arrow(
             _large_batches(frame) if isinstance(frame, pa.Table) else pa.RecordBatchReader.from_stream(frame)
         )
     except pa.ArrowInvalid:
         return from_frame(pa.table({getattr(frame, "name", None) or VECTOR: pa.chunked_array(frame)}))
+
+
+def _check_polars(frame: Any) -> None:
+    """Arrow has no type for its widest integers, and of its objects would get the addresses."""
+    polars = sys.modules.get("polars")
+    if polars and isinstance(frame, polars.DataFrame | polars.Series):
+        for name, kind in polars.DataFrame(frame).schema.items():
+            if re.search(r"^Object$|Int128", str(kind)):
+                raise InputError(f"Cannot read the column {name!r} of type {kind}. Convert it to Decimal or String.")
 
 
 def _large_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
@@ -47,13 +61,13 @@ def from_arrow(batches: Any) -> Iterator[Records]:
 
 def unique_names(names: Sequence[Any]) -> list[str]:
     """Trimmed names. A column with none is named by its position, and a repeated one gets .1, .2, ..."""
-    found: dict[str, None] = {}
+    found: dict[str, int] = {}  # with the last suffix that each has given out
     for at, name in enumerate(names):
         name = candidate = str(name).strip() or str(at)
         while candidate in found:
-            suffix = int(candidate[len(name) + 1 :] or 0) + 1
-            candidate = f"{name}.{suffix}"
-        found[candidate] = None
+            found[name] += 1
+            candidate = f"{name}.{found[name]}"
+        found[candidate] = 0
     return list(found)
 
 
@@ -68,12 +82,33 @@ def _from_pandas(frame: Any) -> Iterator[Records]:
         yield _table(len(part), names, [_from_series(series) for _, series in part.items()])
 
 
+def from_column(column: Any) -> Any:
+    """A column of pandas, polars or Arrow as one Arrow array, or as objects."""
+    if hasattr(column, "iloc"):
+        return _from_series(column)
+    _check_polars(column)
+    return column if isinstance(column, pa.Array) else pa.chunked_array(column).combine_chunks()
+
+
 def _from_series(series: Any) -> Any:
+    """Objects stay objects where Arrow would change one to suit the others, or give each key of a map a column."""
+
+    def objects() -> list[Any]:
+        return [None if absent else value for value, absent in zip(series.tolist(), series.isna(), strict=True)]
+
     series = series.dt.to_timestamp() if str(series.dtype).startswith("period") else series
+    untyped = series.dtype == object
+    if untyped and dict in map(type, series.to_numpy()) and hold_maps(series.tolist()):
+        return objects()
     try:
         array = pa.array(series.sparse.to_dense() if hasattr(series, "sparse") else series)
+    except UnicodeEncodeError as error:
+        raise InputError(f"The column {series.name!r} holds {error.object[:40]!r}, which is not valid text.") from None
     except (pa.ArrowException, OverflowError, TypeError):
-        return [None if absent else value for value, absent in zip(series.tolist(), series.isna(), strict=True)]
+        return objects()
+    guessed = untyped and not (pa.types.is_nested(array.type) or _is_text(array.type))
+    if guessed and array.to_pylist() != (given := objects()):
+        return given
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
@@ -96,10 +131,12 @@ def _leaves(names: Sequence[str], arrays: Sequence[Any]) -> Iterator[tuple[str, 
     """The columns, with the fields of structs under dotted names."""
     for name, array in zip(names, arrays, strict=True):
         fields = [field.name for field in array.type] if isinstance(array, pa.StructArray) else []
-        if fields and not {"indices", "values"} <= set(fields):
-            yield from _leaves([f"{name}.{field}" for field in fields], array.flatten())
-        else:
+        sparse = {"indices", "values"} <= set(fields)
+        if sparse or not fields:
             yield name, array
+        for field, inner in zip(fields, array.flatten() if fields else (), strict=True):
+            if not (sparse and field in SPARSE_KEYS):
+                yield from _leaves([f"{name}.{field}"], [inner])
 
 
 def plain_cells(array: Any) -> RawColumn:

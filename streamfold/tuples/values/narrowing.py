@@ -12,6 +12,8 @@ NAME = r"^\s*(-?0[\dxX]|\+\d{7,}$)"
 #: Text that its value would not give back, which matters unless the column holds quantities: +5, 12E3, 1.10.
 _SPELLED = r"^\s*(\+|\d+[eE]\d)"
 _PADDED = r"\.\d+0$"
+#: Whole numbers in groups may as well be an address, a telephone number or a list: 192.168.100.101, 123 456 789.
+_GROUPED = r"\d\D\d"
 #: More digits than float64 has.
 _FINE = r"^-?[0.]*[1-9](\.?\d){16,}\.?[1-9]0*$"
 _LONG = r"^-?\d{16,}(\.\d*)?$"
@@ -85,6 +87,8 @@ def _numbers(text: pa.Array, decimal: Decimal | None, unit: str, by_value: bool)
         plain, numbers = words.take(coded.indices), numbers.take(coded.indices)
     floating = numbers.type == pa.float64()
     if not by_value and (floating or plain is not text) and any_match(text, _SPELLED):
+        return None
+    if not by_value and not floating and plain is not text and any_match(text, _GROUPED):
         return None
     if floating and not by_value and any_match(plain, _PADDED):
         return None

@@ -10,7 +10,7 @@ from streamfold.tuples.limits import MAX_FIELDS, MAX_NESTING
 from streamfold.tuples.profile import OTHER, Profile
 from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.values.raw import Objects
-from streamfold.tuples.values.vectors import Faults, is_sparse_form
+from streamfold.tuples.values.vectors import Faults, beside_sparse, is_sparse_form
 
 TOO_DEEP = f"it is nested more than {MAX_NESTING} deep"
 
@@ -112,7 +112,7 @@ class Fields:
             return
         if dict in kinds and depth < MAX_NESTING:
             nested = [type(value) is dict and not is_sparse_form(value) for value in cells]
-            objects = [value if inner else {} for value, inner in zip(cells, nested, strict=True)]
+            objects = [value if inner else beside_sparse(value) for value, inner in zip(cells, nested, strict=True)]
             if loose := self._spread(name, objects, depth, flat, faults):
                 self._maps.add(name)
             whole = name in self._maps
@@ -142,6 +142,16 @@ class Fields:
         elif kinds != {type(None)}:
             flat[name] = cells
             self._add(name)
+
+
+def hold_maps(values: Sequence[Any]) -> bool:
+    """Whether the objects among `values`, or some inside them, have far more keys between them than one has."""
+    objects = [value for value in values if type(value) is dict]
+    keys = set().union(*objects)
+    if len(keys) > max(_MOST_KEYS, _SPREAD * max(map(len, objects), default=0)):
+        return True
+    nested = {key for each in objects for key, value in each.items() if type(value) is dict}
+    return any(hold_maps([each.get(key) for each in objects]) for key in nested)
 
 
 def _are_numbers(values: Iterable[Any]) -> bool:

@@ -1,5 +1,6 @@
 """Numbers, as programs and people write them: `1e3`, `2,6`, `1 234,5`, `11.64 W`, `n/a`."""
 
+import re
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -42,7 +43,8 @@ def without_markers(array: pa.Array, markers: Sequence[str]) -> pa.Array:
     """With null for the values that the user has named as missing."""
     if not markers or pa.types.is_temporal(array.type):
         return array
-    values = to_floats(array)
+    # A marker such as -999.9 is another number in float32.
+    values = array.to_numpy(zero_copy_only=False) if pa.types.is_floating(array.type) else to_floats(array)
     marked = np.isnan(unmarked(values, markers)) & ~np.isnan(values)
     if array.type == pa.string():
         words = pa.array([marker.lower() for marker in markers])
@@ -87,11 +89,11 @@ def decimal_marks(text: pa.Array) -> set[str]:
 
 
 def common_unit(text: pa.Array) -> str:
-    """The unit that most values have. A lone letter with no space, as in `4G` or `12A`, is part of a name."""
+    """The unit that most values have. The ends of `4G`, `12A`, `8:00` and `7/10` are none."""
     units = [part["before"] or part["after"] for part in pc.extract_regex(text[:200], _UNIT).drop_null().to_pylist()]
     unit = max(sorted(set(units)), key=units.count, default="")
     glued = unit.isalnum() and unit.lower() not in ("ns", "us", "ms", "s", "mm", "cm", "km", "kg", "kb", "mb", "gb")
-    return "" if glued else unit.strip()
+    return "" if glued or re.match(r"[\W_]\d", unit.strip()) else unit.strip()
 
 
 def to_floats(
@@ -124,7 +126,8 @@ def unmarked(values: np.ndarray, markers: Sequence[str]) -> np.ndarray:
     if not markers:
         return values
     marked = plainly(pa.array(markers, pa.string()), ".").drop_null().cast(pa.float64()).to_numpy()
-    return np.where(np.isin(values, marked.astype(values.dtype)), np.nan, values)
+    with np.errstate(over="ignore"):
+        return np.where(np.isin(values, marked.astype(values.dtype)), np.nan, values)
 
 
 def _parsed(text: pa.Array, decimal: Decimal | None, unit: str, markers: Sequence[str]) -> np.ndarray:

@@ -13,7 +13,7 @@ from streamfold.tuples.profile import VECTOR
 from streamfold.tuples.records import Records
 from streamfold.tuples.values import nesting
 from streamfold.tuples.values.nesting import Fields
-from streamfold.tuples.values.vectors import is_sparse_form
+from streamfold.tuples.values.vectors import SPARSE_KEYS, beside_sparse, is_sparse_form
 
 #: Decoded objects take ten times the room of their text, so they are made so many at a time.
 STEP = 4096
@@ -21,7 +21,6 @@ STEP = 4096
 #: So many objects with the same keys show that those are fields.
 _TELLING = 3
 _COMPILED = 100
-_SPARSE_KEYS = ("indices", "values", "dim")
 #: Objects with more keys than this between them are laid out this many at a time.
 _WIDE = CHUNK_CELLS // STEP
 _decode_json = msgspec.json.Decoder().decode
@@ -132,8 +131,7 @@ def _as_row(value: Any) -> dict[Any, Any] | Unreadable:
     if type(value) is dict and len(value) > MAX_FIELDS:
         return Unreadable(f"it has more than {MAX_FIELDS:,} fields")
     if is_sparse_form(value):
-        vector = {key: value[key] for key in _SPARSE_KEYS if key in value}
-        return {VECTOR: vector} | {key: item for key, item in value.items() if key not in vector}
+        return {VECTOR: {key: value[key] for key in SPARSE_KEYS if key in value}} | beside_sparse(value)
     if type(value) not in (list, dict):
         return Unreadable("it is neither an array nor an object")
     return Unreadable("it is empty") if not value else value if type(value) is dict else {VECTOR: value}

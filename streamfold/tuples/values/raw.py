@@ -10,7 +10,7 @@ import datetime
 import decimal
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 import msgspec
 import numpy as np
@@ -139,6 +139,9 @@ def to_scalars(cells: RawColumn) -> pa.Array:
         return cells
     values = cells if is_objects(cells) else to_objects(cells)
     kinds = set(map(type, values)) - {type(None)}
+    if numpys := {kind for kind in kinds if issubclass(kind, np.generic) and np.dtype(kind).kind in "biuf"}:
+        values = [cast(np.generic, value).item() if type(value) in numpys else value for value in values]
+        kinds = set(map(type, values)) - {type(None)}
     for kind in _ARROW_TYPES.get(frozenset(kinds), ()):
         try:
             array = pa.array(values, kind)
@@ -184,6 +187,8 @@ def to_json(value: Any) -> str:
 
 
 def _encodable(value: Any) -> Any:
+    if isinstance(value, msgspec.msgpack.Ext):
+        return {"type": value.code, "data": value.data}
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 

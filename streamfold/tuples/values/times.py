@@ -34,7 +34,7 @@ NUMBER = r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"
 #: A time with digits finer than a microsecond.
 FINE = r":\d\d[.,]\d{6}0*[1-9]"
 _DATE_THEN_CLOCK = r"^(?P<date>.{6,}?),?[T :_] ?(?P<clock>\d\d?[:.]\d\d.*)$"
-_WEEKDAY = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+_WEEKDAY = re.compile(r"(?i)^(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?,? ")
 _NUMERIC_DATE = re.compile(r"\d\d?([-/.])\d\d?\1\d{4}|\d\d?/\d\d?/\d\d")
 _SPELLINGS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y")
 
@@ -75,8 +75,7 @@ def to_ticks(
     if markers:
         array = pc.if_else(pc.is_in(to_text(array), pa.array(markers)), None, array)
     if time_format == SERIAL:
-        days = to_floats(array)
-        return _from_epoch(pa.array(np.rint((days - 25569) * 86400)), unit, "s")
+        return _from_epoch(pa.array(_from_serial(to_floats(array))), unit, "us")
     if time_format is not None and time_format not in NANOSECONDS:
         coded = without_missing(to_text(array)).dictionary_encode(null_encoding="encode")
         ticks = [_formatted(text, time_format, unit) for text in coded.dictionary.to_pylist()]
@@ -106,6 +105,7 @@ def times_of_day(text: pa.Array, unit: str = "us") -> np.ndarray:
     )
     morning, evening = (to_mask(pc.equal(pc.ascii_lower(fields["half"]), half)) for half in ("am", "pm"))
     valid = to_mask(parts.is_valid()) & (hour < np.where(morning | evening, 13, 24)) & (minute < 60) & (second < 61)
+    valid &= (hours < 24) & (minutes < 60)
     hour = np.where(morning | evening, hour % 12 + 12 * evening, hour)
     ahead = (hours * 60 + minutes) * np.where(to_mask(pc.equal(fields["sign"], "-")), -1, 1)
     ticks = (((hour * 60 + minute - ahead) * 60 + second) * 10**9 + fraction) // NANOSECONDS[unit]
@@ -115,7 +115,7 @@ def times_of_day(text: pa.Array, unit: str = "us") -> np.ndarray:
 
 def date_orders(text: pa.Array) -> set[DateOrder] | None:
     """The orders of day and month that fit the most of `text`; None if it holds no dates like 01/02/2024."""
-    head = text[:100].drop_null().to_pylist()
+    head = text.drop_null()[:100].to_pylist()
     if 2 * sum(bool(_NUMERIC_DATE.match(value.strip())) for value in head) <= len(head):
         return None
     found = pc.extract_regex(text.unique(), r"^\s*(?P<date>\d\d?[-/.]\d\d?[-/.]\d+)").flatten()[0]
@@ -184,6 +184,18 @@ def _formatted(text: str | None, time_format: str, unit: str) -> int:
     since = (time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH
     inside = _REACH[unit][0] <= since.total_seconds() <= _REACH[unit][1]
     return since // timedelta(microseconds=1) * 1000 // NANOSECONDS[unit] if inside else UNREADABLE
+
+
+def _from_serial(days: np.ndarray) -> np.ndarray:
+    """Microseconds since 1970: the whole second or millisecond, where the digits of the days allow that."""
+    with np.errstate(all="ignore"):
+        exact = (days - 25569) * 86400e6
+        slack = 43200e6 / 10.0 ** sum(np.round(days, digits) != days for digits in range(10))
+        times = np.rint(exact)
+        for step in (1e3, 1e6):
+            near = np.rint(exact / step) * step
+            times = np.where(np.abs(near - exact) <= slack, near, times)
+    return times
 
 
 def _from_epoch(numbers: pa.Array, unit: str, given: str | None) -> np.ndarray:

@@ -19,6 +19,8 @@ from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_arrow, is_ma
 
 Faults = dict[int, str]
 
+SPARSE_KEYS = ("indices", "values", "dim")
+
 
 class Sparse(msgspec.Struct, gc=False):
     indices: list[Annotated[int, msgspec.Meta(ge=0, lt=MAX_SPARSE_WIDTH)]]
@@ -34,6 +36,11 @@ class Sparse(msgspec.Struct, gc=False):
 
 def is_sparse_form(value: Any) -> bool:
     return type(value) is dict and type(value.get("indices")) is list and "values" in value
+
+
+def beside_sparse(value: Any) -> dict[Any, Any]:
+    """The fields of an object in the sparse form that are no part of its vector."""
+    return {key: item for key, item in value.items() if key not in SPARSE_KEYS} if type(value) is dict else {}
 
 
 def as_arrays(cells: RawColumn) -> RawColumn:
