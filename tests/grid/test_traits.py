@@ -111,3 +111,29 @@ def test_a_group_that_left_a_cluster_is_told_by_what_changed_though_other_cluste
     centers[1:, :3] = centers[0, :3] + 8
     [batch] = sources.read(centers[labels] + random.normal(size=(2000, 60)), InputSettings(), None)
     assert {trait.column for trait in describe(batch, labels)[3].traits[:3]} == {"0", "1", "2"}
+
+
+def test_fixed_mode_names_sparse_elements_and_the_numbers_after_them():
+    records = [
+        {"words": {"indices": [i % 2 * 50], "values": [3 + i / 1e4], "dim": 100}, "size": i % 2 * 10}
+        for i in range(200)
+    ]
+    [update] = GridClusterer(slide=200, cell_size=1, min_density=3).update(records)
+    told = {trait.column: round(trait.value) for trait in max(update.clusters, key=lambda c: c.centroid[-1]).traits}
+    assert told == {"words[0]": 0, "words[50]": 3, "size": 10}
+
+
+def test_a_mean_at_the_largest_float_is_a_number():
+    frame = pd.DataFrame(blobs(np.random.default_rng(0), 1000, [[20, 20]]), columns=["a", "b"])
+    frame.loc[::2, "a"], frame.loc[::2, "b"] = np.finfo(np.float64).max, frame.b[::2] - 20
+    [update] = GridClusterer(slide=1000).update(frame)
+    assert max(trait.value for cluster in update.clusters for trait in cluster.traits) == pytest.approx(frame.a.max())
+
+
+@pytest.mark.parametrize("stray", [1e9, 9.97e36])
+def test_a_few_vast_values_leave_the_clusters_means_as_they_are(stray):
+    X = blobs(np.random.default_rng(0), 1000, [[52, 0], [72, 0]])
+    X[:8, 0] = stray * np.arange(1, 9)
+    [update] = GridClusterer(slide=1000, cell_size=5, min_density=5).update(X)
+    means = [trait.value for cluster in update.clusters for trait in cluster.traits if trait.column == "0"]
+    assert sorted(means) == pytest.approx([52, 72], abs=0.5)

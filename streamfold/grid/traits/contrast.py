@@ -23,7 +23,7 @@ _RIVALS = 8
 #: The squared distance, in deviations, at which a rival counts as half told apart.
 _HALF = 4.0
 #: The columns of `Contrasts.figures`.
-MEAN, OTHERS, SPREAD, STRENGTH = range(4)
+MEAN, OTHERS, SPREAD, OWN, STRENGTH = range(5)
 
 
 class TupleSample(NamedTuple):
@@ -49,7 +49,7 @@ class Contrasts(NamedTuple):
 
     groups: np.ndarray
     keys: np.ndarray
-    #: The group's mean, the rest's (NaN if there is none), the rest's deviation, and how far apart they are.
+    #: The group's mean, the rest's (NaN if there is none), the rest's deviation, its own, and how far apart they are.
     figures: np.ndarray
 
 
@@ -69,8 +69,9 @@ def contrasts(sample: TupleSample) -> Contrasts:
     rivals = np.full(count, _RIVALS)
     rivals[np.argsort(-sample.sizes, kind="stable")[:_RIVALS]] = np.arange(min(count, _RIVALS))
     most = min(MOST_TRAITS, max(len(keys), 1))
-    chosen, figures = np.full((count, most), -1), np.zeros((count, most, 4))
-    # Sums of squares are taken from a place within the data, where they do not cancel.
+    chosen, figures = np.full((count, most), -1), np.zeros((count, most, 5))
+    # Sums of squares are taken from a place within the data, where they do not cancel. Of the groups' first
+    # values it is the nearest to 0, since a vast one would swamp the others.
     origin = np.zeros(len(keys))
     moments = _moments(numbers, sample.starts, features, sample.values, sample.known, sample.bounds, keys, origin)
     _choose(*moments, sample.bounds, sample.sizes.astype(np.float64), rivals, keys, origin, chosen, figures)
@@ -92,10 +93,13 @@ def _moments(
     """For each group, as in CSR, its features and their count, sum and sum of squares; and its known tuples."""
     width, groups = numbers.shape[1], len(bounds) - 1
     for j in range(width):
-        for i in range(len(numbers)):
-            if numbers[i, j] == numbers[i, j]:
-                origin[j] = numbers[i, j]
-                break
+        nearest = np.inf
+        for group in range(groups):
+            for i in range(bounds[group], bounds[group + 1]):
+                if numbers[i, j] == numbers[i, j]:
+                    nearest = numbers[i, j] if abs(numbers[i, j]) < abs(nearest) else nearest
+                    break
+        origin[j] = nearest if nearest < np.inf else 0.0
     edges, knowns = np.zeros(groups + 1, np.int64), np.zeros(groups)
     found = np.empty(groups * width + len(features), np.int64)
     sums, places = np.empty((3, len(found))), np.full(len(keys), -1)
@@ -151,7 +155,7 @@ def _choose(
     for group in range(len(sizes)):
         most = max(most, edges[group + 1] - edges[group])
     # For each of a group's features: its figures; and each rival's mass, and how well it is told apart.
-    own_figures, rival_masses, told = np.empty((most, 3)), np.empty((most, _RIVALS + 1)), np.empty((most, _RIVALS + 1))
+    own_figures, rival_masses, told = np.empty((most, 4)), np.empty((most, _RIVALS + 1)), np.empty((most, _RIVALS + 1))
     telling = np.empty(_RIVALS + 1)
     for group in range(len(sizes)):
         weight, first = sizes[group] / max(bounds[group + 1] - bounds[group], 1), edges[group]
@@ -168,7 +172,9 @@ def _choose(
                 rest[rival, 1] = totals[feature, rival, 1] - own * sums[1, at]
                 rest[rival, 2] = totals[feature, rival, 2] - own * sums[2, at]
             mean = sums[1, at] / count
-            others, spread = _compare(count, mean, max(sums[2, at] / count - mean**2, 0.0), rest, dense, told[row])
+            variance = max(sums[2, at] / count - mean**2, 0.0)
+            others, spread = _compare(count, mean, variance, rest, dense, told[row])
+            own_figures[row, OWN] = variance**0.5
             own_figures[row, MEAN], own_figures[row, OTHERS], own_figures[row, SPREAD] = mean, others, spread
             for rival in range(_RIVALS + 1):
                 rival_masses[row, rival] = rest[rival, 0] if rest[rival, 0] > 0.01 else 0.0
@@ -188,11 +194,11 @@ def _choose(
                 rank -= 1
                 if rank < last:
                     chosen[group, rank + 1] = chosen[group, rank]
-                    for k in range(4):
+                    for k in range(figures.shape[2]):
                         figures[group, rank + 1, k] = figures[group, rank, k]
             if rank <= last:
                 chosen[group, rank], figures[group, rank, STRENGTH] = feature, strength
-                figures[group, rank, MEAN] = mean + origin[feature]
+                figures[group, rank, MEAN], figures[group, rank, OWN] = mean + origin[feature], own_figures[row, OWN]
                 figures[group, rank, OTHERS], figures[group, rank, SPREAD] = others + origin[feature], spread
         for rank in range(1, last + 1):
             if figures[group, rank, STRENGTH] < min(figures[group, 0, STRENGTH] / 3, 1.5):

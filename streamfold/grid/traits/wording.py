@@ -1,6 +1,7 @@
 """A sample's contrasts as traits and descriptions, in the user's own names and units."""
 
 import math
+import sys
 from functools import lru_cache
 from itertools import pairwise, repeat
 from typing import NamedTuple
@@ -13,12 +14,13 @@ from streamfold.grid.coordinates.details import INDEX_BITS
 from streamfold.grid.coordinates.points import Legend
 from streamfold.grid.coordinates.sphere import mean_places
 from streamfold.grid.publish.updates import Trait
-from streamfold.grid.traits.contrast import CATEGORY, MEAN, OTHERS, SPARSE, SPREAD, TupleSample, contrasts
+from streamfold.grid.traits.contrast import CATEGORY, MEAN, OTHERS, OWN, SPARSE, SPREAD, TupleSample, contrasts
 from streamfold.kernels import kernel
 from streamfold.tuples.profile import element_names
 
 #: The traits that a description tells of, and the characters of a category's value in it.
 _TOLD, _LONGEST = 3, 60
+_LARGEST = sys.float_info.max
 
 
 class Description(NamedTuple):
@@ -92,7 +94,9 @@ class _Features(dict[int, _Feature]):
 
     def __init__(self, layout: Axes) -> None:
         self._layout = layout
-        self._starts = np.cumsum([0, *(column.width for column in layout.dense)])
+        #: Fixed mode has a coordinate for every element, also of a sparse column.
+        self._numbers = layout.direct if layout.fixed else layout.dense
+        self._starts = np.cumsum([0, *(column.width for column in self._numbers)])
 
     def __missing__(self, key: int) -> _Feature:
         layout, number, measure = self._layout, key % SPARSE >> INDEX_BITS, (0.0, 1.0, 0.0)
@@ -102,7 +106,7 @@ class _Features(dict[int, _Feature]):
             [name] = element_names(layout.sparse[number], layout.profile, [key % (1 << INDEX_BITS)])
         else:
             number = int(np.searchsorted(self._starts, key, "right")) - 1
-            column = layout.dense[number]
+            column = self._numbers[number]
             [name] = element_names(column, layout.profile, [key - int(self._starts[number])])
             [center], [scale] = layout.measures([column])
             measure = center, scale, column.knee if column.transform == "asinh" and not layout.fixed else 0.0
@@ -127,6 +131,9 @@ def _in_own_units(figures: np.ndarray, measures: np.ndarray, shown: np.ndarray) 
         width = scale * (abs(gap) if abs(gap) > spread else spread)
         for side in (MEAN, OTHERS):
             value, step = figures[i, side] * scale + center, width / 100
+            if side == MEAN and not shown[2, i]:
+                # A few vast values can make the rest so wide that its step would leave nothing of this mean.
+                step = min(step, max(scale * figures[i, OWN], abs(value) / 10, 1e-5 * abs(center)))
             if knee:
                 value = np.sinh(value) * knee
                 step = min(step, 0.01) * np.hypot(value, knee)
@@ -135,4 +142,4 @@ def _in_own_units(figures: np.ndarray, measures: np.ndarray, shown: np.ndarray) 
                 digits = -np.floor(np.log10(step))
                 unit = 10.0 ** abs(digits)
                 value = np.rint(value * unit) / unit if digits > 0 else np.rint(value / unit) * unit
-            shown[side, i] = value + 0.0
+            shown[side, i] = np.sign(value) * _LARGEST if np.isinf(value) else value + 0.0
