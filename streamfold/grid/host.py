@@ -214,6 +214,8 @@ class GridHost:
             host._learn(msgspec.convert(profile, Profile))
         if host.grids:
             host.grids.load(state["grids"])
+        if isinstance(host.grids, GroupsByCount):
+            host.grids.recount(saved.group_idle)
         host.slides, host._idle = state["slides"], set(state["idle"])
         host._aging, host._heard = state["aging"], state["heard"]
         return host
@@ -254,7 +256,8 @@ class GridHost:
             self._legend.clear()
             self._legend.update(kept)
             self._legend_limit = 2 * len(kept) + _SPARE_CODES
-        self._legend.update(points.legend)
+        # A code keeps its first value: 7 and "7" share one, and a group's key must outlast its column's type.
+        self._legend.update({code: value for code, value in points.legend.items() if code not in self._legend})
         self._heard |= len(points) > 0
         return self._counted(self.grids.add(points))
 

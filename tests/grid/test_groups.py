@@ -148,3 +148,38 @@ def test_a_host_for_one_group_passes_over_the_others():
     batch, every = batch_of(tenants()), host_of(window=600, slide=200)
     one = GridHost(every.settings, stream="s", run="r", group="tenant=t2")
     assert wire(one.add_batch(batch)) == wire(s for s in every.add_batch(batch) if in_group(s.update.group, "t2"))
+
+
+@pytest.mark.parametrize("later", ["A", 1.5])
+def test_a_group_keeps_its_key_through_a_restore_when_its_column_widens(later):
+    frame, host = tenants(400), host_of(window=600, slide=100)
+    first = batch_of(frame.assign(tenant=7))
+    [second] = sources.read(frame.assign(tenant=[7, later] * 200), InputSettings(), first.profile)
+    slides = [*host.add_batch(first), *host.add_batch(second[:2])]
+    slides += GridHost.restore(host.snapshot()).add_batch(second[2:])
+    assert {slide.update.key for slide in slides} == {'{"tenant":7}', f'{{"tenant":"{later}"}}'}
+
+
+def test_a_limit_that_is_lowered_below_the_live_groups_admits_no_more():
+    batch, host = batch_of(tenants(200).assign(tenant=np.arange(200) // 10)), host_of()
+    list(host.add_batch(batch[:50]))
+    host = GridHost.restore(host.snapshot(), host_of(max_groups=3).settings)
+    list(host.add_batch(batch[50:]))
+    assert (host.live_groups, host.overflow) == (5, 150)
+
+
+@pytest.mark.parametrize(("before", "after"), [(80, 800), (8000, 800)])
+def test_groups_are_idle_by_the_limit_that_a_restore_gives(before, after):
+    batch = batch_of(tenants().assign(tenant=["slow" if row == 3990 else "busy" for row in range(6000)]))
+    host = host_of(group_idle=before)
+    list(host.add_batch(batch[:4000]))
+    host = GridHost.restore(host.snapshot(), host_of(group_idle=after).settings)
+    list(host.add_batch(batch[4000:4700]))
+    assert host.live_groups == 2
+    list(host.add_batch(batch[4700:]))
+    assert host.live_groups == 1
+
+
+def test_a_group_that_comes_after_fit_has_the_usual_slides():
+    grid = GridClusterer(group_by="tenant", **FIXED).fit(tenants(100))
+    assert len(grid.update(tenants(2000).assign(tenant="new"))) == 2

@@ -16,12 +16,16 @@ from streamfold.grid.window.sliding import GROUP, Arrivals
 _ROUNDS = 8
 
 
+def _round_of(group_idle: int) -> int:
+    return -(-group_idle // _ROUNDS)
+
+
 class GroupsByCount(GroupGrids):
     late = ahead = 0
 
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin)
-        self._round = -(-origin.settings.group_idle // _ROUNDS)
+        self._round = _round_of(origin.settings.group_idle)
         #: Numbers the live groups, by their codes.
         self._table = Table(1)
         self._waiting = WaitingRoom()
@@ -50,6 +54,8 @@ class GroupsByCount(GroupGrids):
                 yield from self._retire_idle()
 
     def flush(self, final: bool = False) -> Iterator[Slide]:
+        if final:  # a first slide of its own length is only for the input that has ended
+            self._origin = self._origin._replace(first_slide=None)
         return map(self._close, np.flatnonzero(self._waiting.counts).tolist())
 
     def open_slides(self) -> dict[int, int]:
@@ -81,11 +87,15 @@ class GroupsByCount(GroupGrids):
         self._waiting.load(state["waiting"])
         self._arrived, self._heard = state["arrived"], state["heard"]
 
+    def recount(self, group_idle: int) -> None:
+        """The state that was loaded counted its rounds under this `group_idle`."""
+        self._heard = np.minimum((self._heard + 1) * _round_of(group_idle) - 1, self._arrived) // self._round
+
     def _numbers(self, codes: np.ndarray) -> np.ndarray:
         """The number of each tuple's group, or -1 if there is no room for that group."""
         numbers, settings = self._table.find(codes), self._origin.settings
         if len(unknown := codes[numbers < 0]):
-            new = unknown[Table(1).add(unknown)[1][: settings.max_groups - len(self._table)]]
+            new = unknown[Table(1).add(unknown)[1][: max(settings.max_groups - len(self._table), 0)]]
             if len(new):
                 self._waiting.expect(self._table.add(new)[0], self._origin.first_slide or settings.slide_after(0))
                 self._heard = grown(self._heard, len(self._table.counts))
