@@ -68,7 +68,10 @@ class Clusters:
         return self._layout
 
     def learn(self, profile: Profile) -> None:
-        self._layout = self._layout.grown(profile)
+        before, self._layout = self._layout, self._layout.grown(profile)
+        if not np.array_equal(before.own_units(self.width), self._layout.own_units(self.width)):
+            # The coordinates have become a sketch with no change of width, so `enter` will not make a new mode.
+            self._load_mode(self.mode.state())
 
     def state(self) -> State:
         return {
@@ -83,8 +86,7 @@ class Clusters:
 
     def load(self, state: State) -> None:
         self.window.load(state["window"])
-        self.mode = mode_for(self._settings, self.layout, self.width)
-        self.mode.load(state["mode"])
+        self._load_mode(state["mode"])
         self.slides, self.tallies = state["slides"], self._tallies()
         self.tallies.load(state["tallies"])
         self.tracker.load(state["tracker"])
@@ -178,6 +180,10 @@ class Clusters:
     def cell_ids(self) -> np.ndarray:
         """The cluster id of each cell, and then -1."""
         return self.tracker.ids.take(self.groups)
+
+    def _load_mode(self, state: State) -> None:
+        self.mode = mode_for(self._settings, self.layout, self.width)
+        self.mode.load(state)
 
     def _flood(self, repeated: np.ndarray, description: Description) -> Event:
         """Its examples are the tuples that came most often, and it is `to` the clusters that those are in."""

@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.spatial.distance import pdist
 
+from streamfold import GridClusterer
 from streamfold.errors import SettingError
 from streamfold.grid.cells import Cells
 from streamfold.grid.clusterer.arrays import batch_of, plain_profile
@@ -16,7 +17,7 @@ from streamfold.grid.host import GridHost
 from streamfold.grid.settings import GridSettings
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Column, Profile
-from tests.grid.support import blobs, start
+from tests.grid.support import blobs, start, wire
 
 FIXED = {"cell_size": 1.0, "min_density": 3}
 
@@ -180,3 +181,36 @@ def test_a_narrow_table_carries_one_word_for_each_category_and_none_for_its_numb
     batch = named({"x": [1.0, 2.0], "kind": ["a", "b"], "y": [3.0, 4.0], "site": ["c", "c"]})
     found = Points.from_bytes(points_of(batch, GridSettings()).to_bytes())
     assert [[found.legend[code] for code in row] for row in found.details.tolist()] == [["a", "c"], ["b", "c"]]
+
+
+def test_a_restore_changes_nothing_where_a_new_column_turns_64_numbers_into_a_sketch():
+    X = blobs(np.random.default_rng(0), 1200, [[0] * 64, [9] * 64]) * np.geomspace(1, 100, 64)
+    first = named({f"c{i}": X[:200, i] for i in range(64)})
+    later = named({f"c{i}": X[200:, i] for i in range(64)} | {"kind": ["a"] * 1000})
+    host = GridHost(GridSettings(slide=200), stream="s", run="r")
+    list(host.add_batch(first)), list(host.add_batch(later[:1]))
+    restored = GridHost.restore(host.snapshot())
+    assert wire(restored.add_batch(later[1:])) == wire(host.add_batch(later[1:]))
+
+
+def test_a_slide_of_categories_may_close_after_the_first_number_has_come():
+    grid = GridClusterer("10s", "5s", suppress_duplicates=False, cell_size=1, min_density=3)
+    grid.update([{"kind": "a"}] * 10, np.zeros(10))
+    [update] = grid.update([{"kind": "a", "x": 0.5}], [8])
+    assert update.columns is None and update.clusters[0].description == "kind = a"
+    assert grid.cells.density_map().counts.sum() == 10
+
+
+def test_cells_label_by_their_own_roles_a_batch_that_is_read_in_later_ones():
+    X = blobs(np.random.default_rng(0), 500, [[0.5, 0.5, 5.5], [9.5, 9.5, 0.5]], 0.1)
+    batch = named(dict(zip("xyz", X.T, strict=True)), grid_columns=("x", "y"))
+    [slide] = closed([batch], **FIXED)
+    later = replace(batch, profile=msgspec.structs.replace(batch.profile, grid_columns=("z", "x"), revision=1))
+    np.testing.assert_array_equal(slide.cells.label(later), slide.cells.label(batch))
+
+
+def test_bounds_of_a_heavy_tail_stay_finite():
+    sizes = 1e300 * blobs(np.random.default_rng(0), 1000, [[20], [90]])[:, 0]
+    [slide] = closed([named({"size": sizes}, size={"transform": "asinh", "knee": 1e-10})])
+    bounds = np.array([cluster.bounds for cluster in slide.update.clusters])
+    assert (bounds.min(), bounds.max()) == pytest.approx((sizes.min(), sizes.max()), rel=0.2)

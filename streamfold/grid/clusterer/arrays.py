@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
+from msgspec.structs import replace
 
 from streamfold.errors import InputError
 from streamfold.grid.coordinates.axes import SKETCH_WIDTH, Axes
@@ -78,7 +79,8 @@ def batches_like(data: Any, layout: Axes) -> Iterable[Batch]:
     """`data` under the layout's profile. An array may hold only the columns that the grid is on."""
     profile = layout.profile
     if isinstance(data, Batch):
-        return [data.conformed(profile.merged(data.profile))]
+        # The layout's roles hold, also for an archive that is now read in those of a later revision.
+        return [data.conformed(profile.merged(replace(data.profile, revision=profile.revision)))]
     edges = np.cumsum([0, *(column.width for column in layout.columns)])
     matrix = None if layout.categories else as_matrix(data, int(edges[-1]))
     if matrix is None or (matrix.shape[1] not in (profile.width, edges[-1]) and profile.kept):

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamfold.errors import InputError, SettingError
 from streamfold.grid.coordinates.details import DetailPlaces
+from streamfold.tuples.features import to_values
 from streamfold.tuples.inference.roles import positions
 from streamfold.tuples.profile import Column, Profile, element_names
 
@@ -78,6 +79,7 @@ class Axes:
         #: The coordinate of each element of the direct columns, and its column.
         self.places = np.array(places, np.int64)
         self.owners = [column for column in self.direct for _ in range(column.width)]
+        self._direct_profile = Profile(columns=tuple(self.direct))
 
     def grown(self, profile: Profile) -> "Axes":
         return axes_of(profile, self.fixed, self.distinct_by, self.group_by)
@@ -102,7 +104,7 @@ class Axes:
 
     def readable(self, width: int) -> bool:
         """Whether the first `width` coordinates can be given in the user's own columns."""
-        return len(self.places) > 0 and (width < self.width or not self.mixed)
+        return len(self.places) > 0 and width > self.places[0] and (width < self.width or not self.mixed)
 
     def names(self, width: int) -> list[str] | None:
         if not self.readable(width):
@@ -117,10 +119,7 @@ class Axes:
         owners = self.owners[: np.searchsorted(self.places, coordinates.shape[1])]
         centers, scales = self.measures(owners)
         values = coordinates[:, self.places[: len(owners)]] * scales + centers
-        for place, column in enumerate(owners):
-            if column.transform == "asinh" and not self.fixed:
-                values[:, place] = np.sinh(values[:, place]) * column.knee
-        return values
+        return values if self.fixed else to_values(values, self._direct_profile)
 
 
 @lru_cache(maxsize=8)

@@ -9,6 +9,7 @@ from streamfold.grid.coordinates.axes import Axes
 from streamfold.grid.coordinates.details import MISSING
 from streamfold.grid.coordinates.points import Legend
 from streamfold.grid.publish.picture import components
+from streamfold.tuples.features import asinh
 from streamfold.tuples.profile import Column
 
 #: A value is one of so many steps along its column. `ABSENT` is for one that is missing, or far out.
@@ -56,7 +57,7 @@ def draw(coordinates: np.ndarray, codes: np.ndarray, ids: np.ndarray, layout: Ax
         for name, owner, values in zip(names, layout.owners, numbers, strict=False):
             columns.append(SampledColumn(name, knee=_knee(owner), degrees=owner.degrees))
             if knee := _knee(owner):
-                np.arcsinh(values / knee, out=values)
+                values[:] = asinh(values, knee)
     if not 1 < len(names) < 4:
         columns += [SampledColumn(f"component {number}", derived=True) for number in (1, 2)]
         numbers = np.vstack([numbers, components(coordinates)])
