@@ -1,5 +1,6 @@
 import copy
 import json
+import pickle
 from datetime import timedelta
 
 import msgspec
@@ -142,6 +143,20 @@ def test_a_copy_goes_on_as_the_original_does():
     grid = GridClusterer(200, 50)
     grid.update(X[:320]), grid.update(X[320])
     assert copy.deepcopy(grid).update(X[321:]) == grid.update(X[321:])
+
+
+@pytest.mark.parametrize("mode", [{}, FIXED])
+def test_it_can_be_pickled(mode):
+    grid = GridClusterer(400, 100, **mode).fit(X)
+    loaded = pickle.loads(pickle.dumps(grid))
+    np.testing.assert_array_equal(loaded.predict(X), grid.labels_)
+    np.testing.assert_equal(loaded.cells.density_map(), grid.cells.density_map())
+    assert loaded.update(X + 1) == grid.update(X + 1)
+
+
+def test_a_flat_list_is_one_column_to_fit_too():
+    column = X[:, 0]
+    np.testing.assert_array_equal(*(GridClusterer(**FIXED).fit_predict(each) for each in (column.tolist(), column)))
 
 
 def test_a_misspelt_setting_is_refused():

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -142,6 +143,7 @@ class GridClusterer:
         """Start afresh from `X`, in time order if the window is a time. `labels_` are by the last window's clusters."""
         # Nobody sees the updates, so the first window may as well be one slide.
         self._reset(None if self.settings.slide else self.settings.window_length)
+        X = np.asarray(X) if isinstance(X, list | tuple) and X and all(isinstance(each, Real) for each in X) else X
         X = X[:, None] if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "fiu" else X
         parts = self._points(X, None if times is None else arrays.microseconds(times))
         points = [points for points, _ in parts]

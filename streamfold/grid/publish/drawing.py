@@ -1,6 +1,7 @@
 """What must be copied from a window as its slide closes, so that it can be drawn later, if anyone asks."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,27 +16,39 @@ _PICTURED = 32_000
 #: A sample has about so many tuples from all over the window, and as many again shared evenly among its clusters.
 _SAMPLED = 400
 
+#: What `sample.draw` takes.
+_Sampled = tuple[np.ndarray, np.ndarray, np.ndarray, Axes, Legend]
+
 
 def drawer(
     window: SlidingWindow, ids: np.ndarray, densities: np.ndarray, layout: Axes, legend: Legend
 ) -> Callable[[], list]:
-    """`ids` has the cluster of each cell and then -1, and `densities` each cell's distinct tuples."""
+    """`ids` has the cluster of each cell and then -1, and `densities` each cell's distinct tuples.
+
+    The result can be pickled, and so can a `GridClusterer` that holds it.
+    """
     width, distinct = window.coordinates.shape[1], len(window)
     step = distinct * width // max(_PICTURED, 2000 * width) + 1
     coordinates, placed, cells = (_thinned(part, step) for part in (window.coordinates, window.placed, window.cells))
     sampled = _sampled(window, ids, densities, layout, legend) if sample.is_needed(layout, width) else None
-
-    def draw() -> list:
-        shown = coordinates.compress(placed, axis=0).astype(np.float64, copy=False)
-        drawn = picture.draw(shown, ids.take(cells[placed]), distinct, layout)
-        return [*drawn, list(sample.draw(*sampled))] if sampled else drawn
-
-    return draw
+    return partial(_draw, coordinates, placed, cells, ids, distinct, layout, sampled)
 
 
-def _sampled(
-    window: SlidingWindow, ids: np.ndarray, densities: np.ndarray, layout: Axes, legend: Legend
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Axes, Legend]:
+def _draw(
+    coordinates: np.ndarray,
+    placed: np.ndarray,
+    cells: np.ndarray,
+    ids: np.ndarray,
+    distinct: int,
+    layout: Axes,
+    sampled: _Sampled | None,
+) -> list:
+    shown = coordinates.compress(placed, axis=0).astype(np.float64, copy=False)
+    drawn = picture.draw(shown, ids.take(cells[placed]), distinct, layout)
+    return [*drawn, list(sample.draw(*sampled))] if sampled else drawn
+
+
+def _sampled(window: SlidingWindow, ids: np.ndarray, densities: np.ndarray, layout: Axes, legend: Legend) -> _Sampled:
     kinds, groups = np.unique(ids, return_inverse=True)
     count = min(len(densities), len(ids) - 1)
     sizes = np.bincount(groups[:count], densities[:count], len(kinds))
