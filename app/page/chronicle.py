@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from streamfold.grid.publish.updates import Cluster, Event, EventType, Update
+from streamfold.grid.publish.updates import Cluster, Event, EventType, Update, group_words
 
 #: Over all groups. Past it, slides without events are thinned.
 MOST_FRAMES = 100_000
@@ -68,7 +68,7 @@ class Chronicle:
 
     def add(self, update: Update, at: int) -> None:
         if (group := self.groups.get(update.key)) is None:
-            group = self.groups[update.key] = Group([f"{name}={value}" for name, value in (update.group or {}).items()])
+            group = self.groups[update.key] = Group(group_words(update.group))
         self._count += (update.run, update.seq) not in group.frames
         group.frames[update.run, update.seq] = _frame_of(update, at)
         if self._count > MOST_FRAMES:

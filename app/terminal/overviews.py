@@ -10,7 +10,7 @@ from streamfold.archive.folder import Folder
 from streamfold.archive.history import read_updates
 from streamfold.archive.read.bounds import ColumnBound
 from streamfold.archive.read.overview import Overview, overview
-from streamfold.grid.publish.updates import Update
+from streamfold.grid.publish.updates import Update, group_words
 
 from .progress import printable
 
@@ -71,7 +71,7 @@ def _clusters(updates: int, last: Update | None) -> list[str]:
     sizes = sorted((cluster.tuples for cluster in last.clusters), reverse=True)
     line = f"  clusters  {len(sizes):,} in the last of {counted(updates, 'update')}"
     if last.group:
-        line += f" ({', '.join(f'{name} = {value}' for name, value in last.group.items())})"
+        line += f" ({','.join(group_words(last.group))})".replace("\n", " ")
     if sizes:
         shown = ", ".join(f"{tuples:,}" for tuples in sizes[:_FEW_CLUSTERS])
         line += f", of {shown}{', ...' * (len(sizes) > _FEW_CLUSTERS)} tuples"

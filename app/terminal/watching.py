@@ -5,7 +5,7 @@ from typing import Any
 import click
 import msgspec
 
-from streamfold.grid.publish.updates import Event, Update
+from streamfold.grid.publish.updates import Event, Update, group_words
 
 from .progress import printable
 
@@ -47,7 +47,7 @@ def event_lines(update: Update, event: Event, examples: list[dict[str, Any]]) ->
 
 def _when(update: Update) -> str:
     time = printable(update.window.end or "")[:19].replace("T", " ")
-    group = "".join(f"  {name}={value}" for name, value in (update.group or {}).items())
+    group = "".join(f"  {word}" for word in group_words(update.group)).replace("\n", " ")
     return click.style(f"{time} {update.seq:>6}", dim=True) + printable(group)
 
 

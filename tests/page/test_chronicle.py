@@ -7,7 +7,7 @@ import streamfold as sf
 from streamfold.app.page import chronicle
 from streamfold.app.page.detail import picture_of
 from streamfold.app.page.status import Monitor
-from streamfold.grid.publish.updates import Event
+from streamfold.grid.publish.updates import Event, in_group
 from streamfold.kafka.pulses import Pulse
 from tests.page.support import blobs, update
 
@@ -34,6 +34,13 @@ def test_a_frame_has_the_largest_clusters_and_those_of_its_events():
         (499, 509, 519),
         3,
     )
+
+
+def test_a_group_is_shown_in_the_words_that_choose_it():
+    told, group = chronicle.Chronicle(), {"paid": True, "site": None}
+    told.add(update(0, group=group), 0)
+    [shown] = told.groups.values()
+    assert in_group(group, ",".join(shown.words))
 
 
 def test_a_picture_puts_each_cluster_where_it_is():

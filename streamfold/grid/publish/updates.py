@@ -149,6 +149,11 @@ def group_key(group: Mapping[str, Value] | None) -> str:
     return "" if group is None else msgspec.json.encode(group).decode()
 
 
+def group_words(group: Mapping[str, Value] | None) -> list[str]:
+    """Each of a group's columns as NAME=VALUE, spelled as `in_group` takes it."""
+    return [f"{name}={_spelled(value)}" for name, value in (group or {}).items()]
+
+
 def in_group(group: Mapping[str, Value] | None, wanted: WantedGroup) -> bool:
     """Whether `group` is one that a user asks for: as `{"tenant": "t7"}`, `"tenant=t7"`, `"t7"` or its key.
 
@@ -159,7 +164,7 @@ def in_group(group: Mapping[str, Value] | None, wanted: WantedGroup) -> bool:
     own = {name: _spelled(value) for name, value in group.items()}
     if isinstance(wanted, Mapping):
         return all(own.get(name) == _spelled(value) for name, value in wanted.items())
-    text, pairs = _spelled(wanted), {f"{name}={value}" for name, value in own.items()}
+    text, pairs = _spelled(wanted), set(group_words(group))
     return text in (group_key(group), ",".join(own.values()), *pairs) or pairs.issuperset(text.split(","))
 
 
