@@ -95,9 +95,9 @@ class StoredTuples:
 
     def to_polars(self) -> Any:
         """A lazy frame, which reads only the columns and sections that its query needs."""
-        import polars
+        from streamfold.archive.query.lazy_frame import lazy_frame
 
-        return polars.scan_pyarrow_dataset(self.dataset())
+        return lazy_frame(self.parts)
 
     def dataset(self) -> Dataset:
         """An Arrow dataset, for an engine of your own to push columns and filters into."""

@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+from decimal import Decimal
 from itertools import pairwise
 
 import duckdb
@@ -313,3 +314,39 @@ def test_half_floats_or_names_that_differ_in_case_stop_a_query():
     assert len(archive.where(x=2.25)) == 1
     found = archive.sql("select sum(x) x, sum(v[3]) v from archive where X_1 = 0").to_pylist()
     assert found == [{"x": 45.0, "v": 22.5}]
+
+
+@pytest.fixture(scope="module")
+def stepped():
+    columns = {
+        "when": pa.array([0, 1, 3600], pa.timestamp("s", "America/New_York")),
+        "fine": pa.array([1, 2, 3], "timestamp[ns]"),
+        "took": pa.array([1, 2, 3], "duration[s]"),
+        "clock": [datetime.time(hour) for hour in (1, 2, 3)],
+        "price": [Decimal("0.00"), Decimal("1.50"), Decimal("-9.99")],
+        "x": [1.5, np.nan, 3.5],
+    }
+    return sf.fold(pa.table(columns))
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [("when<1970-01-01T00:00:00.5", [0]), ("when=1970-01-01T00:00:00.5", []), ("when>=1970-01-01T00:00:01.5", [2]),
+     ("took>1.5s", [1, 2]), ("clock>=02:00", [1, 2]), ("price<inf", [0, 1, 2]), ("price>1e-99", [1]),
+     ("price>-9.995", [0, 1, 2]), ("price=1.5", [1])],
+)  # fmt: skip
+def test_a_value_between_two_of_a_columns_steps_is_misread(stepped, text, rows):
+    assert stepped.filter(text).table()["offset"].to_pylist() == rows
+
+
+def test_polars_is_given_other_rows_than_it_means(stepped):
+    whole = pl.DataFrame(stepped)
+    for test in (pl.col("when") > stepped.table()["when"][0].as_py(), pl.col("x") > 2):
+        assert stepped.to_polars().filter(test).collect()["offset"].to_list() == whole.filter(test)["offset"].to_list()
+
+
+def test_the_command_fails_on_nanoseconds_or_durations(stepped, tmp_path):
+    sf.fold(stepped.table(columns=["fine", "took"]), tmp_path / "out").close()
+    query = ["select took + interval 1 day took from archive", "--where", "fine=1970-01-01T00:00:00.000000002"]
+    cli("sql", tmp_path / "out", *query, "--out", tmp_path / "took.parquet")
+    assert pq.read_table(tmp_path / "took.parquet")["took"].to_pylist() == [datetime.timedelta(1, 2)]

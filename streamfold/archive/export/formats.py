@@ -21,6 +21,23 @@ from streamfold.tuples.profile import Profile, element_names
 from streamfold.tuples.values.raw import is_number, pc, to_json, to_text
 
 
+def with_durations(table: pa.Table) -> pa.Table:
+    """SQL gives a duration back as an interval, which neither Parquet nor CSV holds."""
+    for place, field in enumerate(table.schema):
+        if pa.types.is_interval(field.type):
+            cells = table[place].combine_chunks()
+            absent = cells.is_null().to_numpy(zero_copy_only=False)
+            parts = np.frombuffer(cells.buffers()[1] or b"", "i4,i4,i8")[cells.offset :][: len(cells)]
+            months, days, nanoseconds = (parts[name].astype(np.int64) for name in ("f0", "f1", "f2"))
+            if months[~absent].any():
+                raise SettingError(
+                    f"The column {field.name!r} has months, which have no fixed length. Cast it to text."
+                )
+            durations = pa.array(days * 86_400 * 10**6 + nanoseconds // 1000, pa.duration("us"), mask=absent)
+            table = table.set_column(place, field.name, durations)
+    return table
+
+
 def write_parquet(tables: Iterator[pa.Table], file: Any) -> None:
     first = next(tables)
     coded = [field.name for field in first.schema if not pa.types.is_nested(field.type)]

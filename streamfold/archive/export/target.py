@@ -83,6 +83,7 @@ class ExportTarget:
 
     def write_tables(self, tables: Iterator[pa.Table], profile: Profile | None = None) -> None:
         """There must be at least one. The `profile` names the elements of its vectors."""
+        tables = map(formats.with_durations, tables)
         with self._opened() as file:
             if self.format == "parquet":
                 formats.write_parquet(tables, file)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import datetime
 import difflib
-import math
 import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from decimal import Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from functools import reduce
 from typing import Any
 
@@ -21,11 +21,13 @@ from streamfold.archive.read.parts import Parts
 from streamfold.errors import SettingError
 from streamfold.settings import duration
 from streamfold.tuples.values.raw import to_text
-from streamfold.tuples.values.times import to_tick
+from streamfold.tuples.values.times import NANOSECONDS, to_tick
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _OPERATOR = re.compile(r"( *)(==|!=|<>|<=|>=|=|<|>)")
 _QUOTED = re.compile(r"""(['"])(.*)\1""", re.DOTALL)
+#: It has room for the digits of any decimal type.
+_WIDE = Context(prec=160)
 
 
 def parse(texts: Iterable[str], schema: pa.Schema) -> Expression:
@@ -95,16 +97,17 @@ def projected(schema: pa.Schema, names: str | Sequence[str] | None) -> pa.Schema
 
 
 def comparable(parts: Parts) -> pa.Schema:
-    """The columns as filters and engines see them. Neither Arrow nor DuckDB computes on half floats."""
+    """The columns as filters and engines see them."""
+    return pa.schema({each.name: comparable_type(each.type) for each in bare_schema(parts)})
 
-    def widened(kind: pa.DataType) -> pa.DataType:
-        if pa.types.is_struct(kind):
-            return pa.struct({each.name: widened(each.type) for each in kind})
-        if pa.types.is_list(kind):
-            return pa.list_(widened(kind.value_type))
-        return pa.float32() if pa.types.is_float16(kind) else kind
 
-    return pa.schema({each.name: widened(each.type) for each in bare_schema(parts)})
+def comparable_type(kind: pa.DataType) -> pa.DataType:
+    """Neither Arrow nor DuckDB computes on half floats."""
+    if pa.types.is_struct(kind):
+        return pa.struct({each.name: comparable_type(each.type) for each in kind})
+    if pa.types.is_list(kind):
+        return pa.list_(comparable_type(kind.value_type))
+    return pa.float32() if pa.types.is_float16(kind) else kind
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
@@ -123,27 +126,26 @@ def split(text: str, schema: pa.Schema) -> tuple[str, str, str]:
 
 def spellings(column: pa.Field, value: str) -> set[str]:
     """The texts, as `to_text` gives them, of the values that `NAME=value` means."""
-    kind, bare = value_type(column.type), quoted[2] if (quoted := _QUOTED.fullmatch(value)) else value
-    (typed,) = _typed(column, [bare])
-    if isinstance(typed, Decimal) and not (pa.types.is_decimal(kind) and _fits(typed, kind)):
-        return {value, bare, f"{typed.to_integral() if typed == typed.to_integral() else typed:f}"}
-    return {value, bare, to_text(pa.array([typed], kind))[0].as_py()}
+    bare = quoted[2] if (quoted := _QUOTED.fullmatch(value)) else value
+    return {value, bare, *filter(None, to_text(_equal_to(column, [bare])).to_pylist())}
 
 
 def _among(column: pa.Field, values: list[Any]) -> Expression:
     kind, own = value_type(column.type), field(column.name)
     present = [value for value in values if not _missing(value)]
-    typed = _typed(column, present)
-    if pa.types.is_integer(kind):
-        limits = np.iinfo(str(kind))
-        typed = [int(each) for each in typed if limits.min <= each <= limits.max and each == int(each)]
-    elif pa.types.is_decimal(kind):
-        typed = [each for each in typed if _fits(each, kind)]
-    elif pa.types.is_floating(kind) and 0 in (each.as_py() for each in typed):
-        typed = [*typed, 0.0, -0.0]
-    array = pa.array(typed, kind)
+    array = _equal_to(column, present)
     test = own == array[0] if len(array) == 1 else own.isin(array) if len(array) else scalar(False)
     return test | own.is_null(nan_is_null=pa.types.is_floating(kind)) if len(present) < len(values) else test
+
+
+def _equal_to(column: pa.Field, values: list[Any]) -> pa.Array:
+    """The values of the column's type that equal one of `values`."""
+    kind, typed = value_type(column.type), _typed(column, values)
+    if typed and isinstance(typed[0], Decimal):
+        typed = [held for each in typed if (held := _rounded(each, kind, ROUND_FLOOR)) == each]
+    elif pa.types.is_floating(kind) and 0 in (each.as_py() for each in typed):
+        typed = [*typed, 0.0, -0.0]
+    return pa.array(typed, kind)
 
 
 def _compared(column: pa.Field, order: Callable[[Any, Any], Any], text: str) -> Expression:
@@ -151,24 +153,26 @@ def _compared(column: pa.Field, order: Callable[[Any, Any], Any], text: str) -> 
     if not text:
         raise SettingError(f"The comparison on {column.name!r} lacks a value.")
     (value,) = _typed(column, [text])
-    if pa.types.is_integer(kind):
+    if isinstance(value, Decimal):
         # In the column's own type, since a float holds only 53 bits.
-        limits = np.iinfo(str(kind))
-        if not limits.min <= value <= limits.max:
+        held = _rounded(value, kind, ROUND_CEILING if order in (operator.lt, operator.ge) else ROUND_FLOOR)
+        if held is None:
             return own.is_valid() if order(0, value) else scalar(False)
-        value = pa.scalar(math.ceil(value) if order in (operator.lt, operator.ge) else math.floor(value), kind)
+        value = pa.scalar(held, kind)
     return order(own, value)
 
 
 def _typed(column: pa.Field, values: list[Any]) -> list[Any]:
-    """Values as Python or a flag gives them, in the column's type; for whole numbers and decimals, as `Decimal`."""
+    """Values as Python or a flag gives them, in the column's type.
+
+    Where that type goes in steps, a value may lie between two, and is a `Decimal`: for a time, a count of its unit.
+    """
     kind: Any = value_type(column.type)
     if pa.types.is_nested(kind) and values:
         raise SettingError(f"The column {column.name!r} holds vectors or lists, which a condition cannot compare.")
     if pa.types.is_timestamp(kind):
         unit = "ns" if kind.unit == "ns" else "us"
-        times = pa.array([to_tick(value, unit) for value in values], pa.timestamp(unit, kind.tz))
-        return list(times.cast(kind, safe=False))
+        return [_WIDE.divide(to_tick(value, unit) * NANOSECONDS[unit], NANOSECONDS[kind.unit]) for value in values]
     try:
         if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
             numbers = [Decimal(int(each) if isinstance(each, bool | np.bool_) else str(each)) for each in values]
@@ -176,22 +180,31 @@ def _typed(column: pa.Field, values: list[Any]) -> list[Any]:
                 raise ArithmeticError
             return numbers
         if pa.types.is_duration(kind) and all(isinstance(each, str) and duration(each) is not None for each in values):
-            return list(pa.array(map(duration, values), pa.duration("us")).cast(kind))
+            return [_WIDE.divide(Decimal(duration(each) or 0) * 1000, NANOSECONDS[kind.unit]) for each in values]
+        if pa.types.is_time(kind):
+            values = [datetime.time.fromisoformat(each) if isinstance(each, str) else each for each in values]
         if pa.types.is_duration(kind) or pa.types.is_binary(kind) or pa.types.is_time(kind):
             return list(pa.array(values).cast(kind))
         return list(to_text(values).cast(kind))
-    except (pa.ArrowException, ArithmeticError):
+    except (pa.ArrowException, ArithmeticError, ValueError):
         shown = ", ".join(map(repr, values[:5]))
         raise SettingError(f"The column {column.name!r} holds values of type {kind}, which {shown} is not.") from None
+
+
+def _rounded(number: Decimal, kind: Any, rounding: str) -> Decimal | int | None:
+    """The next value that a type which goes in steps can hold; None if that is outside its range."""
+    if not number.is_finite() or (number and number.adjusted() > _WIDE.prec // 2):
+        return None
+    if pa.types.is_decimal(kind):
+        held = number.quantize(Decimal(1).scaleb(-kind.scale), rounding, _WIDE)
+        return held if held.copy_abs() < 10 ** (kind.precision - kind.scale) else None
+    whole, least = (
+        int(number.to_integral(rounding)),
+        0 if pa.types.is_unsigned_integer(kind) else -(2**kind.bit_width // 2),
+    )
+    return whole if least <= whole < least + 2**kind.bit_width else None
 
 
 def _missing(value: Any) -> bool:
     """None, NaN, or pandas' NA or NaT."""
     return value is None or str(value == value) != "True"
-
-
-def _fits(number: Decimal, kind: Any) -> bool:
-    try:
-        return pa.scalar(number, kind).is_valid
-    except (pa.ArrowException, TypeError):
-        return False

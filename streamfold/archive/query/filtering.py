@@ -13,7 +13,7 @@ from pyarrow.compute import Expression, field, scalar
 
 from streamfold.archive.format.store import map_requests
 from streamfold.archive.query.conditions import comparable, projected
-from streamfold.archive.query.skipping import possible
+from streamfold.archive.query.skipping import possible, required_values
 from streamfold.archive.read import arrow
 from streamfold.archive.read.parts import Part, Parts
 from streamfold.errors import SettingError
@@ -38,7 +38,7 @@ class Filter:
         #: The columns that it needs.
         self.schema = pa.schema(fields)
         #: The text that it requires of some of them.
-        self._keys = {name: key for name, key in ds.get_partition_keys(expression).items() if isinstance(key, str)}
+        self._keys = {name: key for name, key in required_values(expression).items() if isinstance(key, str)}
         keyed = {each.name for each in fields if each.name in self._keys and each.type == pa.string()}
         self._read_as = pa.schema([each.with_type(arrow.CODED) if each.name in keyed else each for each in fields])
 

@@ -42,12 +42,20 @@ def possible(parts: Parts, expression: Expression, needed: pa.Schema) -> list[Pa
         for part, known in zip(left, guarantees, strict=True)
     ]
     left = [left[place] for place in _satisfiable(expression, needed, guarantees)]
-    required = ds.get_partition_keys(expression)
+    required = required_values(expression)
     for column in others:
         if (key := required.get(column.name)) is not None:
             left = _with_key(left, column, key)
         left = _with_values(left, expression, needed, column, key)
     return left
+
+
+def required_values(expression: Expression) -> dict[str, object]:
+    """Some of the columns that it wants equal to one value, each with that value."""
+    try:
+        return ds.get_partition_keys(expression)
+    except (ValueError, OverflowError):  # a time that Python cannot hold, such as one with nanoseconds
+        return {}
 
 
 def _by_extent(part: Part, column: pa.Field, role: str) -> Expression:
