@@ -1,5 +1,6 @@
 import json
 import shutil
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,8 @@ import pytest
 import streamfold as sf
 from streamfold.app.local.erasing import erase_from
 from streamfold.app.local.ingest import LocalInput, ingest
+from streamfold.archive.erasure.record import Erasure
+from streamfold.archive.erasure.traces import is_erased_reject
 from streamfold.archive.folder import Folder
 from streamfold.archive.history import read_cells, read_updates
 from streamfold.archive.verification import verify
@@ -155,3 +158,64 @@ def test_a_reject_that_was_saved_with_no_last_newline_is_judged_like_the_others(
         rejected.write(f'{{"original": "2,{last},4"}}')
     assert erase(out, f"user={KEY}").rejects == 3 - kept
     assert len((out / "rejected.jsonl").read_text().splitlines()) == kept and holders(out, KEY) == []
+
+
+def erased_by(where, *conditions):
+    before = table(where)["x"].to_pylist()
+    erase(where, *conditions)
+    return sorted(set(before) - set(table(where)["x"].to_pylist()))
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "condition", "gone"),
+    [
+        (pa.array([7, 10]), pa.array([Decimal("7.00"), Decimal("2.12")]), "c=7.0", [0, 2]),
+        (pa.array([Decimal("1.5"), Decimal("2.0")]), pa.array([Decimal("2.000"), Decimal("2.125")]), "c!=2", [0, 3]),
+        (pa.array([0, 60], "timestamp[s]"), pa.array([0, 5], "timestamp[us]"), "c=1970-01-01T00:01", [1]),
+        (pa.array([1.5, np.nan]), pa.array([None, 2.5]), "c!=1.5", [1, 3]),
+        (pa.array([10, 90]), pa.array(["7", "x"]), "c>8", [1, 3]),
+        (pa.array(np.float16([0.1, 0.2])), pa.array(np.float16([0.1, 0.2])), "c>0.15", [1, 3]),
+    ],
+)
+def test_a_condition_is_read_in_the_type_that_a_column_has_come_to_have(tmp_path, first, later, condition, gone):
+    for start, cells in ((0, first), (2, later)):
+        sf.fold(pa.table({"x": [start, start + 1], "c": cells}), tmp_path, append=True, keep=["c"]).close()
+    with sf.open(tmp_path) as archive:
+        assert archive.filter(condition).table()["x"].to_pylist() == gone
+    assert erased_by(tmp_path, condition) == gone
+
+
+def test_a_late_column_is_not_taken_for_the_added_one_of_its_name(tmp_path):
+    sf.fold(pa.table({"x": [0, 1]}), tmp_path).close()
+    sf.fold(pa.table({"x": [2, 3], "row": [0, 5], "offset": [7, 7]}), tmp_path, append=True).close()
+    with pytest.raises(SettingError, match="no column 'time'"):
+        erase(tmp_path, "time=")
+    assert erased_by(tmp_path, "row=0") == [2]
+    assert erased_by(tmp_path, "_offset=1") == [1]
+
+
+def test_an_erasure_holds_after_its_column_has_widened(tmp_path):
+    out, file = tmp_path / "out", tmp_path / "a.jsonl"
+    file.write_text("".join(f'{{"x": {x}, "c": {c}}}\n' for x, c in enumerate([7, 10, 90])))
+    sf.fold(file, out, keep=["c"]).close()
+    assert erased_by(out, "c>8") == [1, 2]
+    first_section = list((out / "store" / "00000").iterdir())
+    sf.fold([{"x": 3, "c": "word"}], out, append=True).close()
+    for damaged in first_section:
+        damaged.write_bytes(b"")
+    sf.fold(file, out, append=True).close()
+    assert table(out)["x"].to_pylist() == [0, 3]
+
+    erasure = Erasure.of(["c>8"], pa.schema({"c": pa.int64()}), {0: 9})
+    for cells in (pa.array(["10", "7", "word", None]), pa.array([8.5, 7, 7.5, None])):
+        assert erasure.matches({"c": cells}.get, {}.get).tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("key", "record"),
+    [("José 😀", json.dumps({"user": "José 😀"})[:-1]), ('O"Neil/x', r'{"user": "O\"Neil\/x'), ('a"b', '1,"a""b",,')],
+)
+def test_a_key_is_found_in_a_reject_that_escapes_it(key, record):
+    erasure = Erasure.of([f"user={key}"], pa.schema({"user": pa.string()}), {0: 9})
+    assert is_erased_reject(json.dumps({"original": record}).encode(), [erasure])
+    assert not is_erased_reject(json.dumps({"original": r'{"user": "\ud83d \u00e9'}).encode(), [erasure])

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from streamfold.archive.erasure.record import Erasure
+from streamfold.archive.erasure.record import OWN, Erasure
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.format.store import Store
 from streamfold.archive.format.stored import StoredSection
+from streamfold.archive.query.conditions import comparable_type
 from streamfold.archive.read.arrow import ADDED, free_name
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Profile
@@ -24,8 +25,11 @@ def erasures_in(store: Store) -> list[Erasure]:
 def schema_of(sections: Sequence[StoredSection]) -> pa.Schema:
     """The columns that a condition can name."""
     profile = reduce(Profile.merged, (stored.summary.profile for stored in sections))
-    added = {free_name(name, profile.by_name): kind for name, kind in ADDED.items()}
-    return pa.schema({column.name: column.arrow_type for column in profile.scalars} | added)
+    timed = any(stored.entry.extent.times for stored in sections)
+    added = [(free_name(name, profile.by_name), kind) for name, kind in ADDED.items() if timed or name != "time"]
+    return pa.schema(
+        [*(pa.field(c.name, comparable_type(c.arrow_type), metadata=OWN) for c in profile.scalars), *added]
+    )
 
 
 def everywhere(erasures: Sequence[Erasure], partition: int) -> list[Erasure]:
@@ -76,16 +80,19 @@ def _gone(
     times: Callable[[], np.ndarray | None],
     own: Callable[[str], pa.Array | pa.ChunkedArray],
 ) -> np.ndarray:
-    added = {free_name(name, profile.by_name): name for name in ADDED}
     scalars = {column.name for column in profile.scalars}
 
     @cache
     def column_of(name: str) -> pa.Array:
-        if name in scalars:
-            cells = own(name)
-            return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-        places = {"partition": np.full(len(offsets), partition), "offset": offsets, "row": rows}
-        values = times() if added.get(name) == "time" else places.get(added.get(name, ""))
-        return pa.nulls(len(offsets)) if values is None else pa.array(values).cast(ADDED[added[name]])
+        cells = own(name) if name in scalars else pa.nulls(len(offsets))
+        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
-    return np.logical_or.reduce([each.matches(column_of) & (offsets < each.until[partition]) for each in erasures])
+    @cache
+    def added(name: str) -> pa.Array:
+        places = {"partition": np.full(len(offsets), partition), "offset": offsets, "row": rows}
+        values = times() if name == "time" else places[name]
+        return pa.nulls(len(offsets)) if values is None else pa.array(values).cast(ADDED[name])
+
+    return np.logical_or.reduce(
+        [each.matches(column_of, added) & (offsets < each.until[partition]) for each in erasures]
+    )

@@ -16,9 +16,14 @@ import pyarrow as pa
 
 from streamfold.archive.query import conditions
 from streamfold.archive.query.filtering import Filter
+from streamfold.archive.read.arrow import ADDED
 from streamfold.errors import SettingError
-from streamfold.tuples.values.raw import to_text
+from streamfold.tuples.values.numbers import cast
+from streamfold.tuples.values.raw import to_mask, to_text
+from streamfold.tuples.values.types import common_type, named_type, type_name, unchanged_in, widened_to
 
+#: The metadata of a user's own column. It may have the name that an added one has in other sections.
+OWN = {b"own": b""}
 _WORD_EDGE = re.compile(r"(?<![^\W_])")
 
 
@@ -48,6 +53,10 @@ class Erasure(msgspec.Struct, frozen=True):
     tests: tuple[Among | Bound, ...]
     #: For each partition, the offset that the source had reached. What came later is new, and is kept.
     until: dict[int, int]
+    #: The type in which the conditions meant each column. A section may have it in a narrower or a wider one.
+    types: dict[str, str] = {}
+    #: Those of the columns that are not the user's own, each with its name among `ADDED`.
+    added: dict[str, str] = {}
 
     @staticmethod
     def of(texts: Sequence[str], schema: pa.Schema, until: Mapping[int, int]) -> Erasure:
@@ -65,7 +74,10 @@ class Erasure(msgspec.Struct, frozen=True):
             spelled = {each for value in values if value for each in conditions.spellings(schema.field(name), value)}
             digests = tuple(sorted(_digest(salt, each) for each in spelled))
             tests.append(Among(name, digests, tuple(sorted(set(map(len, spelled)))), "" in values, negated))
-        return Erasure(salt, (*tests, *bounds), dict(until))
+        fields = [schema.field(test.column) for test in (*tests, *bounds)]
+        types = {each.name: type_name(each.type) for each in fields}
+        added = {f.name: bare for f in fields if f.metadata != OWN and (bare := f.name.lstrip("_")) in ADDED}
+        return Erasure(salt, (*tests, *bounds), dict(until), types, added)
 
     def to_bytes(self) -> bytes:
         return msgspec.msgpack.encode(self)
@@ -79,9 +91,10 @@ class Erasure(msgspec.Struct, frozen=True):
         """Its tests for equality."""
         return [test for test in self.tests if isinstance(test, Among) and not test.negated]
 
-    def matches(self, column_of: Callable[[str], pa.Array]) -> np.ndarray:
-        """Which tuples meet every test, wherever they are in the source."""
-        return np.logical_and.reduce([self._meets(test, column_of(test.column)) for test in self.tests])
+    def matches(self, own: Callable[[str], pa.Array], added: Callable[[str], pa.Array]) -> np.ndarray:
+        """Which tuples meet every test, wherever they are in the source. The two give columns by their names."""
+        columns = (added(self.added[t.column]) if t.column in self.added else own(t.column) for t in self.tests)
+        return np.logical_and.reduce(list(map(self._meets, self.tests, columns)))
 
     def names(self, column: str, value: object) -> bool:
         """Whether the value is a key that it erases, so that it may not be shown any more."""
@@ -105,6 +118,18 @@ class Erasure(msgspec.Struct, frozen=True):
         return any(_digest(self.salt, text) in test.known for text in texts)
 
     def _meets(self, test: Among | Bound, cells: pa.Array) -> np.ndarray:
+        kind = named_type(self.types[test.column]) if test.column in self.types else cells.type
+        if cells.null_count == len(cells) or common_type(kind, cells.type, large=False) == kind:
+            return self._passes(test, widened_to(cells, kind))
+        # The column has widened since. A value that it could not hold then is judged as it is, but not by text's order.
+        narrow = _narrowed(cells, kind)
+        found, new = self._passes(test, narrow), to_mask(cells.is_valid()) & to_mask(narrow.is_null())
+        if new.any():
+            found = np.where(new, not (isinstance(test, Bound) and cells.type == pa.string()), found)
+            found &= ~new | self._passes(test, cells)
+        return found
+
+    def _passes(self, test: Among | Bound, cells: pa.Array) -> np.ndarray:
         if isinstance(test, Bound):
             table = pa.table({test.column: cells})
             # A column that has since changed its type may no longer be comparable.
@@ -117,7 +142,18 @@ class Erasure(msgspec.Struct, frozen=True):
             coded = to_text(cells).fill_null("").dictionary_encode()
             hits = np.array([self._has(test, [text]) for text in coded.dictionary.to_pylist()])
             found = hits[coded.indices.to_numpy()]
-        return ~found & ~absent if test.negated else found | (absent & test.missing)
+        found |= absent & test.missing
+        return ~found & to_mask(cells.is_valid()) if test.negated else found
+
+
+def _narrowed(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """`cells` in a narrower type, with null for the values that it cannot hold."""
+    convert = cast if cells.type == pa.string() else unchanged_in
+    if (whole := convert(cells, kind)) is not None:
+        return whole
+    coded = cells.dictionary_encode()
+    values = (convert(coded.dictionary[at : at + 1], kind) for at in range(len(coded.dictionary)))
+    return pa.concat_arrays([pa.nulls(1, kind) if each is None else each for each in values]).take(coded.indices)
 
 
 def _digest(salt: bytes, text: str) -> bytes:

@@ -1,6 +1,8 @@
 """What the updates, cells and rejects beside an archive say of erased tuples."""
 
 import base64
+import json
+import re
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +23,7 @@ from streamfold.grid.publish.updates import group_key
 
 #: A tuple's partition, offset and row.
 Origin = tuple[int, int, int]
+_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
 def scrub_files(folder: Folder, store: FileStore, erasures: Sequence[Erasure], gone: Container[Origin]) -> None:
@@ -125,10 +128,15 @@ def _texts(value: object, *, top: bool = False) -> Iterator[str]:
                     yield from _texts(_unwrapped(inner[name]) if name.endswith("base64") else inner[name])
                 return
             yield from _texts(inner) if isinstance(inner, dict | list) else ()
-        yield value
+        # A record that cannot be parsed still spells its values as JSON or CSV does.
+        yield from {value, _JSON_ESCAPES.sub(_unescaped, value), value.replace('""', '"')}
     elif isinstance(value, dict | list):
         for each in (*value, *value.values()) if isinstance(value, dict) else value:
             yield from _texts(each)
+
+
+def _unescaped(escapes: re.Match[str]) -> str:
+    return json.loads(f'"{escapes[0]}"')
 
 
 def _unwrapped(value: str) -> str:
