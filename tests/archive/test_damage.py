@@ -12,7 +12,7 @@ from streamfold.archive.format import manifest
 from streamfold.archive.format.rocks import RocksStore
 from streamfold.archive.verification import verify
 from streamfold.archive.write.writer import Writer
-from streamfold.errors import ArchiveError, DamageError
+from streamfold.errors import ArchiveError, DamageError, InputError
 from tests.app.test_ingest import run
 from tests.app.test_run import write
 from tests.support import cli
@@ -163,3 +163,18 @@ def test_damage_to_a_rocksdb_is_reported_and_deletes_nothing(tmp_path, rocks, sp
             assert ids(out) == list(range(900)), name
         run(out, *rocks)
         assert ids(out) == list(range(900)), name
+
+
+def test_a_repair_under_other_settings_neither_loses_nor_rounds_a_tuple(tmp_path):
+    out, file = tmp_path / "out", tmp_path / "a.csv"
+    file.write_text("s,x\n" + "".join(f"{'aé'[i % 50 == 49]},{i**0.5:.5f}\n" for i in range(300)), "latin-1")
+    sf.fold(file, out, encoding="latin-1").close()
+    first_section = list((out / "store" / "00000").iterdir())
+    with sf.fold([{"s": "a", "x": 0.5}], out, append=True, max_error=0.1) as archive:
+        before = archive.table()
+    for damaged in first_section:
+        damaged.write_bytes(b"")
+    with pytest.raises(InputError, match=r"had 300 tuples.* only 294"):
+        sf.fold(file, out, append=True)
+    with sf.fold(file, out, append=True, encoding="latin-1") as archive:
+        assert archive.table().equals(before)

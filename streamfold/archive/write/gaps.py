@@ -40,7 +40,7 @@ class GapFiller:
             if first.offset in offsets and last.offset in offsets:
                 batches = [after(batch, first) for batch in self._source(range(first.offset, last.offset + 1))]
                 batches = [batch[: len(batch) - len(after(batch, last.following))] for batch in batches]
-                sealed = mended([screened(batch, erasures) for batch in batches], self._settings)
+                sealed = mended(entry, [screened(batch, erasures) for batch in batches], self._settings)
                 self._commit(lambda _, writer, entry=entry, sealed=sealed: writer.swap(entry, sealed))
                 self.repaired += 1
         for start, stop in gaps:

@@ -137,7 +137,13 @@ class Intake:
                 self._tell(f"A damaged section cannot be repaired without its records from {others}.")
                 continue
             batches = [batch for segment in sources for batch in self._again(paths[segment.file], segment, span)]
-            self._store.apply(writer.swap(stored.entry, mended(batches, factoring)))
+            if (found := sum(map(len, batches))) < stored.entry.tuples:
+                raise InputError(
+                    f"A damaged section had {stored.entry.tuples:,} tuples, and its records in {sources[0].name} now "
+                    f"give only {found:,}, so it was not repaired. Give the settings that they were first read with, "
+                    "such as --encoding or --delimiter."
+                )
+            self._store.apply(writer.swap(stored.entry, mended(stored.entry, batches, factoring)))
             self._tell(f"Repaired the section at offsets {span[0]:,} to {span[1] - 1:,}.")
 
     def _again(self, path: str, segment: Segment, span: tuple[int, int]) -> Iterator[Batch]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from streamfold.archive.format.manifest import Entry
 from streamfold.archive.format.stored import StoredSection, damage_of
-from streamfold.archive.write.sealing import Sealed, seal
+from streamfold.archive.write.sealing import Sealed, digest, seal
 from streamfold.archive.write.writer import Writer
-from streamfold.factors.settings import FactorSettings
+from streamfold.factors.settings import EXACT, FactorSettings
 from streamfold.tuples.batch import Batch, concatenate
 
 
@@ -21,7 +23,12 @@ def damaged_in(writer: Writer, offsets: Sequence[range]) -> list[StoredSection]:
     return [stored for stored, cause in zip(sections, causes, strict=True) if cause]
 
 
-def mended(batches: Sequence[Batch], settings: FactorSettings) -> Sealed | None:
-    """The section to put in the place of a damaged one; None if the batches have no tuple."""
+def mended(old: Entry, batches: Sequence[Batch], settings: FactorSettings) -> Sealed | None:
+    """The section to put in the place of a damaged one; None if the batches have no tuple.
+
+    It is exact if the `old` one was stored under another promise, which the damage may have taken with it.
+    """
+    if old.extent.promise != digest(settings.promise):
+        settings = replace(settings, max_error=EXACT.max_error, precision=EXACT.precision)
     batches = [batch for batch in batches if len(batch)]
     return seal(concatenate(batches), settings) if batches else None
