@@ -165,3 +165,10 @@ def test_the_tree_of_a_long_table_misses_a_small_far_group():
     assert found.entropy(groups) < 1e-3
     assert sorted(found.sizes)[0] == 12
     assert found.tree.sizes[0] == len(X)
+
+
+def test_a_vector_that_is_left_out_stops_an_explanation():
+    table = pa.table({"price": np.arange(300) / 4, "text": list(blobs(300)[0])})
+    archive = sf.fold(table, section_size=299).features("price")
+    # Some of the first section is drawn, and all of the second.
+    assert "text" not in archive.explain(slice(299)).description

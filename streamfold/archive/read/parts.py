@@ -19,7 +19,7 @@ from streamfold.archive.read.opening import in_latest_roles, readable
 from streamfold.errors import ArchiveError, SettingError
 from streamfold.factors.rule import span_of
 from streamfold.factors.section.section import Section
-from streamfold.tuples.batch import Batch, Matrix, stack
+from streamfold.tuples.batch import Batch, Matrix, stack, table_of
 
 #: A batch has about so many features in all, unless its size is given.
 _BATCH_CELLS = 1 << 19
@@ -148,7 +148,7 @@ class Part:
             self.source.require_open()
             return self.stored.read_batch()
         section = self.section()
-        table = pa.table(self.columns(tuple(column.name for column in section.profile.scalars)))
+        table = table_of(self.columns(tuple(c.name for c in section.profile.scalars)), section.profile, len(self))
         values = section.values(self.tuples)
         return Batch(section.profile, values, table, self.times(), *self.positions(), self.stored.partition)
 
