@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 
 from aiokafka import TopicPartition
 
+from streamfold.kafka import clients
 from streamfold.kafka.patches.clients import KafkaConsumer
 from streamfold.kafka.topics import Topics
 
@@ -29,7 +30,7 @@ async def pace_group(config: Config) -> AsyncIterator[KafkaConsumer]:
         await client.start()
         yield client
     finally:
-        await client.stop()
+        await clients.close(client.stop())
 
 
 class Releases:

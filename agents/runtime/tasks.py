@@ -152,7 +152,11 @@ class Tasks:
             log.error("Reloading after a failed request: %s", error, extra=place)
         elif isinstance(error, ArchiveError) and not task.replica.fresh:
             log.error("Restoring from the changelog, since the local copy failed: %s", error, extra=place)
-            await task.replica.wipe()
+            try:
+                await task.replica.wipe()
+            except Exception as failure:
+                await context.app.crash(failure)
+                return False
         else:
             await context.app.crash(error)
             return False

@@ -15,6 +15,7 @@ from streamfold.archive.write.writer import Writer
 from streamfold.errors import ArchiveError, BrokerError
 from streamfold.kafka import clients
 from streamfold.kafka.connection import Connection
+from streamfold.kafka.deliveries import Deliveries
 
 from ...tables.erasures import ERASURE, erasures_of
 from ..local.erasing import Erased, count_in
@@ -48,7 +49,9 @@ async def erase_from_application(
                 erased = await asyncio.to_thread(count_in, sections, erasure)
             if wait is not None:
                 async with clients.producer(connection) as producer:
-                    await producer.send_and_wait(logs.profile.topic, erasure.to_bytes(), partition=0, headers=[ERASURE])
+                    deliveries = Deliveries(producer)
+                    await deliveries.send(logs.profile.topic, 0, None, erasure.to_bytes(), [ERASURE])
+                    await deliveries.finish()
                 await _until_done(puller, logs, erasure, wait)
     return erased
 

@@ -44,7 +44,9 @@ async def publish(connection: Connection, source: str, name: str, run: str, fold
     await administration.ensure(connection, source, name)
     if not await refuse_taken(connection, name, run):
         async with clients.producer(connection) as producer:
-            await producer.send_and_wait(names.profile, _claim(run), partition=0, headers=[("topic", source.encode())])
+            deliveries = Deliveries(producer)
+            await deliveries.send(names.profile, 0, None, _claim(run), [("topic", source.encode())])
+            await deliveries.finish()
         await refuse_taken(connection, name, run)
     done = await _last_sent(connection, names.clusters)
     async with clients.producer(connection) as producer:

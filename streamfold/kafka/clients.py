@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -89,6 +89,17 @@ async def consumer(connection: Connection, **options: Any) -> AsyncIterator[Pass
         yield client
 
 
+async def close(stopping: Awaitable[None]) -> None:
+    """Give a client's `stop` a few seconds. A producer would wait for ever to deliver to a broker that is gone."""
+
+    async def limited() -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stopping, _CLOSE_SECONDS)
+
+    # Both `stop` and `wait_for` may swallow the caller's cancellation, after which a revoked task would run on.
+    await asyncio.shield(limited())
+
+
 @asynccontextmanager
 async def _started(connection: Connection, start: Any, stop: Any) -> AsyncIterator[None]:
     with explained(connection):
@@ -99,9 +110,7 @@ async def _started(connection: Connection, start: Any, stop: Any) -> AsyncIterat
             await asyncio.sleep(0)
             yield
         finally:
-            # A producer would wait for ever to deliver what it holds to a broker that is gone.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop(), _CLOSE_SECONDS)
+            await close(stop())
 
 
 def _cause(error: BaseException, connection: Connection) -> str:

@@ -3,10 +3,12 @@
 import asyncio
 
 import pytest
+import uvloop
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka.conn import create_conn
 
 from streamfold.kafka import administration, clients
-from streamfold.kafka.patches.clients import ORIGINALS, KafkaProducer, PassiveConsumer
+from streamfold.kafka.patches.clients import ORIGINALS, KafkaProducer, PassiveConsumer, topics_request
 from streamfold.kafka.reading import open_log
 from tests.broker import Broker
 from tests.tools.support import administer, connect, create
@@ -15,11 +17,11 @@ from tests.worker.support import until
 
 @pytest.fixture
 def unpatched(monkeypatch):
-    def call(job):
+    def call(job, run=asyncio.run):
         with monkeypatch.context() as context:
             for (owner, attribute), original in ORIGINALS.items():
                 context.setattr(owner, attribute, original)
-            return asyncio.run(job)
+            return run(job)
 
     return call
 
@@ -71,6 +73,7 @@ def test_a_producer_goes_on_past_the_last_sequence_number(broker, name, unpatche
 def test_asking_about_a_topic_does_not_create_it(java, tmp_path):
     async def look(consumer, topic):
         consumer.assign([TopicPartition(topic, 0)])
+        await consumer._client.force_metadata_update()
         with pytest.raises((TimeoutError, errors.KafkaError)):
             await asyncio.wait_for(consumer.getone(), 1)
 
@@ -132,3 +135,56 @@ def test_clients_stop_cleanly_as_they_back_off_from_a_broker_that_is_away(broker
         unpatched(abandon())
     with pytest.raises(asyncio.CancelledError):
         unpatched(stop())
+
+
+def test_a_request_on_a_connection_that_has_just_broken_can_be_retried(broker, unpatched):
+    async def failure(turns):
+        link = await create_conn(*broker.address.split(":"))
+        link._writer.transport.abort()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        with pytest.raises((RuntimeError, errors.KafkaError)) as raised:
+            await link.send(topics_request([]))
+        link.close()
+        return raised.type
+
+    async def failures():
+        return {await failure(turns) for turns in range(5)}
+
+    assert uvloop.run(failures()) == {errors.KafkaConnectionError}
+    assert RuntimeError in unpatched(failures(), uvloop.run)
+
+
+def test_a_task_that_is_cancelled_just_as_its_client_has_closed_ends(broker):
+    async def work():
+        async def close_and_cancel():
+            await close()
+            task.cancel()
+
+        async with clients.admin(connect(broker)) as admin:
+            task, close, admin._client.close = asyncio.current_task(), admin._client.close, close_and_cancel
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(work())
+
+
+def test_a_consumer_stops_just_after_it_was_assigned_anew(broker, name):
+    async def stop(turns):
+        async def hold(*_, **__):
+            fetching.set()
+            await asyncio.Future()
+
+        fetching, where = asyncio.Event(), TopicPartition(name, 0)
+        async with clients.consumer(connect(broker)) as consumer:
+            consumer._client.send = hold
+            consumer.assign([where])
+            consumer.seek(where, 0)
+            await fetching.wait()
+            consumer.assign([where])
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            await asyncio.wait_for(consumer._fetcher.close(), 20)
+
+    create(broker, name)
+    for turns in range(6):
+        asyncio.run(stop(turns))

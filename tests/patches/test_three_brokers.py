@@ -5,12 +5,13 @@ import json
 import signal
 
 import pytest
-from aiokafka import errors
+from aiokafka import TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from streamfold.errors import BrokerError
 from streamfold.kafka import administration, topics
 from streamfold.kafka.connection import Connection
+from streamfold.kafka.patches.clients import KafkaConsumer
 from tests.broker import Cluster
 from tests.tools.support import administer, command, connect, create, running
 from tests.worker.promise import Stream
@@ -54,6 +55,20 @@ def test_an_unsafe_changelog_is_refused_unless_it_is_meant(cluster, name, replic
     command(cluster, "topics", *flags, "--check", "--replication", 1)
 
 
+def test_committed_offsets_are_found_after_their_coordinator_has_moved(cluster, name):
+    async def committed():
+        where = TopicPartition(name, 0)
+        async with KafkaConsumer(bootstrap_servers=cluster.address, group_id=name, enable_auto_commit=False) as group:
+            group.assign([where])
+            group.pause(where)
+            await group.commit({where: 7})
+            group._coordinator.coordinator_id = group._coordinator.coordinator_id % 3 + 1
+            return await group.committed(where)
+
+    create(cluster, name)
+    assert asyncio.run(committed()) == 7
+
+
 def test_work_and_a_following_pull_go_on_while_a_leader_is_frozen(cluster, name, tmp_path):
     with Application(cluster, name, tmp_path, 3, QUICK | {"session_timeout": "30s"}) as application:
         stream, worker = Stream(application), application.start().ready()
@@ -78,10 +93,11 @@ def test_work_and_a_following_pull_go_on_while_a_leader_is_frozen(cluster, name,
 
 
 def test_a_worker_and_pull_start_while_a_leader_has_just_died(cluster, name, tmp_path):
-    async def ask_unpatched():
+    async def kill_and_ask_unpatched(leader):
         admin = AIOKafkaAdminClient(bootstrap_servers=cluster.address)
         await admin.start()
         try:
+            leader.stop(kill=True)
             for _ in range(100):
                 await admin.list_topics()
         finally:
@@ -92,10 +108,9 @@ def test_a_worker_and_pull_start_while_a_leader_has_just_died(cluster, name, tmp
         stream.feed(3000)
         command(cluster, "topics", "--topic", application.source, "--name", name)
         dead = cluster.leader(application.topics.profile)
-        dead.stop(kill=True)
-        application.start()
         with pytest.raises(errors.NodeNotReadyError):
-            asyncio.run(ask_unpatched())
+            asyncio.run(kill_and_ask_unpatched(dead))
+        application.start()
         pulled = command(cluster, "pull", "--name", name, "--out", tmp_path / "copy", "--wait", 120, "--json")
         assert json.loads(pulled.stdout)["tuples"] == stream.count
         stream.settle()

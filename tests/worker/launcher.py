@@ -12,15 +12,16 @@ import sys
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from streamfold.agents import grid
+from streamfold.agents import factor, grid
 from streamfold.agents.points import checkpoints, follower, pace
 from streamfold.agents.source import shelf
 from streamfold.app.cli import main as cli
 from streamfold.app.worker import application
 from streamfold.archive.format.journal import is_checkpoint
 from streamfold.archive.write import upkeep
-from streamfold.kafka import topics
+from streamfold.kafka import clients, topics
 from streamfold.kafka.deliveries import Deliveries
+from streamfold.kafka.patches import faust_consumer
 from streamfold.tables import replica, sections
 
 #: A trap springs just before the step that it names.
@@ -144,7 +145,36 @@ def _slow_rounds():
     sections.SectionsTable.tidy = slowly
 
 
+def _late_revocation():
+    """Otherwise it is a race whether a worker that wakes ends its round before it learns that it was dropped."""
+    revoked = application.App._revoked
+
+    async def after_the_round(self, *arguments, **options):
+        if rounds := [task._chore for task in self.tasks.running(factor.FactorTask) if task._chore]:
+            await asyncio.wait(rounds)
+        await revoked(self, *arguments, **options)
+
+    application.App._revoked = after_the_round
+
+
+def _broken_fetcher():
+    hand_over = faust_consumer.ConsumerThread._hand_over
+
+    def broken(self, client):
+        client._fetcher._proc_fetch_request = None
+        return hand_over(self, client)
+
+    faust_consumer.ConsumerThread._hand_over = broken
+
+
+def _impatient_stop():
+    clients._CLOSE_SECONDS = faust_consumer._BEAT_SECONDS = 0.2
+
+
 PATCHES = {
+    "late revocation": _late_revocation,
+    "impatient stop": _impatient_stop,
+    "broken fetcher": _broken_fetcher,
     "slow rounds": _slow_rounds,
     "slow grid": _slow_grid,
     "log tables": _log_tables,

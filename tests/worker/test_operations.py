@@ -82,7 +82,7 @@ def test_workers_on_one_host_keep_apart_and_a_restart_takes_its_partitions_back(
     stream.check()
     assert (again.assigned, again.started["state"]) == (first.assigned, first.started["state"])
     assert second.metric("rebalances_total") == rebalances
-    assert again.metric("archived_tuples") + second.metric("archived_tuples") == stream.count
+    until(lambda: again.metric("archived_tuples") + second.metric("archived_tuples") == stream.count, "the metrics")
 
 
 def test_settings_that_do_not_fit_the_stream_are_refused_and_not_kept(application):
@@ -112,6 +112,21 @@ def test_port_in_use_is_one_message(application):
 
 def test_group_that_cannot_be_joined_is_one_message_and_not_a_hang(application):
     assert "InvalidSessionTimeout" in last_words(application().start(session_timeout="100ms"))
+
+
+def test_worker_that_can_no_longer_fetch_stops_and_says_so(application):
+    worker = application().start(["broken fetcher"])
+    worker.process.join(90)
+    assert worker.process.exitcode == 1 and "data retrieval" in worker.log.read_text().partition("\nError: ")[2]
+
+
+def test_sigterm_does_not_wait_for_a_rebalance_that_a_dead_worker_holds_up(application):
+    app = application(settings=QUICK | {"session_timeout": "90s"})
+    app.shared_out([worker := app.start(["impatient stop"]), dead := app.start()])
+    dead.raise_signal(signal.SIGSTOP)
+    app.start()
+    until(lambda: "waiting for an assignment" in worker.get("/ready")[1], "the rebalance")
+    assert worker.end(signal.SIGTERM) == 0 and "Traceback" not in worker.log.read_text()
 
 
 def test_added_source_partitions_are_taken_up(application):
@@ -165,10 +180,13 @@ def test_retention_frees_the_changelog_and_the_grid_deletes_its_old_points(appli
     app.send(block(tuples(2000, seed)) for seed in range(10))
     until(lambda: worker.metric("dropped_sections_total") == 8, "retention")
     assert app.archived()[0].tolist() == [8] * 2000 + [9] * 2000
-    writer = app.writer()
-    listed = {key for entry in writer.entries for blob in entry.blobs for key in blob.chunk_keys()}
-    others = set(writer.journal.store.records) - listed
-    assert sorted(map(is_checkpoint, others)) == [True], "only the checkpoint may remain"
+
+    def unlisted():
+        writer = app.writer()
+        listed = {key for entry in writer.entries for blob in entry.blobs for key in blob.chunk_keys()}
+        return set(writer.journal.store.records) - listed
+
+    until(lambda: list(map(is_checkpoint, unlisted())) == [True], "only the checkpoint to remain")
 
     async def beginning():
         async with opened(app.connection, TopicPartition(app.topics.points, 0)) as points:

@@ -6,6 +6,7 @@ import logging
 import time
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
 import msgspec
 import numpy as np
@@ -19,11 +20,12 @@ from streamfold.agents.points.follower import Follower
 from streamfold.agents.points.records import PointBlock, Quiet
 from streamfold.agents.runtime.figures import Figures, PartitionFigures
 from streamfold.agents.runtime.settings import WorkerSettings
+from streamfold.agents.runtime.tasks import Tasks
 from streamfold.agents.source.shelf import Turn
 from streamfold.app.worker import health, log_lines, metrics
 from streamfold.app.worker.placement import place
 from streamfold.archive.format.manifest import Position
-from streamfold.errors import SettingError
+from streamfold.errors import ArchiveError, SettingError
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.settings import GridSettings
 from streamfold.kafka.topics import MESSAGE_BYTES
@@ -86,6 +88,13 @@ def test_no_commit_is_begun_on_one_that_failed(lock, expected):
     with pytest.raises(ExceptionGroup):
         asyncio.run(task())
     assert begun == expected
+
+
+def test_worker_stops_if_it_cannot_delete_a_damaged_copy():
+    app, failure = AsyncMock(), OSError("Read-only file system")
+    task = Mock(replica=Mock(fresh=False, wipe=AsyncMock(side_effect=failure)))
+    assert not asyncio.run(Tasks(Mock(app=app))._can_reload(task, ArchiveError("damaged")))
+    app.crash.assert_awaited_once_with(failure)
 
 
 def test_in_a_copy_the_checkpoint_that_counted_stands_highest():

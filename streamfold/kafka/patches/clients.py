@@ -9,9 +9,12 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.consumer.fetcher import Fetcher, PartitionRecords
+from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.producer.message_accumulator import MessageAccumulator
 from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
@@ -139,12 +142,30 @@ def _reenqueue(self: Any, batch: Any) -> None:
 
 async def _close_fetcher(self: Any) -> None:
     """aiokafka's raises CancelledError for a fetch that has not had its first turn, or backs off from a dead broker."""
-    tasks = [self._fetch_task, *self._pending_tasks]
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+    # Its loop swallows a cancellation that comes as it takes up a new assignment.
+    while tasks := [task for task in (self._fetch_task, *self._pending_tasks) if task.cancel()]:
+        await asyncio.wait(tasks, timeout=0.1)
     self._pending_tasks.clear()
-    await ORIGINALS[Fetcher, "close"](self)
+    with suppress(errors.KafkaError):  # its loop had failed, which is no reason to leave the connections open
+        await ORIGINALS[Fetcher, "close"](self)
+
+
+def _send_on_connection(self: Any, request: Any, expect_response: bool = True) -> Any:
+    """aiokafka learns late that a connection has broken. Meanwhile uvloop raises RuntimeError, which none retries."""
+    if self._writer and self._writer.is_closing():
+        self.close(reason=CloseReason.CONNECTION_BROKEN)
+    return ORIGINALS[AIOKafkaConnection, "send"](self, request, expect_response)
+
+
+async def _send_to_coordinator(self: Any, request: Any) -> Any:
+    """aiokafka takes "not the coordinator" for "no offset is committed", and would ask the same broker for ever."""
+    answer = await ORIGINALS[GroupCoordinator, "_send_req"](self, request)
+    if isinstance(request, OffsetFetchRequest):
+        error = errors.for_code(getattr(answer, "error_code", 0))
+        if error in (errors.NotCoordinatorForGroupError, errors.GroupCoordinatorNotAvailableError):
+            self.coordinator_dead()
+            raise error(self.group_id)
+    return answer
 
 
 #: aiokafka makes these objects deep inside, so their classes are mended in place.
@@ -153,6 +174,8 @@ _MENDED = {
     (TransactionManager, "increment_sequence_number"): _increment_sequence_number,
     (MessageAccumulator, "reenqueue"): _reenqueue,
     (Fetcher, "close"): _close_fetcher,
+    (AIOKafkaConnection, "send"): _send_on_connection,
+    (GroupCoordinator, "_send_req"): _send_to_coordinator,
 }
 ORIGINALS = {where: getattr(*where) for where in _MENDED}
 for (_owner, _name), _method in _MENDED.items():

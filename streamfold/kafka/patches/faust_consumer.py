@@ -96,6 +96,8 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
         while not self.should_stop:
             # Faust never asks, and aiokafka stays out of the group until someone does.
             client._coordinator.check_errors()
+            if client._fetcher.error_future.done():
+                client._fetcher.error_future.result()
             for fetch in self._fetches(client):
                 self.parent_loop.call_soon_threadsafe(self.consumer.fetches.put_nowait, fetch)
             with client._subscription.fetch_context():
@@ -136,7 +138,8 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
         if client is not None and self.app.placement.members == 1:
             # A static member keeps its place when it stops. With no others, that would only hold up the next one.
             client._coordinator._group_instance_id = None
-        await super().on_thread_stop()
+        # aiokafka first waits for the end of a rebalance, which a dead member holds up until its session expires.
+        await clients.close(super().on_thread_stop())
 
 
 def _fetch(fetcher: Any, state: Any, cursor: Cursor) -> Fetch | None:
@@ -197,6 +200,9 @@ class Consumer(driver.Consumer):
             # `wait_for` would pass on the cancellation of a thread that is stopping.
             await asyncio.wait([asyncio.wrap_future(beating)], timeout=_BEAT_SECONDS)
             beating.cancel()
+
+    def close(self) -> None:
+        """At a rebalance during a stop, Faust would close the client from the wrong thread. The stop closes it."""
 
     def _wake(self) -> None:
         self._thread.thread_loop.call_soon_threadsafe(self._thread.wake)
