@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from streamfold.app.page.from_topics import serving
 from streamfold.client.background import Background
 from streamfold.tuples.settings import InputSettings
+from tests.broker import free_ports
 from tests.page.support import HOSTILE, blobs, painted, proxied, served, swatches, tile
 from tests.worker.support import Application, block, until
 
@@ -28,7 +29,8 @@ def shows(page, seq):
 
 def test_the_page_follows_a_worker_through_its_restart(broker, name, tmp_path, page):
     with aside(Application, broker, name, tmp_path) as application:
-        worker = application.start().ready()
+        (port,) = free_ports(1)
+        worker = application.start(web_port=port).ready()
         address = worker.started["web"]
         page.goto(address)
         expect(page.locator("#empty")).to_contain_text("No clusters yet")
@@ -55,7 +57,7 @@ def test_the_page_follows_a_worker_through_its_restart(broker, name, tmp_path, p
         shows(page, 2)
 
         aside(application.send, slides(2, seed=10, centres=[(0, 0), (10, 10), (0, 10)]))
-        application.start(web_port=address.rpartition(":")[2])
+        application.start(web_port=port)
         shows(page, 4)
         expect(page.get_by_role("alert")).to_be_hidden()
         expect(page.locator("#events li").first).to_contain_text("appear#2")

@@ -45,8 +45,8 @@ class Stream:
 
     def settle(self, seconds=90):
         """Wait until the workers are done. If they never are, `check` says what is missing."""
-        application, deadline = self.application, time.monotonic() + seconds
-        while time.monotonic() < deadline and (application.arrived() < self.count or self._stored() < self._kept):
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not self._done():
             time.sleep(0.3 + self.count / 1e6)
 
     def erase(self, partition, index):
@@ -62,9 +62,16 @@ class Stream:
         for partition, messages in self.good.items():
             self._check_archive(partition, messages, *archived(partition)[:3])
         self._check_updates(runs)
+        assert self._rejects() == self.bad, "the rejects differ"
+
+    def _done(self):
+        counted = self.application.arrived() >= self.count
+        return counted and self._stored() >= self._kept and len(self._rejects()) >= len(self.bad)
+
+    def _rejects(self):
         rejected = self.application.read(self.application.topics.rejected)
         places = [(int(dict(each.headers)["partition"]), int(dict(each.headers)["offset"])) for each in rejected]
-        assert dict(zip(places, (each.value for each in rejected), strict=True)) == self.bad, "the rejects differ"
+        return dict(zip(places, (each.value for each in rejected), strict=True))
 
     @property
     def _has_bucket(self):

@@ -1,6 +1,7 @@
 """History in a bucket, on a real S3 server."""
 
 import signal
+from contextlib import suppress
 
 import numpy as np
 
@@ -43,13 +44,23 @@ def test_sections_move_to_the_bucket_wait_while_it_is_away_and_outlive_a_reset(a
 def test_what_a_worker_keeps_and_restores_does_not_grow_with_the_history(application, tmp_path):
     app = application(settings=SETTINGS | {"archive_url": tmp_path / "history"})
     worker, sizes = app.start(), []
+
+    def whole_log():
+        """None in the middle of a commit."""
+        log = app.read(app.topics.sections_changelog)
+        return log if log[-1].value is None and log[-1].headers else None
+
+    def disk_is_small():
+        with suppress(FileNotFoundError):  # RocksDB is deleting files
+            return sum(file.stat().st_size for file in tmp_path.glob("state/**/sections/0/*.sst")) < 20_000
+
     for seeds in (range(5), range(5, 50)):
         feed(app, seeds)
         until(lambda seeds=seeds: worker.metric("bucket_tuples") == 2000 * seeds.stop and not app.count(), "the move")
-        log = app.read(app.topics.sections_changelog)
+        log = until(whole_log, "a commit's last tombstone")
         sizes.append(sum(len(each.value or b"") for each in log if each.offset >= named_by(log[-1])))
     assert max(sizes) < 2000
-    until(lambda: sum(file.stat().st_size for file in tmp_path.glob("state/**/sections/0/*.sst")) < 20_000, "the disk")
+    until(disk_is_small, "the disk")
     assert worker.end(signal.SIGTERM) == 0
     worker.wipe()
     app.start()

@@ -13,7 +13,8 @@ from tests.worker.support import until
 @pytest.mark.parametrize("patches", [(), ["no fencing"]], ids=["with fencing", "check fails without"])
 def test_worker_that_wakes_in_a_compaction_deletes_no_section_of_its_successor(application, patches):
     app = application()
-    stream, stale = Stream(app), app.start(patches, session_timeout="2s", flush_after="100ms").ready()
+    stream, stale = Stream(app), app.start([*patches, "late revocation"], session_timeout="2s", flush_after="100ms")
+    stale.ready()
     stale.arm("compaction checkpoint", signal.SIGSTOP)
     until(lambda: stream.feed(300) or not stale.armed, "a compaction")
     successor = app.start(patches, compact_every="1h", flush_after="100ms")

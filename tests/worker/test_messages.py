@@ -175,7 +175,8 @@ def test_partitions_that_wake_together_lose_no_tuple_to_the_one_that_is_read_fir
 
     def idle(end):
         entries = (points_log.decode(record.value) for record in app.read(app.topics.points))
-        return sum(isinstance(each, points_log.Idle) and each.end.offset == end for each in entries) == 3
+        resting = {each.partition for each in entries if isinstance(each, points_log.Idle) and each.end.offset == end}
+        return resting == {0, 1, 2}
 
     for hour in range(2):
         until(lambda end=hour: idle(end), "all partitions to fall idle")
