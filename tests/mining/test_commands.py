@@ -79,6 +79,11 @@ def test_the_grid_run_again_differs_from_the_live_one(folders, window):
         assert (new["window"], new["clusters"], new["events"]) == (old["window"], old["clusters"], old["events"])
 
 
+def test_the_grid_is_not_run_again_on_the_columns_that_are_named(folder):
+    lines = run("regrid", folder, "--grid-columns", "m2,m0", "--json", *flags(FIXED)).splitlines()
+    assert {tuple(json.loads(line)["columns"]) for line in lines} == {("m2", "m0")}
+
+
 def test_partitions_make_tuples_late_when_the_grid_is_run_again():
     archive = partitioned(flows(6000), [0, 2], keep=("device",), grid_columns=("m0", "m1"))
     updates = list(archive.regrid(window="5m", slide="5m", **FIXED))
@@ -111,6 +116,11 @@ def test_neighbors_of_a_record_or_a_stored_tuple_are_wrong(folder):
         assert (len(found), found[0]["offset"], found[0]["device"]) == (4, 33, "a0")
     found = json.loads(run("neighbors", folder, "--at", "0:33", "--where", "device=a5", "--values", "--json"))
     assert [(event["device"], "m0" in event) for event in found["neighbors"]] == [("a5", True)] * 10
+
+
+def test_a_stored_tuple_is_not_looked_for_in_the_chosen_features(folder):
+    found = json.loads(run("neighbors", folder, "--at", "0:700", "--columns", "m0,m3", "-k", 1, "--json"))
+    assert [(each["offset"], each["distance"]) for each in found["neighbors"]] == [(700, 0)]
 
 
 def test_outliers_or_components_differ_from_the_librarys(folder, tmp_path):

@@ -159,7 +159,8 @@ def neighbors(
         except msgspec.DecodeError as error:
             raise SettingError(f"--like must be a JSON object or an array of numbers: {error}.") from None
     elif re.fullmatch(r"\d{1,18}(:\d{1,18}){1,2}", at):
-        query = archive.whole.reconstruct([archive.whole.row_at(*map(int, at.split(":")))])[0]
+        every = archive.selected(archive.whole.parts)
+        query = every.reconstruct([every.row_at(*map(int, at.split(":")))])[0]
     else:
         raise SettingError(f"--at cannot be {at!r}: write PARTITION:OFFSET, such as 0:1234. A file is partition 0.")
     with watched(archive, "Searching"):

@@ -51,7 +51,8 @@ class StoredSection:
         named = own.profile.by_name
         judged = [named[column.name].judged_as(column) for column in self.roles.columns if column.name in named]
         changed = [column for column in judged if _feature(column) != _feature(named[column.name])]
-        if not changed and [column.name for column in judged] == list(named):
+        same_grid = self.roles.grid_columns == own.profile.grid_columns
+        if same_grid and not changed and [column.name for column in judged] == list(named):
             return own
         own = msgspec.structs.replace(own, profile=msgspec.structs.replace(self.roles, columns=tuple(judged)))
         return own.describing(changed, pa.table(self.read_columns([column.name for column in changed])))
