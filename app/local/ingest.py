@@ -6,9 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from msgspec.structs import asdict
+
 from streamfold.archive.folder import Existing, Folder
 from streamfold.archive.format.files import FileStore
 from streamfold.archive.settings import ArchiveSettings
+from streamfold.archive.write.archiver import Archived
 from streamfold.archive.write.intake import Intake
 from streamfold.archive.write.marks import SourceFile
 from streamfold.archive.write.retention import require_times
@@ -21,6 +24,7 @@ from streamfold.grid.single import Slide
 from streamfold.settings import build, declared
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.inference.profile_text import describe
+from streamfold.tuples.profile import Asked
 from streamfold.tuples.records import Reject
 from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.sources import FileStart
@@ -65,7 +69,7 @@ def ingest(
         archived, ledger = intake.archived, intake.ledger
         if not intake.resume(source.files) and store.root.checkpoints and existing == "refuse":
             raise folder.refusal()
-        values = ledger.notes.get("settings", {}) | archived.settings | given
+        values = _carried_over(archived) | given
         reading, factoring = build(InputSettings, values), build(FactorSettings, values)
         files = intake.choose(source.files, reading, factoring)
         if source.files and not files:
@@ -114,7 +118,7 @@ def _pump(feed: Prefetch, size: int, intake: Intake, store: FileStore, job: Job,
                         if not roles:
                             # Settings carry over to later runs, so they are kept only once tuples have borne them out.
                             _require_fit(item, job.grid, job.kept_for, job.factoring)
-                            ledger.notes["settings"] = _worth_remembering(values)
+                            ledger.notes["settings"] = _worth_remembering(values | _in_force(item.profile.asked))
                         roles = _say_roles(item, roles)
                         runner.add(intake.admitted(item))
                     elif isinstance(item, Reject) and item.offset >= ledger.first:
@@ -143,6 +147,19 @@ def _say_roles(batch: Batch, said: list[str]) -> list[str]:
     if names != said:
         say("\n".join(["Columns", *(f"  {line}" for line in describe(batch.profile))]))
     return names
+
+
+def _carried_over(archived: Archived) -> dict[str, Any]:
+    """The sections' profile has the roles, and knows how newer settings change them. The notes stand in for it."""
+    known = Asked.__struct_fields__ if archived.profile else ()
+    noted = archived.notes.get("settings", {})
+    return {name: value for name, value in noted.items() if name not in known} | archived.settings
+
+
+def _in_force(asked: Asked) -> dict[str, list[str]]:
+    """As settings, which may not name a column both as kept and as a feature."""
+    features = {name: [each for each in names if each not in asked.keep] for name, names in asdict(asked).items()}
+    return features | {"keep": list(asked.keep)}
 
 
 def _worth_remembering(values: dict[str, Any]) -> dict[str, Any]:

@@ -66,6 +66,17 @@ def test_a_wrong_setting_of_an_append_does_not_carry_over_to_the_next(tmp_path, 
     assert ids(out) == list(range(70))
 
 
+def test_a_newer_role_wins_over_the_one_that_an_earlier_run_gave(tmp_path):
+    out = tmp_path / "out"
+    steps = [({"keep": "c"}, "abdef"), ({"columns": "a,b,c"}, "abc"), ({"keep": "b"}, "ac"), ({}, "ac")]
+    for step, (given, features) in enumerate(steps):
+        run(out, write(tmp_path / f"{step}.csv", 20 * step, 20 * step + 20), **given)
+        assert sf.open(out).columns == list(features)
+    sf.fold(write(tmp_path / "folded.csv", 80, 100), out, append=True, columns=["a", "b"])
+    run(out, write(tmp_path / "last.csv", 100, 120))
+    assert sf.open(out).columns == ["a", "b"]
+
+
 def test_input_with_only_bad_records_is_not_held_without_end(tmp_path, monkeypatch):
     monkeypatch.setattr(prefetch, "_MOST_AHEAD", 10)
     (tmp_path / "a.jsonl").write_text("{oops\n" * 50)
