@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -90,26 +89,14 @@ def events(archive: Archive, rows: Any, whole: bool = False, **figures: Any) -> 
 
 
 def as_records(table: pa.Table) -> list[dict[str, Any]]:
-    """Times become text. Of columns that share a name, as a query's may, the later ones get underscores."""
-    import pyarrow as pa
-
+    """With plain values. Of columns that share a name, as a query's may, the later ones get underscores."""
+    from streamfold.archive.export.plain import plain_values
     from streamfold.archive.read.arrow import free_name
 
-    names: dict[str, None] = {}
-    for name in table.column_names:
-        names[free_name(name, names)] = None
-    table = table.rename_columns(list(names))
-    for place, field in enumerate(table.schema):
-        if pa.types.is_timestamp(field.type):
-            text = table[place].cast(pa.string()).to_pylist()
-            shown = [time and _iso(time) for time in text]
-            table = table.set_column(place, field.name, pa.array(shown, pa.string()))
-    return table.to_pylist()
-
-
-def _iso(time: str) -> str:
-    """Arrow's text for a time, which keeps nanoseconds, as RFC 3339."""
-    return re.sub(r"([-+]\d\d)(\d\d)$", r"\1:\2", re.sub(r"\.0+(?!\d)", "", time.replace(" ", "T")))
+    columns: dict[str, list[Any]] = {}
+    for name, cells in zip(table.column_names, table.columns, strict=True):
+        columns[free_name(name, columns)] = plain_values(cells)
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def as_vector(archive: Archive, matrix: Any, row: int) -> Any:

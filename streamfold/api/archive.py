@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -93,7 +93,7 @@ class Archive(StoredTuples):
     ) -> Archive:
         """The same tuples, to be mined on these `columns` only, or with the others as the settings of `fold`."""
         given = {"columns": columns, "keep": keep, "categories": categories, "grid_columns": grid_columns}
-        if columns is not None and not len(columns):
+        if isinstance(columns, Sized) and not len(columns):
             raise SettingError("columns must name one column or more.")
         chosen = self.selected(self.parts)
         if given := {name: names for name, names in given.items() if names is not None}:

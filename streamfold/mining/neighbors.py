@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import pairwise
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.archive.read.parts import Parts
+from streamfold.archive.read.parts import Parts, require_count
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import blocks, scaled_rows, squared_norms
 from streamfold.mining.pieces import loops, probe
@@ -33,13 +34,15 @@ def neighbors(parts: Parts, given: Any, k: int | None, radius: float | None, met
     """The distances and rows for each query, nearest first. The features that a query lacks (NaN) are ignored."""
     if metric not in ("euclidean", "cosine"):
         raise SettingError(f"There is no metric {metric!r}: use euclidean or cosine.")
-    if radius is not None and not radius >= 0:
-        raise SettingError(f"radius cannot be {radius}: give a distance from 0 up.")
+    if radius is not None and not (isinstance(radius, Real) and radius >= 0):
+        raise SettingError(f"radius cannot be {radius!r}: give a distance from 0 up.")
     queries, single = as_features(given, parts.layout)
     if k is None and radius is None:
         k = max(min(10, parts.tuples), 1)
-    if k is not None and (radius is None or parts.tuples):
-        Space(parts).require(k if radius is None else min(k, 1), "k")
+    if k is not None:
+        require_count(k, "k")
+        if radius is None or parts.tuples:
+            Space(parts).require(k if radius is None else 1, "k")
     distances: list[Any] = [None] * queries.shape[0]
     rows = list(distances)
     for ignored, places in _by_missing(queries):

@@ -17,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamfold as sf
+from streamfold.app.terminal.browsing import as_records
 from streamfold.archive.export import whole_file
 from streamfold.archive.format.manifest import Position
 from streamfold.archive.format.place import Place
@@ -217,6 +218,13 @@ def test_a_condition_is_misread(texts, rows):
         (lambda archive: archive.table(columns=["fair"]), "no column 'fair'.*fare"),
         (lambda archive: archive.sql("select fair from archive"), "fair"),
         (lambda archive: archive.sql(" "), "empty"),
+        (lambda archive: archive.sql("select ?", 5), "must be a list"),
+        (lambda archive: archive.sql("select ?", "a"), "must be a list"),
+        (lambda archive: list(archive.tables(2.5)), "size cannot be 2.5"),
+        (lambda archive: archive.table(slice(1.5)), "rows must be"),
+        (lambda archive: archive.features(keep=5), "no column '5'"),
+        (lambda archive: archive.cluster(2, "kmeans", seed=-1), "seed cannot be -1"),
+        (lambda archive: archive.neighbors({"delay": 1}, 2.5, radius=1), "k cannot be 2.5"),
     ],
 )
 def test_a_wrong_question_is_not_explained(stored, ask, message):
@@ -350,3 +358,19 @@ def test_the_command_fails_on_nanoseconds_or_durations(stepped, tmp_path):
     query = ["select took + interval 1 day took from archive", "--where", "fine=1970-01-01T00:00:00.000000002"]
     cli("sql", tmp_path / "out", *query, "--out", tmp_path / "took.parquet")
     assert pq.read_table(tmp_path / "took.parquet")["took"].to_pylist() == [datetime.timedelta(1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [("took", 1), ("[took, null]", [1, None]), ("{'a': fine}", {"a": "1970-01-01T00:00:00.000000001"}),
+     ("interval 14 month + interval 1 day", "14 months 1 days"), ("'infinity'::date", "infinity"),
+     ("['-infinity'::timestamptz]", ["-infinity"]), ("date '0001-01-01' - 400", "-0001-11-28"),
+     ("time '24:00'", "24:00:00"), ("map {'a': clock}", [{"key": "a", "value": "01:00:00"}])],
+)  # fmt: skip
+def test_a_time_or_a_duration_of_a_query_cannot_be_shown(stepped, value, shown):
+    assert as_records(stepped.sql(f"select {value} v from archive limit 1")) == [{"v": shown}]
+
+
+def test_nanoseconds_are_not_shown():
+    table = pa.table({"took": pa.array([1, None], "duration[ns]"), "clock": pa.array([None, 1], "time64[ns]")})
+    assert as_records(table) == [{"took": 1e-9, "clock": None}, {"took": None, "clock": "00:00:00.000000001"}]

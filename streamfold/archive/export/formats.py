@@ -12,6 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import scipy.sparse as sp
 
+from streamfold.archive.export.plain import plain_values, with_ends
 from streamfold.archive.query.conditions import column as column_named
 from streamfold.archive.read import arrow
 from streamfold.archive.read.parts import Parts
@@ -72,7 +73,9 @@ def _flattened(table: pa.Table, profile: Profile) -> pa.Table:
         if pa.types.is_binary(column.type) or pa.types.is_duration(column.type) or pa.types.is_float16(column.type):
             column = to_text(column)
         if pa.types.is_nested(column.type):
-            column = pa.array([None if cell is None else to_json(cell) for cell in column.to_pylist()], pa.string())
+            column = pa.array([None if cell is None else to_json(cell) for cell in plain_values(column)], pa.string())
+        if pa.types.is_temporal(column.type):
+            column = with_ends(column)
         names.append(name)
         columns.append(column)
     return pa.table(columns, names)

@@ -90,7 +90,7 @@ def projected(schema: pa.Schema, names: str | Sequence[str] | None) -> pa.Schema
     """The columns of these `names`, in that order; or all."""
     if names is None:
         return schema
-    names = [names] if isinstance(names, str) else list(map(str, names))
+    names = list(map(str, names)) if isinstance(names, Iterable) and not isinstance(names, str) else [str(names)]
     if not names or len(set(names)) < len(names):
         raise SettingError("columns must name one column or more, and none twice.")
     return pa.schema([column(schema, name) for name in names], schema.metadata)

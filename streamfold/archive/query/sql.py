@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,6 +29,10 @@ _FOLDERS = "temp_directory", "extension_directory", "custom_extension_repository
 @contextmanager
 def answer(parts: Parts, query: str, parameters: Parameters = None) -> Iterator[pa.RecordBatchReader]:
     """The result, as it comes. `parameters` are the values of the query's `?` or `$name`."""
+    if not isinstance(query, str):
+        raise SettingError(f"The query must be text, not {type(query).__name__}.")
+    if isinstance(parameters, str | bytes) or not isinstance(parameters, Iterable | None):
+        raise SettingError(f"parameters must be a list for `?`, such as [{parameters!r}], or a dict for `$name`.")
     dataset = ArchiveDataset(parts, coded=True)
     with (
         tempfile.TemporaryDirectory(prefix="streamfold-") as spill,

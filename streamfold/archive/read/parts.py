@@ -210,8 +210,7 @@ class Parts(Sequence[Part]):
             # A batch has a fixed cost for each column, so with many columns it must not get ever shorter.
             if len(self.layout.profile.columns) > 256:
                 size = max(size, min(2048, _WIDE_BATCH_CELLS // max(self.layout.width, 1)))
-        if size < 1:
-            raise SettingError(f"A batch cannot have {size} tuples: give 1 or more.")
+        require_count(size, "size")
         for start in range(0, self.tuples, size):
             yield self.take(slice(start, start + size))[0]
             self.report(min(start + size, self.tuples))
@@ -229,11 +228,20 @@ class Parts(Sequence[Part]):
         return features if order is None else features[order]
 
 
+def require_count(count: Any, name: str) -> None:
+    """`count` is the argument of this `name`."""
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise SettingError(f"{name} cannot be {count!r}: give a whole number from 1 up.")
+
+
 def _numbers(rows: Any, tuples: int) -> np.ndarray:
     """A slice, indices or a mask, as indices from 0."""
-    if isinstance(rows, slice | range):
-        return np.arange(*rows.indices(tuples)) if isinstance(rows, slice) else _numbers(np.array(rows), tuples)
-    rows = np.asarray(rows)
+    try:
+        if isinstance(rows, slice):
+            return np.arange(*rows.indices(tuples))
+        rows = np.asarray(rows)
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"rows must be a slice, whole numbers or a mask: {error}") from None
     if rows.dtype == bool:
         if rows.shape != (tuples,):
             raise SettingError(f"A mask needs an entry for each of the {tuples:,} tuples, not the shape {rows.shape}.")

@@ -28,7 +28,6 @@ def in_roles(source: Source, settings: Mapping[str, Any]) -> Source:
     """`source` itself if the `settings`, such as `keep` and `columns`, change no role."""
     from streamfold.tuples.inference.overrides import with_roles
 
-    settings = {name: names if isinstance(names, str) else list(map(str, names)) for name, names in settings.items()}
     profile = with_roles(source.layout.profile, build(InputSettings, settings), mining=True)
     return source if profile is source.layout.profile else _Recast(source, profile)
 

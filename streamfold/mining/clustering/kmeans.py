@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from streamfold.archive.read.parts import require_count
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import dense, take_columns
 from streamfold.mining.clustering.result import Clustering
@@ -16,10 +17,9 @@ _TOLERANCE = 1e-4
 
 def kmeans(data: Dataset, k: int, init: Matrix | None, iterations: int, seed: int) -> Clustering:
     """`init` is in features. A round updates the clusters' sums only for the rows that changed cluster."""
-    if iterations < 1:
-        raise SettingError(f"iterations cannot be {iterations}: give 1 or more.")
+    require_count(iterations, "iterations")
     if init is None:
-        centroids = _spread_out(data, k, np.random.default_rng(seed))
+        centroids = _spread_out(data, k, _generator(seed))
     else:
         centroids = dense(take_columns(data.space.scaled(init), data.columns))
     cells = data.weights.sum() * data.space.layout.width
@@ -38,6 +38,13 @@ def kmeans(data: Dataset, k: int, init: Matrix | None, iterations: int, seed: in
         centroids = _means(exact, labels, distances, exact.sums(labels, k), centroids)
         labels, distances = exact.nearest(centroids)
     return Clustering.of(data, labels, centroids, np.bincount(labels, data.weights * distances, k), iterations=rounds)
+
+
+def _generator(seed: int) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise SettingError(f"seed cannot be {seed!r}: give a whole number from 0 up.") from None
 
 
 def _means(

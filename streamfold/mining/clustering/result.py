@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
+from streamfold.archive.read.parts import require_count
 from streamfold.errors import SettingError
 from streamfold.mining.pieces import probe
 from streamfold.mining.pieces.dataset import Dataset
@@ -93,7 +94,8 @@ class Splits:
 
     def cut(self, k: int) -> np.ndarray:
         """For each cluster, the one that it was part of when there were only `k`: index it with the labels."""
-        if not 1 <= k <= len(self.leaves):
+        require_count(k, "k")
+        if k > len(self.leaves):
             raise SettingError(f"k cannot be {k}: the tree has {len(self.leaves)} leaves.")
         nodes = self.leaves
         while (later := nodes >= 2 * k - 1).any():
@@ -103,12 +105,14 @@ class Splits:
 
 def entropy(labels: np.ndarray, classes: Any) -> float:
     """The mean over all tuples of their cluster's entropy, in nats. Tuples whose class is missing are left out."""
-    classes = (
-        classes if isinstance(classes, pa.ChunkedArray) else pa.chunked_array([pa.array(classes, from_pandas=True)])
-    )
+    try:
+        if not isinstance(classes, pa.ChunkedArray):
+            classes = pa.chunked_array([pa.array(classes, from_pandas=True)])
+        coded = classes.combine_chunks().dictionary_encode()
+    except (TypeError, pa.ArrowException) as error:
+        raise SettingError(f"classes must be single values of one type, one for each tuple: {error}") from None
     if len(classes) != len(labels):
         raise SettingError(f"There are {len(classes):,} classes for {len(labels):,} tuples: give one for each.")
-    coded = classes.combine_chunks().dictionary_encode()
     codes = coded.indices.fill_null(-1).to_numpy()
     labels, kinds = labels[codes >= 0].astype(np.int64), max(len(coded.dictionary), 1)
     pairs, counts = np.unique(labels * kinds + codes[codes >= 0], return_counts=True)

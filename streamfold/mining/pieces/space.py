@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from streamfold.archive.read.parts import Part, Parts
+from streamfold.archive.read.parts import Part, Parts, require_count
 from streamfold.errors import SettingError
 from streamfold.factors.matrices import csr, dense, greatest_in_rows, with_entries
 from streamfold.kernels import kernel
@@ -85,8 +85,7 @@ class Space:
 
     def require(self, count: int, name: str) -> None:
         """`count` of the tuples are asked for, as the argument of this `name`."""
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise SettingError(f"{name} cannot be {count!r}: give a whole number from 1 up.")
+        require_count(count, name)
         if not self.parts.tuples:
             raise SettingError("There are no tuples to mine: the archive, or the selection from it, is empty.")
         if count > self.parts.tuples:
