@@ -58,13 +58,17 @@ class Cells:
         """
         labels = [np.zeros(0, np.int64)]
         for batch in batches_like(data, self.layout):
-            found = self.label_coordinates(coordinates_of(batch, self.layout.grown(batch.profile)))
+            layout = self.layout.grown(batch.profile)
+            found = self.label_coordinates(coordinates_of(batch, layout), layout)
             if self.group is not None and (isinstance(data, Batch) or self._names_groups(batch)):
                 found[groups_of(batch, self.layout.group_by)[0] != self.code] = -1
             labels.append(found)
         return np.concatenate(labels)
 
-    def label_coordinates(self, coordinates: np.ndarray) -> np.ndarray:
+    def label_coordinates(self, coordinates: np.ndarray, layout: Axes) -> np.ndarray:
+        """`layout` is the one that they were made in."""
+        if move := self.layout.move_from(layout):
+            coordinates = move(coordinates)
         return self.ids[groups_at(self.labeller, coordinates, self.width, self.layout.limit)]
 
     def density_map(self) -> DensityMap:

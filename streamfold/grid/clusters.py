@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfold.errors import SettingError
-from streamfold.grid.coordinates.axes import Axes
+from streamfold.grid.coordinates.axes import Axes, Move
 from streamfold.grid.coordinates.points import Legend, widened
 from streamfold.grid.coordinates.sphere import on_sphere
-from streamfold.grid.mode import Grouping, Labeller, groups_at
+from streamfold.grid.mode import Grouping, Labeller, Mode, groups_at
 from streamfold.grid.modes import labeller_of, mode_for
 from streamfold.grid.publish.ages import Ages
 from streamfold.grid.publish.drawing import drawer
@@ -46,8 +46,9 @@ class Clusters:
                 "Give one side for all, or one for each."
             )
         self._settings, self._layout, self._legend = settings, layout, legend
+        self._first_layout = layout
         self.window = SlidingWindow(layout, settings.suppress_duplicates, settings.timed)
-        self.mode = mode_for(settings, layout, layout.width)
+        self.mode = self._new_mode()
         self.tallies = self._tallies()
         self.tracker = Tracker(settings.turnover)
         #: The group of each cell when the last slide closed, and then -1, for cell -1.
@@ -69,7 +70,9 @@ class Clusters:
 
     def learn(self, profile: Profile) -> None:
         before, self._layout = self._layout, self._layout.grown(profile)
-        if not np.array_equal(before.own_units(self.width), self._layout.own_units(self.width)):
+        if move := self._layout.move_from(before):
+            self._move(move)
+        elif not np.array_equal(before.own_units(self.width), self._layout.own_units(self.width)):
             # The coordinates have become a sketch with no change of width, so `enter` will not make a new mode.
             self._load_mode(self.mode.state())
 
@@ -100,12 +103,7 @@ class Clusters:
             # Ids must have something to follow even if no tuple stays in the window.
             if self.labeller:
                 former = groups_at(self.labeller, arrivals.coordinates, self.width, self.layout.limit)
-            window.coordinates = widened(window.coordinates, arrivals.coordinates.shape[1])
-            self.mode = mode_for(self._settings, self.layout, self.width)
-            self._earlier, window.cells = self.groups[window.cells], np.full_like(window.cells, -1)
-            self.tallies = self._tallies()
-            self._place(np.flatnonzero(window.placed).astype(np.int32))
-            self._recount()
+            self._earlier = self._place_anew(widened(window.coordinates, arrivals.coordinates.shape[1]))
         slots, new = window.enter(arrivals, self.slides)
         if former is not None and self._earlier is not None:
             self._earlier = grown(self._earlier, len(window.cells), -1)
@@ -181,9 +179,30 @@ class Clusters:
         """The cluster id of each cell, and then -1."""
         return self.tracker.ids.take(self.groups)
 
+    def _new_mode(self) -> Mode:
+        return mode_for(self._settings, self.layout, self.width, self._first_layout)
+
     def _load_mode(self, state: State) -> None:
-        self.mode = mode_for(self._settings, self.layout, self.width)
+        self.mode = self._new_mode()
         self.mode.load(state)
+
+    def _place_anew(self, coordinates: np.ndarray) -> np.ndarray:
+        """Give the window's tuples these coordinates, and new cells. Return the last slide's group of each slot."""
+        window = self.window
+        window.coordinates = coordinates
+        self.mode = self._new_mode()
+        earlier, window.cells = self.groups[window.cells], np.full_like(window.cells, -1)
+        self.tallies = self._tallies()
+        self._place(np.flatnonzero(window.placed).astype(np.int32))
+        self._recount()
+        return earlier
+
+    def _move(self, move: Move) -> None:
+        """The same tuples share a cell as before, so each cell keeps its group."""
+        earlier = self._place_anew(move(self.window.coordinates))
+        self.groups, self.labeller = np.full(len(self.tallies.distinct) + 1, -1, np.int32), None
+        self.groups[self.window.cells] = earlier
+        self.tracker.move(move)
 
     def _flood(self, repeated: np.ndarray, description: Description) -> Event:
         """Its examples are the tuples that came most often, and it is `to` the clusters that those are in."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamfold.errors import SettingError
 from streamfold.grid import migration
+from streamfold.grid.coordinates.axes import Move, axes_of
 from streamfold.grid.coordinates.ordering import Spool, in_turns
 from streamfold.grid.coordinates.placing import points_of
 from streamfold.grid.coordinates.points import Legend, Points, used
@@ -61,6 +62,8 @@ class GridHost:
         self._spool = Spool() if sort and settings.timed else None
         self._first_profile: Profile | None = None
         self._learned: Profile | None = None
+        #: What the points of that profile need to lie as those of `profile` do.
+        self._move: Move | None = None
         #: Partitions that fell idle before there was a grid to tell.
         self._idle: set[int] = set()
         self._legend: Legend = {}
@@ -121,6 +124,8 @@ class GridHost:
     def add(self, points: Points, profile: Profile) -> Iterator[Slide]:
         """`profile` is the one that the points were made with."""
         self._learn(profile)
+        if self._move:
+            points = points.moved(self._move)
         if self._group is not None and points.groups is not None:
             names = self.settings.group_by
             groups = (
@@ -227,8 +232,19 @@ class GridHost:
             self._start(profile)
         elif (merged := self.profile.merged(profile)) is not self.profile:
             self.grids.learn(merged)
+            if move := self._between(self.profile, merged):
+                self.grids.move_held(move)
+                if self._spool:
+                    self._spool.move_held(move)
             self.profile = merged
-        self._learned = profile
+        self._learned, self._move = profile, self._between(profile, self.profile or profile)
+
+    def _between(self, source: Profile, target: Profile) -> Move | None:
+        settings = self.settings
+        if not settings.fixed or not target.sparse:
+            return None
+        before, after = (axes_of(each, True, settings.distinct_by, settings.group_by) for each in (source, target))
+        return after.move_from(before)
 
     def _start_again(self, revision: int) -> None:
         self._left_out = self.late, self.ahead, self.overflow

@@ -14,8 +14,8 @@ from streamfold.grid.settings import GridSettings
 from streamfold.grid.snapshot import State, grown
 
 
-def mode_for(settings: GridSettings, layout: Axes, width: int) -> Mode:
-    """The mode for the first `width` of the layout's coordinates."""
+def mode_for(settings: GridSettings, layout: Axes, width: int, first: Axes) -> Mode:
+    """The mode for the first `width` of the layout's coordinates. The settings were given for the `first` layout."""
     if settings.cell_size is None or settings.min_density is None:
         latitude = layout.latitude(width)
         own_units = layout.own_units(width) if latitude is None else np.zeros(3, bool)
@@ -24,7 +24,12 @@ def mode_for(settings: GridSettings, layout: Axes, width: int) -> Mode:
     sides, sizes = np.atleast_1d(settings.cell_size), np.ones(layout.width)
     # A column that came after each had been given its side does not divide cells.
     later = [np.inf] * (len(layout.places) - len(sides))
-    sizes[layout.places] = sides if len(sides) == 1 else [*sides, *later]
+    if len(sides) > 1 and (move := layout.move_from(first, np.inf)):
+        sizes[first.places] = sides
+        sizes = move(sizes)
+        sizes[layout.category_span] = 1
+    else:
+        sizes[layout.places] = sides if len(sides) == 1 else [*sides, *later]
     return Fixed(sizes[:width], settings.min_density, settings.turnover)
 
 

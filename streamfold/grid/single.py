@@ -9,7 +9,7 @@ import numpy as np
 
 from streamfold.grid.cells import Cells
 from streamfold.grid.clusters import Clusters
-from streamfold.grid.coordinates.axes import axes_of
+from streamfold.grid.coordinates.axes import Move, axes_of
 from streamfold.grid.coordinates.points import NO_GROUP, Legend, Points
 from streamfold.grid.publish.floods import Floods, most_repeated
 from streamfold.grid.publish.updates import Update, Window, group_key
@@ -87,6 +87,10 @@ class Grid:
     def learn(self, profile: Profile) -> None:
         """Take a profile that has grown, at any time before its points are added."""
         self.clusters.learn(profile)
+
+    def move_held(self, move: Move) -> None:
+        """Take the tuples that wait for their slide to the layout that `learn` has shifted."""
+        self.schedule.move_held(move)
 
     def add(self, points: Points) -> Iterator[Slide]:
         """Like `flush` and `idle`, it must run to its end before the grid takes another call."""

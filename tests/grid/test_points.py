@@ -11,12 +11,15 @@ from streamfold import GridClusterer
 from streamfold.errors import SettingError
 from streamfold.grid.cells import Cells
 from streamfold.grid.clusterer.arrays import batch_of, plain_profile
+from streamfold.grid.coordinates.ordering import Spool
 from streamfold.grid.coordinates.placing import points_of
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.host import GridHost
 from streamfold.grid.settings import GridSettings
+from streamfold.tuples import sources
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.profile import Column, Profile
+from streamfold.tuples.settings import InputSettings
 from tests.grid.support import blobs, start, wire
 
 FIXED = {"cell_size": 1.0, "min_density": 3}
@@ -214,3 +217,49 @@ def test_bounds_of_a_heavy_tail_stay_finite():
     [slide] = closed([named({"size": sizes}, size={"transform": "asinh", "knee": 1e-10})])
     bounds = np.array([cluster.bounds for cluster in slide.update.clusters])
     assert (bounds.min(), bounds.max()) == pytest.approx((sizes.min(), sizes.max()), rel=0.2)
+
+
+def widening(**dim):
+    """Lots of records whose sparse vector gets wider, with a number and a category after it."""
+    return [
+        [
+            {"words": {"indices": [top * (i % 2)], "values": [3.5], **dim}, "size": i % 2 * 10 + 2 + lot / 9 + i / 1e3}
+            | {"kind": "ab"[i % 2], "site": "s"}
+            for i in range(50)
+        ]
+        for lot, top in enumerate([1, 1, 3, 1, 6, 1])
+    ]
+
+
+@pytest.mark.parametrize("grouped", [{}, {"group_by": "site"}])
+@pytest.mark.parametrize("window", [{"window": 200, "slide": 40}, {"window": "200s", "slide": "40s"}])
+def test_columns_stay_in_place_when_a_sparse_one_before_them_widens(window, grouped):
+    def seen(lots):
+        grid, updates = GridClusterer(**FIXED, **window, **grouped, columns="words,size,kind"), []
+        for number, lot in enumerate(lots):
+            updates += grid.update(lot, times=50 * number + np.arange(50))
+            grid._host = GridHost.restore(grid._host.snapshot())
+            updates.append(grid.predict(lots[4] + lots[0]).tolist())
+        return [
+            [(c.id, c.tuples, round(c.centroid[-1], 6)) for c in each.clusters] + [e.type for e in each.events]
+            if hasattr(each, "events")
+            else each
+            for each in updates + grid.flush()
+        ]
+
+    assert seen(widening()) == seen(widening(dim=7))
+
+
+@pytest.mark.parametrize("held", [1 << 22, 1])
+def test_sorted_points_stay_in_place_when_a_sparse_column_widens(held):
+    """Some come last under the first profile, as from a worker that has not seen the wider ones."""
+    settings = GridSettings(cell_size=(1.0, 1.0, 20.0), min_density=3, window="1h")
+    batches = [batch for lot in widening() for batch in sources.read(lot, InputSettings(columns=("words", "size")))]
+    with GridHost(settings, stream="s", run="r", sort=True) as host:
+        host._spool = Spool(run=held)
+        for batch in batches:
+            assert not list(host.add_batch(replace(batch, times=np.zeros(50, np.int64))))
+        [slide] = host.finish()
+    found = sorted((cluster.tuples, int(cluster.centroid[-1])) for cluster in slide.update.clusters)
+    assert found == [(50, 12), (100, 12), (150, 2)]  # elements that came later have no side
+    assert [len(set(slide.cells.label(batch)) - {-1}) for batch in batches] == [2] * 6

@@ -17,6 +17,7 @@ from streamfold.errors import InputError
 from streamfold.grid.cells import Cells
 from streamfold.grid.clusterer import arrays
 from streamfold.grid.clusterer.singles import Singles
+from streamfold.grid.coordinates.axes import Axes, axes_of
 from streamfold.grid.coordinates.ordering import in_time_order
 from streamfold.grid.coordinates.placing import points_of
 from streamfold.grid.coordinates.points import NO_GROUP, Points, concatenate
@@ -127,7 +128,9 @@ class GridClusterer:
         latest, profile = self._preview if self._previewing else self._latest, self._host.profile
         if latest and self.settings.group_by:
             batches = arrays.read(X, self._input, profile)
-            return _labels([points_of(batch, self.settings) for batch in batches if len(batch)], latest)
+            return self._labels(
+                [(points_of(batch, self.settings), batch.profile) for batch in batches if len(batch)], latest
+            )
         if latest:
             return latest[NO_GROUP].label(X)
         matrix = arrays.as_matrix(X, profile.width if profile else None)
@@ -146,10 +149,9 @@ class GridClusterer:
         X = np.asarray(X) if isinstance(X, list | tuple) and X and all(isinstance(each, Real) for each in X) else X
         X = X[:, None] if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "fiu" else X
         parts = self._points(X, None if times is None else arrays.microseconds(times))
-        points = [points for points, _ in parts]
-        ordered = [(in_time_order(points), parts[-1][1])] if parts and self.settings.timed else parts
+        ordered = [(in_time_order(self._alike(parts)), parts[-1][1])] if parts and self.settings.timed else parts
         self._publish(ordered, self._host.finish, forget=False)
-        self.labels_ = _labels(points, self._latest)
+        self.labels_ = self._labels(parts, self._latest)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, times: Any = None) -> np.ndarray:
@@ -199,6 +201,26 @@ class GridClusterer:
         self._seen += count
         return parts
 
+    def _layout(self, profile: Profile) -> Axes:
+        return axes_of(profile, self.settings.fixed, self.settings.distinct_by, self.settings.group_by)
+
+    def _alike(self, parts: _Parts) -> list[Points]:
+        """All the points, in the layout of the last."""
+        moves = ((points, self._layout(parts[-1][1]).move_from(self._layout(profile))) for points, profile in parts)
+        return [points.moved(move) if move else points for points, move in moves]
+
+    def _labels(self, parts: _Parts, latest: dict[int, Cells]) -> np.ndarray:
+        """Each point's cluster, by the cells of its group."""
+        if not parts:
+            return np.zeros(0, np.int64)
+        points, layout = concatenate(self._alike(parts)), self._layout(parts[-1][1])
+        codes = np.full(len(points), NO_GROUP) if points.groups is None else points.groups
+        order, labels = np.argsort(codes, kind="stable"), np.full(len(points), -1)
+        for code, rows in runs(codes[order]):
+            if code in latest:
+                labels[order[rows]] = latest[code].label_coordinates(points.coordinates[order[rows]], layout)
+        return labels
+
     def _publish(
         self, parts: _Parts, end: Callable[[], Iterator[Slide]] | None = None, forget: bool = True
     ) -> list[Update]:
@@ -239,16 +261,3 @@ def _slides(host: GridHost, parts: _Parts, end: Callable[[], Iterator[Slide]] | 
         yield from host.add(points, profile)
     if end:
         yield from end()
-
-
-def _labels(parts: list[Points], latest: dict[int, Cells]) -> np.ndarray:
-    """Each point's cluster, by the cells of its group."""
-    if not parts:
-        return np.zeros(0, np.int64)
-    points = concatenate(parts)
-    codes = np.full(len(points), NO_GROUP) if points.groups is None else points.groups
-    order, labels = np.argsort(codes, kind="stable"), np.full(len(points), -1)
-    for code, rows in runs(codes[order]):
-        if code in latest:
-            labels[order[rows]] = latest[code].label_coordinates(points.coordinates[order[rows]])
-    return labels

@@ -1,10 +1,12 @@
 """How a profile's columns become the grid's coordinates.
 
-Columns take coordinates in their order, so a profile that grows only adds coordinates at the end. In automatic mode
-there are at most 64: a column that is sparse, or for which no room is left, is sketched over all of them.
+Columns take coordinates in their order, so a new column only adds coordinates at the end. In automatic mode there are
+at most 64: a column that is sparse, or for which no room is left, is sketched over all of them. In fixed mode a sparse
+column that widens shifts those after it, and `move_from` takes coordinates to their new places.
 """
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -18,6 +20,9 @@ SKETCH_WIDTH = 64
 #: All categories share this many coordinates in automatic mode, and one in fixed mode.
 CATEGORY_WIDTH = 16
 _WIDEST_FIXED = 1024
+
+#: Takes coordinates, along the last axis, from one layout to another.
+Move = Callable[[np.ndarray], np.ndarray]
 
 
 class Axes:
@@ -48,6 +53,8 @@ class Axes:
         self.category_span = slice(0, 0)
         #: Where `Points.details` has what the coordinates do not show.
         self.details = DetailPlaces()
+        #: The coordinates of each direct column, and under None those of the categories.
+        self._spans: dict[str | None, slice] = {}
         places: list[int] = []
         width = 0
         for column in self.columns:
@@ -56,6 +63,7 @@ class Axes:
                     size = 1 if fixed else CATEGORY_WIDTH
                     start = width if fixed else min(width, SKETCH_WIDTH - size)
                     self.category_span, width = slice(start, start + size), max(width, start + size)
+                    self._spans[None] = self.category_span
             elif fixed or (not column.sparse and width + column.width <= SKETCH_WIDTH):
                 if width + column.width > _WIDEST_FIXED:
                     raise SettingError(
@@ -63,6 +71,7 @@ class Axes:
                         "Name grid_columns, or leave out cell_size and min_density."
                     )
                 self.direct.append(column)
+                self._spans[column.name] = slice(width, width + column.width)
                 places += range(width, width + column.width)
                 width += column.width
             else:
@@ -83,6 +92,13 @@ class Axes:
 
     def grown(self, profile: Profile) -> "Axes":
         return axes_of(profile, self.fixed, self.distinct_by, self.group_by)
+
+    def move_from(self, other: "Axes", absent: float = 0.0) -> Move | None:
+        """None if the columns that both layouts have begin at the same coordinates."""
+        pairs = [
+            (span, other._spans[name]) for name, span in self._spans.items() if self.fixed and name in other._spans
+        ]
+        return partial(_moved, pairs, self.width, absent) if any(own.start != its.start for own, its in pairs) else None
 
     def latitude(self, width: int) -> int | None:
         """Which coordinate is the latitude, if the first `width` are a place that is known to be in degrees."""
@@ -125,6 +141,14 @@ class Axes:
 @lru_cache(maxsize=8)
 def axes_of(profile: Profile, fixed: bool, distinct_by: tuple[str, ...], group_by: tuple[str, ...] = ()) -> Axes:
     return Axes(profile, fixed, distinct_by, group_by)
+
+
+def _moved(pairs: list[tuple[slice, slice]], width: int, absent: float, coordinates: np.ndarray) -> np.ndarray:
+    moved = np.full((*coordinates.shape[:-1], width), absent, coordinates.dtype)
+    for target, source in pairs:
+        part = coordinates[..., source][..., : target.stop - target.start]
+        moved[..., target.start : target.start + part.shape[-1]] = part
+    return moved
 
 
 def _grid_columns(profile: Profile, distinct_by: tuple[str, ...], group_by: tuple[str, ...]) -> list[Column]:

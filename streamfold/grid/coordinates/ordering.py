@@ -3,11 +3,13 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import zip_longest
 from typing import IO, Self
 
 import numpy as np
 
+from streamfold.grid.coordinates.axes import Move
 from streamfold.grid.coordinates.points import Points, concatenate
 
 # Numbers (coordinates and the rest) that are sorted in memory at a time, and the pieces that such a run is cut into.
@@ -47,8 +49,9 @@ class Spool:
         self._file: IO[bytes] | None = None
         self._held: defaultdict[int, list[Points]] = defaultdict(list)
         self._numbers = 0
-        #: For each of a partition's pieces in the file: its first time, its place and its length.
-        self._pieces: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
+        #: For each of a partition's pieces in the file: its first time, its place, its length and the moves before it.
+        self._pieces: defaultdict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
+        self._moves: list[Move] = []
 
     def __enter__(self) -> Self:
         return self
@@ -68,6 +71,11 @@ class Spool:
             self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
             self._spill(self._file)
 
+    def move_held(self, move: Move) -> None:
+        self._moves.append(move)
+        for held in self._held.values():
+            held[:] = [points.moved(move) for points in held]
+
     def drain(self, partition: int = 0) -> Iterator[Points]:
         """A partition's points, in batches, once all are added. About one piece of each run is in memory at a time."""
         if not (file := self._file):
@@ -75,9 +83,9 @@ class Spool:
             return
         self._spill(file)
         pieces, held, fresh = sorted(self._pieces[partition]), [], 0
-        for (_, place, length), following in zip_longest(pieces, pieces[1:]):
+        for (_, place, length, moves), following in zip_longest(pieces, pieces[1:]):
             file.seek(place)
-            held.append(Points.from_bytes(file.read(length)))
+            held.append(reduce(Points.moved, self._moves[moves:], Points.from_bytes(file.read(length))))
             fresh += len(held[-1])
             if following is None:
                 yield in_time_order(held)
@@ -97,4 +105,5 @@ class Spool:
         partitions, self._numbers = list(self._held), 0
         for partition in partitions:
             for piece in self._sorted(partition, self._run // len(partitions)):
-                self._pieces[partition].append((int(piece.event_times[0]), file.tell(), file.write(piece.to_bytes())))
+                where = file.tell(), file.write(piece.to_bytes())
+                self._pieces[partition].append((int(piece.event_times[0]), *where, len(self._moves)))

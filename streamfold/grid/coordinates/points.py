@@ -11,6 +11,7 @@ import numpy as np
 
 from streamfold.errors import InputError
 from streamfold.grid import migration
+from streamfold.grid.coordinates.axes import Move
 from streamfold.grid.snapshot import pack, unpack_versioned
 from streamfold.grid.window.hash_table import Table
 
@@ -71,6 +72,9 @@ class Points:
         sizes = sorted(len(msgspec.msgpack.encode(entry)) for entry in self.legend.items())
         named = sum(sizes[-1 - self.words.shape[1] :]) if sum(sizes) > _SMALL_LEGEND else 0
         return self.coordinates[:1].nbytes + self.words[:1].nbytes + 40 + named
+
+    def moved(self, move: Move) -> Points:
+        return replace(self, coordinates=move(self.coordinates))
 
     def split(self, shares: int, timed: bool = False) -> list[Points]:
         """The points of each of so many hosts. A group always falls to the same one; without groups, all to the first.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streamfold.grid.coordinates.axes import Move
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.groups.live import GroupGrids
 from streamfold.grid.groups.waiting import WaitingRoom
@@ -40,6 +41,9 @@ class GroupsByCount(GroupGrids):
     @property
     def live_groups(self) -> int:
         return len(self._table)
+
+    def move_held(self, move: Move) -> None:
+        self._waiting.move_held(move)
 
     def add(self, points: Points) -> Iterator[Slide]:
         while len(points):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streamfold.grid.coordinates.axes import Move
 from streamfold.grid.coordinates.points import NO_GROUP, Points
 from streamfold.grid.groups.live import GroupGrids
 from streamfold.grid.single import Origin, Slide
@@ -54,6 +55,9 @@ class GroupsByTime(GroupGrids):
     @property
     def live_groups(self) -> int:
         return len(self.live)
+
+    def move_held(self, move: Move) -> None:
+        self._clock.move_held(move)
 
     def add(self, points: Points) -> Iterator[Slide]:
         return self._close(self._clock.add(points))

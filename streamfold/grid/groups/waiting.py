@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamfold.grid.coordinates.axes import Move
 from streamfold.grid.coordinates.points import widened
 from streamfold.grid.snapshot import State, grown
 from streamfold.grid.window.sliding import Arrivals
@@ -49,6 +50,9 @@ class WaitingRoom:
 
     def held(self) -> Arrivals:
         return self._rows.take(np.flatnonzero(self._owners[: self._size] >= 0))
+
+    def move_held(self, move: Move) -> None:
+        [self._rows] = Arrivals.moved([self._rows], move)
 
     def state(self) -> State:
         owners = self._owners[: self._size]

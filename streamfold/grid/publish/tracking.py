@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from streamfold.grid.coordinates.axes import Move
 from streamfold.grid.coordinates.points import widened
 from streamfold.grid.publish.ages import Ages
 from streamfold.grid.publish.updates import Event, Example
@@ -99,6 +100,10 @@ class Tracker:
         self.examples = msgspec.convert(state["examples"], list[tuple[Example, ...]])
         self.descriptions = msgspec.convert(state["descriptions"], list[Description])
         self.vanished, self.next_id = state["vanished"], state["next_id"]
+
+    def move(self, move: Move) -> None:
+        self.landmarks = move(self.landmarks)
+        self.vanished = {name: move(landmarks) for name, landmarks in self.vanished.items()}
 
     def follow(self, moves: Overlaps, groups: Groups, seq: int) -> list[Event]:
         old, sizes = self.tracks, groups.sizes

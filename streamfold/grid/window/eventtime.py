@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streamfold.grid.coordinates.axes import Move
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.publish.updates import Range
 from streamfold.grid.settings import GridSettings
@@ -100,6 +101,10 @@ class ByTime:
 
     def held(self) -> Parts:
         return [*self.behind, *(part for parts in self.waiting.values() for part in parts)]
+
+    def move_held(self, move: Move) -> None:
+        self.behind = Arrivals.moved(self.behind, move)
+        self.waiting = {slide: Arrivals.moved(parts, move) for slide, parts in self.waiting.items()}
 
     def follow(self, clock: "ByTime", late: int) -> None:
         """Stand where the `clock` stands that all groups share. It has left out so many of this group's tuples."""

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from streamfold.grid.coordinates.axes import Move
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.publish.updates import Range
 from streamfold.grid.settings import GridSettings
@@ -63,6 +64,8 @@ class Schedule(Protocol):
     def held(self) -> Parts:
         """The arrivals that wait for their slide."""
         ...
+
+    def move_held(self, move: Move) -> None: ...
 
     def state(self) -> State: ...
 
@@ -151,6 +154,9 @@ class ByCount:
 
     def held(self) -> Parts:
         return self.open
+
+    def move_held(self, move: Move) -> None:
+        self.open = Arrivals.moved(self.open, move)
 
     def state(self) -> State:
         return {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamfold.grid.coordinates.axes import Axes
+from streamfold.grid.coordinates.axes import Axes, Move
 from streamfold.grid.coordinates.points import Points, stacked, widened
 from streamfold.grid.mode import WindowContents
 from streamfold.grid.publish.updates import Example
@@ -54,6 +54,10 @@ class Arrivals(NamedTuple):
             np.concatenate(sources),
             stacked(details),
         )
+
+    @staticmethod
+    def moved(parts: Sequence[Sequence[np.ndarray]], move: Move) -> list[Arrivals]:
+        return [Arrivals(move(coordinates), *rest) for coordinates, *rest in parts]
 
     def ungrouped(self) -> Arrivals:
         return self._replace(sources=self.sources[:, :GROUP].copy())
