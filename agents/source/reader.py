@@ -48,6 +48,8 @@ class Decoded(NamedTuple):
 class SourceReader:
     def __init__(self, task: Task[PartitionFigures], place: SourcePlace) -> None:
         self._task, self._place = task, place
+        #: Of the topic that it reads; empty if the broker gives none.
+        self.topic_id = place.topic_id
 
     async def lots(self, fetch: Fetch) -> AsyncIterator[tuple[Sequence[Message], int]]:
         """The fetch's messages in lots that are small enough to decode, each with the offset after it."""

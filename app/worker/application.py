@@ -6,13 +6,16 @@ import logging
 import os
 import signal
 import threading
+from contextlib import suppress
 from typing import Any
 
 import mode
+from aiokafka.errors import KafkaError
 from threadpoolctl import threadpool_limits
 
 from streamfold.archive.folder import Folder
 from streamfold.archive.settings import ArchiveSettings
+from streamfold.errors import BrokerError
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.settings import GridSettings
 from streamfold.kafka.clients import explained
@@ -109,10 +112,22 @@ class App(PatchedApp):
         self._last_resort.cancel()
 
     async def _revoked(self, *_: Any, **__: Any) -> None:
-        if self.tasks.running(FactorTask) and not self.consumer.topic_partitions(self.config.topic):
-            # The source has been deleted, so the tuples that wait could not be read again.
-            await self.tasks.store_waiting(seconds(self.config.worker.session_timeout) / 2)
+        session = seconds(self.config.worker.session_timeout)
+        if not await self._can_read_again(session / 4):
+            await self.tasks.store_waiting(session / 2)
         self.tasks.revoke()
+
+    async def _can_read_again(self, patience: float) -> bool:
+        """Whether the source is known still to be the topic that the waiting tuples came from."""
+        read = {task.source.topic_id for task in self.tasks.running(FactorTask)}
+        if not read:
+            return True
+        # The consumer's own view of the topics is kept up to date only in the group's leader.
+        with suppress(TimeoutError, KafkaError, BrokerError):
+            async with asyncio.timeout(patience):
+                await self.context.agreement.refresh()
+            return "" not in read and read == {self.context.agreement.source_id}
+        return False
 
     async def _assigned(self, *_: Any, **__: Any) -> None:
         self.tasks.assign(self.consumer.assignment())

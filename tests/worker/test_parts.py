@@ -5,6 +5,7 @@ import json
 import logging
 import time
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
@@ -23,9 +24,10 @@ from streamfold.agents.runtime.settings import WorkerSettings
 from streamfold.agents.runtime.tasks import Tasks
 from streamfold.agents.source.shelf import Turn
 from streamfold.app.worker import health, log_lines, metrics
+from streamfold.app.worker.application import App
 from streamfold.app.worker.placement import place
 from streamfold.archive.format.manifest import Position
-from streamfold.errors import ArchiveError, SettingError
+from streamfold.errors import ArchiveError, BrokerError, SettingError
 from streamfold.grid.coordinates.points import Points
 from streamfold.grid.settings import GridSettings
 from streamfold.kafka.topics import MESSAGE_BYTES
@@ -95,6 +97,30 @@ def test_worker_stops_if_it_cannot_delete_a_damaged_copy():
     task = Mock(replica=Mock(fresh=False, wipe=AsyncMock(side_effect=failure)))
     assert not asyncio.run(Tasks(Mock(app=app))._can_reload(task, ArchiveError("damaged")))
     app.crash.assert_awaited_once_with(failure)
+
+
+@pytest.mark.parametrize(
+    ("read", "found", "failure", "stores"),
+    [
+        ("a", "a", None, False),
+        ("a", "", None, True),
+        ("a", "b", None, True),
+        ("", "", None, True),
+        ("a", "a", BrokerError("away"), True),
+    ],
+)
+def test_a_rebalance_stores_the_waiting_tuples_unless_they_can_be_read_again(read, found, failure, stores):
+    async def refresh():
+        if failure:
+            raise failure
+        agreement.source_id = found
+
+    agreement = Mock(source_id=read, refresh=refresh)
+    tasks = Mock(running=lambda _: [Mock(source=Mock(topic_id=read))], store_waiting=AsyncMock())
+    app = Mock(tasks=tasks, context=Mock(agreement=agreement), config=Mock(worker=WorkerSettings()))
+    app._can_read_again = partial(App._can_read_again, app)
+    asyncio.run(App._revoked(app))
+    assert tasks.store_waiting.called == stores and tasks.revoke.called
 
 
 def test_in_a_copy_the_checkpoint_that_counted_stands_highest():
