@@ -8,6 +8,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.conn import create_conn
 
 from streamfold.kafka import administration, clients
+from streamfold.kafka.patches import failover
 from streamfold.kafka.patches.clients import ORIGINALS, KafkaProducer, PassiveConsumer, topics_request
 from streamfold.kafka.reading import open_log
 from tests.broker import Broker
@@ -188,3 +189,17 @@ def test_a_consumer_stops_just_after_it_was_assigned_anew(broker, name):
     create(broker, name)
     for turns in range(6):
         asyncio.run(stop(turns))
+
+
+def test_metadata_is_asked_for_on_a_new_connection_once_the_old_one_is_silent(broker, monkeypatch):
+    async def refreshed():
+        async with clients.admin(connect(broker)) as admin:
+            client = admin._client
+            for link in client._conns.values():
+                link._writer.transport.pause_reading()
+            with monkeypatch.context() as context:
+                context.setattr(failover, "CONNECT_SECONDS", 0.1)
+                first = await client.force_metadata_update()
+            return first, await client.force_metadata_update()
+
+    assert asyncio.run(refreshed()) == (False, True)

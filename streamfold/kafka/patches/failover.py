@@ -125,6 +125,8 @@ class FailoverClient(AIOKafkaClient):
         try:
             self._trusted, metadata = await first_answer((partial(ask, node) for node in nodes), _SLOW_SECONDS)
         except _FAILURES:
+            # A connection may be losing all traffic, which TCP takes a quarter of an hour to notice.
+            self._abort([key for key in self._conns if key[1] == _METADATA])
             cluster_metadata.failed_update(None)
             await asyncio.sleep(self._retry_backoff)
             return False
@@ -138,7 +140,10 @@ class FailoverClient(AIOKafkaClient):
         for node in {node for node, group in dropped if group != _METADATA and self._conns[node, group]._requests}:
             log.warning("Kafka has dropped broker %d, so its requests go to the others", node)
             self.on_lost_broker()
-        for link in (self._conns[key] for key in dropped):
+        self._abort(dropped)
+
+    def _abort(self, keys: list[Any]) -> None:
+        for link in (self._conns[key] for key in keys):
             if link._writer:
                 link._writer.transport.abort()  # `close` alone would wait to send what is buffered
             link.close(reason=CloseReason.SHUTDOWN)
