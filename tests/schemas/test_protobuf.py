@@ -1,3 +1,6 @@
+import asyncio
+from unittest.mock import AsyncMock
+
 import pytest
 from google.protobuf import descriptor_pool, message_factory, text_format, timestamp_pb2, wrappers_pb2
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
@@ -5,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamfold.errors import SettingError
+from streamfold.grid.publish.updates import Example
+from streamfold.kafka.examples import record_of
+from streamfold.tuples.messages.blocks import pack
 from tests.schemas.support import decoded, framed, objects
-from tests.tuples.helpers import columns
+from tests.tuples.helpers import columns, messages, settings
 
 PLACE = text_format.Parse(
     """name: "place.proto" package: "geo" syntax: "proto3"
@@ -92,6 +98,24 @@ def test_messages_become_tuples(descriptor):
 def test_a_message_of_nothing_but_defaults_is_a_tuple_and_a_tombstone_is_not(descriptor):
     batch, rejects = decoded([Order(total=1.5).SerializeToString(), Order().SerializeToString(), None], **descriptor)
     assert (columns(batch)["total"], [reject.offset for reject in rejects]) == ([1.5, 0], [102])
+
+
+def test_an_example_is_read_as_its_tuple_was(descriptor):
+    def record(value):
+        source = AsyncMock(**{"record_at.return_value": messages([value])[0]})
+        return asyncio.run(record_of(source, Example(0, 0, 0), 0, settings(**descriptor)))
+
+    [(block, _)] = pack([{"total": 1.5}], settings())
+    assert (record(b"")["total"], record(block), record(None)) == (0, {"total": 1.5}, None)
+
+
+def test_a_decimal_of_thousands_of_digits_is_one_reject(server):
+    price = """name: "price.proto" syntax: "proto3" dependency: "confluent/type/decimal.proto" message_type {
+      name: "Price" field { name: "net" number: 1 type: TYPE_MESSAGE type_name: ".confluent.type.Decimal" } }"""
+    server.add(1, text_format.Parse(price, FileDescriptorProto()), "PROTOBUF")
+    usual, vast = b"\x0a\x05\x0a\x01\x7b\x18\x02", b"\x0a\x83\x10\x0a\x80\x10" + b"\1" * 2048
+    first, second = objects([framed(1, b"\0" + each) for each in (usual, vast)], **server.given)
+    assert str(first["net"]) == "1.23" and "too long" in second.cause
 
 
 @given(payload=st.binary(max_size=30))

@@ -116,6 +116,8 @@ def _decode(descriptor: Any, payload: bytes) -> Any:
         return _plain(message_factory.GetMessageClass(descriptor).FromString(payload))
     except DecodeError:
         return Unreadable(f"it is not a Protobuf message of the type {descriptor.full_name}")
+    except ValueError:  # Python refuses to spell a number of thousands of digits
+        return Unreadable("it has a decimal that is too long")
 
 
 def _plain(message: Any) -> dict[str, Any]:
