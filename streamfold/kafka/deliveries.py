@@ -30,11 +30,15 @@ class Deliveries:
 
     async def send_batch(self, topic: str, partition: int, waiting: deque[tuple[int, bytes]]) -> None:
         """Take as many timestamps and single tuples from `waiting` as fit a batch, which is far quicker than `send`."""
-        batch = self._producer.create_batch()
-        while waiting and batch.append(timestamp=waiting[0][0], key=None, value=waiting[0][1]):
-            waiting.popleft()
+        batch, count = self._producer.create_batch(), 0
+        while count < len(waiting) and batch.append(timestamp=waiting[count][0], key=None, value=waiting[count][1]):
+            count += 1
         batch.close()
-        self._expect(await self._producer.send_batch(batch, topic, partition=partition), batch.record_count())
+        receipt = await self._producer.send_batch(batch, topic, partition=partition)
+        # Only now, since that wait may be cancelled.
+        for _ in range(count):
+            waiting.popleft()
+        self._expect(receipt, count)
 
     async def finish(self) -> None:
         """Wait until Kafka has acknowledged every record. Raises if it refused any."""

@@ -94,6 +94,8 @@ def test_a_single_tuple_may_hold_numpy_values_and_times(broker, name):
         producer.send({"v": [1.0, 1.0], "at": datetime(2026, 5, 1, 12, tzinfo=UTC)})
         with pytest.raises(InputError, match="object is not a number"):
             producer.send({"v": object()})
+        with pytest.raises(InputError, match="surrogates"):
+            producer.send({"v": "\ud800"})
     first, second, third = (original(record.value, 0) for record in consume(broker, name))
     assert (first, second) == ([1.5, 2], {"v": [1, 1], "at": noon, "or": noon})
     assert pd.Timestamp(third["at"]) == pd.Timestamp(noon, tz="UTC")
@@ -107,6 +109,24 @@ def test_single_tuples_keep_their_order_among_blocks_and_need_no_flush(broker, n
         until(lambda: len(consume(broker, name)) == 10_002)
     assert producer.sent == len(X)
     assert np.array_equal(received(broker, name).values, X)
+
+
+def test_a_wait_that_is_cancelled_loses_none_of_the_single_tuples(broker, name):
+    async def run():
+        async def full(*_, **__):
+            await asyncio.Future()
+
+        async with AsyncProducer(name, broker.address) as producer:
+            client = producer._deliveries._producer
+            await producer.send([1.0, 2.0])
+            client.send_batch = full
+            asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+            with pytest.raises(asyncio.CancelledError):
+                await producer.flush()
+            del client.send_batch
+        return producer.sent
+
+    assert asyncio.run(run()) == len(consume(broker, name)) == 1
 
 
 @pytest.mark.parametrize("data", [np.eye(3), [1.0, 2.0]])
