@@ -62,6 +62,8 @@ class AsyncSubscriber:
         self._sent_at = 0
         self._cells: Cells | None = None
         self._runs: set[str] = set()
+        #: The id of NAME-clusters, which a reset changes; empty if the broker gives none.
+        self._topic_id = ""
         #: The source topic of the run in hand.
         self._source: str | None = None
         self._logs: dict[str, Log] = {}
@@ -70,7 +72,7 @@ class AsyncSubscriber:
     async def __aenter__(self) -> AsyncSubscriber:
         async with AsyncExitStack() as self._stack:
             log = self._updates = await self._log(self._topics.clusters, _WAIT_SECONDS if self._follow else 0)
-            extent = (await log.extents())[0]
+            self._topic_id, extent = await log.topic_id(), (await log.extents())[0]
             starts = {"earliest": extent.start, "next": extent.stop}
             start = starts[self._start] if self._start in starts else await self._newest(extent)
             log.seek({0: start}, None if self._follow else {0: extent.stop})
@@ -159,7 +161,8 @@ class AsyncSubscriber:
                 # After a reset the topic may already be longer than it was, and then Kafka reports nothing.
                 skipped = bool(self._runs) and message.run not in self._runs and message.seq > 0
                 self._runs.add(message.run)
-                if skipped:
+                # In the same topic it is a late update of an earlier run, as from a grid that is behind the others.
+                if skipped and not (self._topic_id and self._topic_id == await log.topic_id()):
                     self._feed = update_feed.UpdateFeed()
                     await self._rewind()
                     return
@@ -186,7 +189,7 @@ class AsyncSubscriber:
         return extent.stop
 
     async def _rewind(self) -> None:
-        extent = (await self._updates.extents())[0]
+        self._topic_id, extent = await self._updates.topic_id(), (await self._updates.extents())[0]
         self._updates.seek({0: extent.start}, None if self._follow else {0: extent.stop})
 
     async def _log(self, topic: str, wait: float = 0) -> Log:

@@ -162,6 +162,15 @@ def test_a_follower_that_was_busy_during_a_reset_misses_nothing_of_the_new_run(b
     assert asyncio.run(run()) == [0, 1, 2]
 
 
+def test_a_late_update_of_an_earlier_run_is_not_taken_for_a_reset(broker, name):
+    application(broker, name)
+    publish(broker, name, update(0), update(0, "r2"))
+    with Subscriber(name, broker.address) as subscriber:
+        assert next(subscriber).run == "r2"
+        publish(broker, name, update(1), update(1, "r2"))
+        assert [(each.run, each.seq) for each in (next(subscriber), next(subscriber))] == [("r1", 1), ("r2", 1)]
+
+
 def test_records_come_from_the_source_of_the_run_in_hand(broker, name):
     names, example = application(broker, name), Example(partition=0, offset=0, row=0)
     create(broker, name + "-other")
@@ -226,13 +235,14 @@ def test_watch_prints_the_chosen_events_with_their_records(broker, name):
     with Producer(name, broker.address) as producer:
         producer.send({"host": "a", "load": 1.5})
         producer.send([{"host": "b", "load": 2.5}, {"host": "c", "load": 3.5}])
-    examples = [Example(partition=0, offset=offset, row=row) for offset, row in ((0, 0), (1, 1), (99, 0))]
+        producer.send({"up": {True: 1}})
+    examples = [Example(partition=0, offset=offset, row=row) for offset, row in ((0, 0), (1, 1), (99, 0), (2, 0))]
     events = [Event(type="vanish", from_=[1]), Event(type="appear", to=[2], examples=examples)]
     publish(broker, name, update(0), update(1, events=events))
     [shown] = lines(command(broker, "watch", "--name", name, "--from", "earliest", "--no-follow", "--events", "appear"))
     assert (shown["seq"], shown["type"], shown["to"]) == (1, "appear", [2])
     records = [example["record"] for example in shown["examples"]]
-    assert records == [{"host": "a", "load": 1.5}, {"host": "c", "load": 3.5}, None]
+    assert records == [{"host": "a", "load": 1.5}, {"host": "c", "load": 3.5}, None, "{'up': {True: 1}}"]
     assert "no event 'born'" in command(broker, "watch", "--name", name, "--events", "born", status=1).stderr
 
 

@@ -113,11 +113,21 @@ def _event_types(events: tuple[str, ...]) -> set[str]:
 
 async def _with_records(subscriber: "AsyncSubscriber", update: "Update", event: "Event") -> dict[str, Any]:
     examples = [
-        example.to_dict() | {"record": await subscriber.record(example, **_reading())} for example in event.examples
+        example.to_dict() | {"record": _printable(await subscriber.record(example, **_reading()))}
+        for example in event.examples
     ]
     place = {"stream": update.stream, "run": update.run, "seq": update.seq, "time": update.window.end}
     place |= {} if update.group is None else {"group": update.group}
     return place | event.to_dict() | {"examples": examples}
+
+
+def _printable(record: Any) -> Any:
+    """As text if JSON has no way to hold it, as with a map whose keys are booleans."""
+    try:
+        msgspec.json.encode(record)
+    except TypeError:
+        return repr(record)
+    return record
 
 
 def _reading() -> dict[str, Any]:
