@@ -3,29 +3,27 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-
-import msgspec
+from itertools import chain
 
 from streamfold.archive.erasure.matching import erasures_in
 from streamfold.archive.erasure.traces import is_erased_reject
-from streamfold.archive.folder import Folder
-from streamfold.archive.history import HistoryWriter, reject_line
+from streamfold.archive.folder import REJECTED, Folder
+from streamfold.archive.history import HistoryWriter, read_lines, reject_line
 from streamfold.archive.write.archiver import Archived
 from streamfold.archive.write.gaps import GapFiller
 from streamfold.client.background import Background
-from streamfold.errors import ArchiveError, InputError, StreamfoldError
+from streamfold.errors import InputError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
 from streamfold.kafka.reading import open_log
 from streamfold.settings import build
 from streamfold.tuples.batch import Batch
 from streamfold.tuples.records import Reject
 
-from ...tables.changelog import differ
 from ..local.outcome import Outcome
 from ..terminal.progress import progress, say
 from ..terminal.stopping import stop_requests
 from .backfill import Backfill, Bounds, Span, nothing_in, span_of
-from .job import Replay, described
+from .job import Replay, described, require_same_source
 
 _ALL = Bounds(None, None, {}, {})
 
@@ -37,17 +35,19 @@ def append(asked: Replay, folder: Folder, given: dict[str, object]) -> Outcome:
     factoring, outcome, rejects = build(FactorSettings, archived.settings | given), Outcome(), []
     with Background() as background, stop_requests() as stop, progress("Adding"):
         log = background.enter(open_log(asked.connection, asked.topic))
-        _require_same_source(archived, folder, asked.topic, background.run(log.topic_id()))
+        require_same_source(archived, folder, asked.topic, background.run(log.topic_id()))
         span = background.run(span_of(log, asked.bounds, asked.reading))
 
         def batches(partition: int, offsets: range, bounds: Bounds = _ALL) -> Iterator[Batch]:
             stretch = Span({partition: offsets.start}, {partition: offsets.stop}, span.stamped and bounds is not _ALL)
             source = Backfill(background, log, stretch, bounds, asked.reading, archived.profile)
-            for batch in source.batches(None, lambda _: None):
+            for batch in chain(source.batches(None, lambda _: None), [None]):
+                rejects.extend(source.take_rejects() if bounds is _ALL else ())
+                if batch is None:
+                    return
                 if stop.asked():
                     raise StreamfoldError("Interrupted. The same command resumes from here.")
                 yield batch
-            rejects.extend(source.take_rejects() if bounds is _ALL else ())
 
         stretches = {p: _hull(offsets, asked.bounds, partial(batches, p)) for p, offsets in span.stretches.items()}
         if not any(stretches.values()):
@@ -72,23 +72,17 @@ def _hull(offsets: range, bounds: Bounds, batches: Callable[[range, Bounds], Ite
     return range(ends[0][0], ends[-1][1] + 1) if ends else range(0)
 
 
-def _require_same_source(archived: Archived, folder: Folder, topic: str, topic_id: str) -> None:
-    notes = archived.notes
-    if "ledger" in notes or "pulled" in notes:
-        what = "a pulled copy. Add to the application's archive_url" if "pulled" in notes else "made from files"
-        raise ArchiveError(f"A topic cannot be added to {folder.path}, which is {what}.")
-    began_in, shift, *_ = msgspec.convert(notes.get("source") or ["", 0], list)
-    if shift or differ(began_in, topic_id) or notes.get("topic", topic) != topic:
-        raise ArchiveError(f"{folder.path} began with another topic, or with {topic} before it was made anew.")
-
-
 def _save(rejects: list[tuple[int, Reject]], folder: Folder, outcome: Outcome) -> None:
+    """A repair, or an attempt after one that was interrupted, reads again some that the folder has."""
     if rejects:
-        outcome.rejected, outcome.first_reject = len(rejects), described(rejects[0][1], rejects[0][0])
+        new = {reject_line(reject, partition): described(reject, partition) for partition, reject in rejects}
         with folder.write("append", shared=True) as store, closing(HistoryWriter(store)) as history:
+            for line in read_lines(folder, REJECTED):
+                new.pop(line, None)
             erasures = erasures_in(store)
-            for line in (reject_line(reject, partition) for partition, reject in rejects):
+            for line, description in new.items():
                 if not is_erased_reject(line, erasures):
                     history.add_reject(line)
+                    outcome.rejected, outcome.first_reject = outcome.rejected + 1, outcome.first_reject or description
             history.sync()
             store.apply()

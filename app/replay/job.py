@@ -11,7 +11,7 @@ from streamfold.archive.folder import Existing, Folder
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write.archiver import Archived
 from streamfold.client.background import Background
-from streamfold.errors import InputError, SettingError, StreamfoldError
+from streamfold.errors import ArchiveError, InputError, SettingError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
 from streamfold.grid.settings import GridSettings
 from streamfold.kafka.connection import Connection
@@ -20,6 +20,7 @@ from streamfold.kafka.topics import Topics
 from streamfold.tuples.records import Reject
 from streamfold.tuples.settings import InputSettings
 
+from ...tables.changelog import differ
 from ..local.outcome import Outcome
 from ..local.runner import Job, Runner, unfinished
 from ..terminal.progress import progress, say
@@ -69,6 +70,10 @@ def replay(asked: Replay, folder: Folder, overwrite: bool) -> Outcome:
     earlier = None if overwrite else _interrupted(asked, folder)
     with Background() as background:
         log = background.enter(open_log(asked.connection, asked.topic))
+        topic_id = background.run(log.topic_id())
+        if earlier and not earlier.outcome:
+            with folder.read() as store:
+                require_same_source(Archived(store), folder, asked.topic, topic_id)
         plan = earlier or _Plan(asked.key, background.run(span_of(log, asked.bounds, asked.reading)))
         backfill = None if plan.outcome else Backfill(background, log, plan.span, asked.bounds, asked.reading)
         if asked.name:
@@ -77,7 +82,7 @@ def replay(asked: Replay, folder: Folder, overwrite: bool) -> Outcome:
         if earlier:
             say("Resuming the replay that was interrupted." if backfill else f"{folder.path} has this replay already.")
         if backfill:
-            _fold(asked, plan, backfill, folder, "overwrite" if overwrite else "append")
+            _fold(asked, plan, backfill, folder, "overwrite" if overwrite else "append", topic_id)
         if asked.name:
             background.run(publishing.publish(asked.connection, asked.topic, asked.name, plan.run, folder))
     assert plan.outcome is not None
@@ -100,7 +105,17 @@ def _interrupted(asked: Replay, folder: Folder) -> _Plan | None:
     return None
 
 
-def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existing: Existing) -> None:
+def require_same_source(archived: Archived, folder: Folder, topic: str, topic_id: str) -> None:
+    notes = archived.notes
+    if "ledger" in notes or "pulled" in notes:
+        what = "a pulled copy. Add to the application's archive_url" if "pulled" in notes else "made from files"
+        raise ArchiveError(f"A topic cannot be added to {folder.path}, which is {what}.")
+    began_in, shift, *_ = msgspec.convert(notes.get("source") or ["", 0], list)
+    if shift or differ(began_in, topic_id) or notes.get("topic", topic) != topic:
+        raise ArchiveError(f"{folder.path} began with another topic, or with {topic} before it was made anew.")
+
+
+def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existing: Existing, topic_id: str) -> None:
     settings = asked.factoring, asked.kept_for, asked.grid
     job = Job(
         plan.key,
@@ -123,7 +138,7 @@ def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existi
         batches = backfill.batches(None if asked.grid.timed else asked.grid.slide_length, advanced)
         if (first := next(batches, None)) is None:
             raise InputError(nothing_in(asked.topic, plan.span))
-        noted = {"replay": plan, "topic": asked.topic}
+        noted = {"replay": plan, "topic": asked.topic, "source": [topic_id, 0]}
         with (
             folder.write(existing) as store,
             Runner(store, Archived(store).notes | noted, job, erasures_in(store)) as runner,

@@ -3,15 +3,18 @@
 import json
 
 import streamfold as sf
+from streamfold.app.replay import backfill
 from streamfold.archive.folder import Folder
 from streamfold.archive.format.manifest import Position
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write import gaps
 from streamfold.archive.write.tier import FILES_PARTITION, Recent, Tier
 from streamfold.archive.write.writer import Writer
+from streamfold.errors import BrokerError
 from streamfold.factors.settings import FactorSettings
+from streamfold.kafka import administration
 from tests.app.test_ingest import run
-from tests.tools.support import lines
+from tests.tools.support import administer, create, lines, produce
 from tests.tools.test_replay import START, fill, ids, replay
 
 
@@ -34,6 +37,48 @@ def test_ranges_are_added_once_in_any_order_and_repair_what_is_damaged(broker, n
     assert (tmp_path / "clusters.jsonl").read_bytes() == updates
     fill(broker, f"{name}-other", 10, 2)
     assert "another topic" in append(broker, f"{name}-other", tmp_path, status=1).stderr
+
+
+def damage(folder):
+    max((folder / "store" / "00000").iterdir(), key=lambda file: file.stat().st_size).unlink()
+
+
+def test_a_section_is_repaired_only_from_all_of_its_own_messages(broker, name, tmp_path, monkeypatch):
+    fill(broker, name, 900, 1)
+    replay(broker, name, "--out", tmp_path)
+    damage(tmp_path)
+    with monkeypatch.context() as compacted:
+        compacted.setattr(backfill, "decode", lambda lot, *rest, decode=backfill.decode: decode(lot[::2], *rest))
+        assert "900 tuples, and its offsets now give only 450" in append(broker, name, tmp_path, status=1).stderr
+    administer(broker, lambda admin: administration.delete(admin, [name]))
+    fill(broker, name, 900, 1)
+    assert "made anew" in append(broker, name, tmp_path, status=1).stderr
+
+
+def test_each_reject_is_saved_once_through_an_interruption_and_a_repair(broker, name, tmp_path, monkeypatch):
+    def failing(lot, *rest, decode=backfill.decode):
+        if lot[0].offset > 700:
+            raise BrokerError("Kafka is away.")
+        return decode(lot, *rest)
+
+    def rejected():
+        return [json.loads(line)["offset"] for line in (tmp_path / "rejected.jsonl").read_text().splitlines()]
+
+    create(broker, name)
+    rows = (json.dumps({"id": i, "x": i**0.5, "y": i**0.3}).encode() for i in range(1000))
+    produce(broker, name, (b"{" if i % 200 == 150 else row for i, row in enumerate(rows)))
+    replay(broker, name, "--out", tmp_path, "--to-offset", 100, "--section-size", 400)
+    with monkeypatch.context() as context:
+        context.setattr(backfill, "decode", failing)
+        context.setattr(backfill, "_LOT_MESSAGES", 100)
+        context.setattr("streamfold.app.replay.interleaving._LONGEST_TURN", 100)
+        append(broker, name, tmp_path, status=1)
+    assert len(ids(tmp_path)) == 500
+    append(broker, name, tmp_path, status=3)
+    assert rejected() == [150, 350, 550, 750, 950]
+    damage(tmp_path)
+    assert "Repaired 1" in append(broker, name, tmp_path).stderr
+    assert (len(ids(tmp_path)), rejected()) == (995, [150, 350, 550, 750, 950])
 
 
 def test_a_history_takes_what_came_before_while_workers_go_on(broker, name, tmp_path, bucket, monkeypatch):

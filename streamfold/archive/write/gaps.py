@@ -40,7 +40,15 @@ class GapFiller:
             if first.offset in offsets and last.offset in offsets:
                 batches = [after(batch, first) for batch in self._source(range(first.offset, last.offset + 1))]
                 batches = [batch[: len(batch) - len(after(batch, last.following))] for batch in batches]
-                sealed = mended(entry, [screened(batch, erasures) for batch in batches], self._settings)
+                batches = [screened(batch, erasures) for batch in batches]
+                if (found := sum(map(len, batches))) < entry.tuples:
+                    raise ArchiveError(
+                        f"A damaged section of partition {self._partition} had {entry.tuples:,} tuples, and its "
+                        f"offsets now give only {found:,}, so it was not repaired. Give the settings that they were "
+                        "first read with. If Kafka has dropped some of them, give the section up with "
+                        "`streamfold verify --drop-damaged`."
+                    )
+                sealed = mended(entry, batches, self._settings)
                 self._commit(lambda _, writer, entry=entry, sealed=sealed: writer.swap(entry, sealed))
                 self.repaired += 1
         for start, stop in gaps:
