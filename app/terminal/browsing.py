@@ -89,14 +89,10 @@ def events(archive: Archive, rows: Any, whole: bool = False, **figures: Any) -> 
 
 
 def as_records(table: pa.Table) -> list[dict[str, Any]]:
-    """With plain values. Of columns that share a name, as a query's may, the later ones get underscores."""
     from streamfold.archive.export.plain import plain_values
-    from streamfold.archive.read.arrow import free_name
 
-    columns: dict[str, list[Any]] = {}
-    for name, cells in zip(table.column_names, table.columns, strict=True):
-        columns[free_name(name, columns)] = plain_values(cells)
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    names, columns = table.column_names, map(plain_values, table.columns)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def as_vector(archive: Archive, matrix: Any, row: int) -> Any:

@@ -80,10 +80,10 @@ def regrid(parts: Parts, given: Mapping[str, Any], group: WantedGroup = None) ->
     check_fit(settings, parts.layout.profile)
     if settings.cell_size is not None:
         _refuse_small_cells(parts, settings)
-    return _updates(parts, host)
+    return _updates(parts, host, group)
 
 
-def _updates(parts: Parts, host: GridHost) -> Iterator[Update]:
+def _updates(parts: Parts, host: GridHost, group: WantedGroup) -> Iterator[Update]:
     done, profile, settings, partitions = 0, parts.layout.profile, host.settings, host.partitions
 
     def turns(partition: int) -> Iterator[Points]:
@@ -98,6 +98,8 @@ def _updates(parts: Parts, host: GridHost) -> Iterator[Update]:
     with host:
         yield from (slide.update for slide in host.add_in_turns(list(map(turns, range(partitions))), profile))
         yield from (slide.update for slide in host.finish())
+    if group is not None and not host.slides:
+        raise SettingError(f"No tuple is in the group {group}. The groups go by {', '.join(settings.group_by)}.")
 
 
 def _refuse_small_cells(parts: Parts, settings: GridSettings) -> None:

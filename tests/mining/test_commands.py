@@ -84,6 +84,11 @@ def test_the_grid_is_not_run_again_on_the_columns_that_are_named(folder):
     assert {tuple(json.loads(line)["columns"]) for line in lines} == {("m2", "m0")}
 
 
+def test_a_group_that_no_tuple_is_in_is_passed_over_in_silence(folder):
+    told = run("regrid", folder, "--group-by", "device", "--group", "devise=a1", *flags(FIXED), status=1)
+    assert "No tuple is in the group devise=a1" in told
+
+
 def test_partitions_make_tuples_late_when_the_grid_is_run_again():
     archive = partitioned(flows(6000), [0, 2], keep=("device",), grid_columns=("m0", "m1"))
     updates = list(archive.regrid(window="5m", slide="5m", **FIXED))
@@ -146,6 +151,11 @@ def test_text_steers_the_terminal(tmp_path):
     printed = run("outliers", tmp_path)
     assert "\\x1b[2J" in printed
     assert len(printed.splitlines()) == 3
+
+
+def test_a_result_whose_columns_share_a_name_cannot_be_read_again(folder, tmp_path):
+    run("sql", folder, "select 1 a, 2 a", "--out", tmp_path / "a.parquet")
+    assert pd.read_parquet(tmp_path / "a.parquet").to_dict("records") == [{"a": 1, "_a": 2}]
 
 
 def test_export_to_standard_output_is_not_just_the_table(folder):

@@ -39,12 +39,13 @@ def sql(archive: Archive, query: str, out: str | None, overwrite: bool, as_json:
 
     from streamfold.archive.export.target import ExportTarget
     from streamfold.archive.query.sql import answer
+    from streamfold.archive.read.arrow import named_apart
 
     place = (sys.stdout.buffer, "csv") if out == "-" else (out, None)
     target = ExportTarget.of(*place, overwrite=overwrite, tabular=True) if out else None
     with answer(archive.parts, query) as reader:
-        tables = (pa.Table.from_batches([batch]) for batch in reader)
-        first = next(tables, reader.schema.empty_table())
+        tables = (named_apart(pa.Table.from_batches([batch])) for batch in reader)
+        first = next(tables, named_apart(reader.schema.empty_table()))
         if target:
             target.write_tables(chain([first], tables))
             if out != "-":

@@ -31,6 +31,14 @@ def free_name(name: str, taken: Container[str]) -> str:
     return free_name(f"_{name}", taken) if name in taken else name
 
 
+def named_apart(table: pa.Table) -> pa.Table:
+    """Of columns that share a name, as a query's may, the later ones get underscores."""
+    names: dict[str, None] = {}
+    for name in table.column_names:
+        names[free_name(name, names)] = None
+    return table.rename_columns(list(names))
+
+
 def led_by(table: pa.Table, results: Mapping[str, npt.ArrayLike]) -> pa.Table:
     """`table`, after a column for each of `results`."""
     for name, values in reversed(list(results.items())):
