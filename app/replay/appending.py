@@ -12,7 +12,7 @@ from streamfold.archive.history import HistoryWriter, read_lines, reject_line
 from streamfold.archive.write.archiver import Archived
 from streamfold.archive.write.gaps import GapFiller
 from streamfold.client.background import Background
-from streamfold.errors import InputError, StreamfoldError
+from streamfold.errors import ArchiveError, InputError, StreamfoldError
 from streamfold.factors.settings import FactorSettings
 from streamfold.kafka.reading import open_log
 from streamfold.settings import build
@@ -32,6 +32,11 @@ def append(asked: Replay, folder: Folder, given: dict[str, object]) -> Outcome:
     """`given` are the settings that the user gave; the archive's own fill in the rest."""
     with folder.read() as store:
         archived = Archived(store)
+    if archived.notes.get("replay", {}).get("holes"):
+        raise ArchiveError(
+            f"{folder.path} was replayed by time, and lacks tuples of other times that came between those that it has. "
+            "They cannot be put in. Replay the whole range into a new folder."
+        )
     factoring, outcome, rejects = build(FactorSettings, archived.settings | given), Outcome(), []
     with Background() as background, stop_requests() as stop, progress("Adding"):
         log = background.enter(open_log(asked.connection, asked.topic))

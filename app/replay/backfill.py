@@ -99,6 +99,22 @@ def _have_own_times(messages: Sequence[Polled], settings: InputSettings) -> bool
     return times is not None and not np.isin(times, stamps).all()
 
 
+class _Sieve:
+    """Picks one partition's times within the bounds, and notices if it passes over any between two that it takes."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        self._bounds, self._runs, self._last = bounds, 0, False
+
+    @property
+    def left_holes(self) -> bool:
+        return self._runs > 1
+
+    def __call__(self, times: np.ndarray) -> np.ndarray:
+        marks = np.append(self._last, self._bounds.includes(times))
+        self._runs, self._last = self._runs + np.count_nonzero(marks[1:] > marks[:-1]), marks[-1]
+        return marks[1:]
+
+
 class Backfill:
     def __init__(
         self,
@@ -111,7 +127,8 @@ class Backfill:
     ) -> None:
         """`profile` is that of an archive being added to."""
         self._background, self._log, self._span = background, log, span
-        self._bounds, self._settings = bounds, settings
+        self._settings = settings
+        self._of_records, self._of_tuples = ({p: _Sieve(bounds) for p in span.starts} for _ in range(2))
         self._fetched: dict[int, list[Polled]] = {}
         self._rejects: list[tuple[int, Reject]] = []
         self._profile = background.run(self._begin(profile))
@@ -119,6 +136,11 @@ class Backfill:
     def batches(self, slide: int | None, advanced: Callable[[int], None]) -> Iterator[Batch]:
         """None is empty. `advanced` is told now and then how many offsets have been read."""
         return merged([self._decoded(partition, advanced) for partition in sorted(self._span.starts)], slide)
+
+    @property
+    def left_holes(self) -> bool:
+        """Whether a tuple outside the times has come between two within them."""
+        return any(sieve.left_holes for sieve in (*self._of_records.values(), *self._of_tuples.values()))
 
     def take_rejects(self) -> list[tuple[int, Reject]]:
         """Those since the last call, each with its partition."""
@@ -139,16 +161,15 @@ class Backfill:
             self._profile = batch.profile
             self._rejects += [(partition, reject) for reject in rejects]
             assert batch.times is not None, "every Kafka record has a time"
-            yield batch.only(self._bounds.includes(batch.times))
+            yield batch.only(self._of_tuples[partition](batch.times))
 
     def _lots(self, partition: int, advanced: Callable[[int], None]) -> Iterator[list[Polled]]:
         lot, size = [], 0
         while records := self._background.run(self._fetch(partition)):
             advanced(sum(self._log.positions.values()) - sum(self._span.starts.values()))
             if self._span.stamped:
-                records = compress(
-                    records, self._bounds.includes(np.array([each.timestamp for each in records]) * 1000)
-                )
+                stamps = np.array([each.timestamp for each in records]) * 1000
+                records = compress(records, self._of_records[partition](stamps))
             for record in records:
                 lot.append(record)
                 size += record.serialized_value_size

@@ -58,6 +58,8 @@ class _Plan(msgspec.Struct):
     span: Span
     #: Set once the folder is complete.
     outcome: Outcome | None = None
+    #: It has passed over tuples outside its times that lie between those that it holds.
+    holes: bool = False
 
     @property
     def run(self) -> str:
@@ -147,6 +149,7 @@ def _fold(asked: Replay, plan: _Plan, backfill: Backfill, folder: Folder, existi
                 for partition, reject in backfill.take_rejects():
                     outcome.first_reject = outcome.first_reject or described(reject, partition)
                     runner.reject(reject, partition)
+                plan.holes = backfill.left_holes
                 if batch is not None:
                     runner.add(screened(batch, runner.erasures))
                 outcome.added, outcome.rejected = runner.tuples, runner.rejected

@@ -2,6 +2,9 @@
 
 import json
 
+import pyarrow as pa
+import pytest
+
 import streamfold as sf
 from streamfold.app.replay import backfill
 from streamfold.archive.folder import Folder
@@ -10,6 +13,7 @@ from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write import gaps
 from streamfold.archive.write.tier import FILES_PARTITION, Recent, Tier
 from streamfold.archive.write.writer import Writer
+from streamfold.client import Producer
 from streamfold.errors import BrokerError
 from streamfold.factors.settings import FactorSettings
 from streamfold.kafka import administration
@@ -37,6 +41,31 @@ def test_ranges_are_added_once_in_any_order_and_repair_what_is_damaged(broker, n
     assert (tmp_path / "clusters.jsonl").read_bytes() == updates
     fill(broker, f"{name}-other", 10, 2)
     assert "another topic" in append(broker, f"{name}-other", tmp_path, status=1).stderr
+
+
+def test_the_rest_of_a_block_in_which_the_archive_begins_and_ends_is_added(broker, name, tmp_path):
+    create(broker, name)
+    table = pa.table(
+        {"id": range(600), "time": pa.array(range(START, START + 600), pa.timestamp("s")), "x": [0.5] * 600}
+    )
+    with Producer(name, broker.address) as producer:
+        producer.send(table)
+    replay(broker, name, "--out", tmp_path, "--from", START + 100, "--to", START + 200)
+    assert [lines(append(broker, name, tmp_path))[0]["added"] for _ in range(2)] == [500, 0]
+    assert sf.open(tmp_path).table()["id"].to_pylist() == list(range(600))
+
+
+@pytest.mark.parametrize("flags", [(), ("--time-column", "at")])
+def test_a_replay_that_passed_over_a_tuple_out_of_order_is_not_added_to(broker, name, tmp_path, flags):
+    create(broker, name)
+    times = [START + (900 if i == 50 else i) for i in range(200)]
+    values = (json.dumps({"id": i, "at": at, "x": i**0.5}).encode() for i, at in enumerate(times))
+    produce(
+        broker, name, ({"value": value, "timestamp_ms": at * 1000} for value, at in zip(values, times, strict=True))
+    )
+    replay(broker, name, "--out", tmp_path, "--to", START + 100, *flags)
+    assert "lacks tuples of other times" in append(broker, name, tmp_path, *flags, status=1).stderr
+    assert len(ids(tmp_path)) == 99
 
 
 def damage(folder):

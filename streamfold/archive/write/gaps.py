@@ -52,14 +52,14 @@ class GapFiller:
                 self._commit(lambda _, writer, entry=entry, sealed=sealed: writer.swap(entry, sealed))
                 self.repaired += 1
         for start, stop in gaps:
-            start, stop = max(start, Position(offsets.start)), Position(min(stop.offset, offsets.stop))
+            start, stop = max(start, Position(offsets.start)), min(stop, Position(offsets.stop))
             if start < stop:
                 self._fill(start, stop)
 
     def _fill(self, start: Position, stop: Position) -> None:
         sectioner = Sectioner(self._settings.section_size, start)
-        for batch in self._source(range(start.offset, stop.offset)):
-            for section in sectioner.add(batch):
+        for batch in self._source(range(start.offset, stop.reached)):
+            for section in sectioner.add(batch[: len(batch) - len(after(batch, stop))]):
                 start = self._insert(section, start, end_of(section))
         self._insert(next(iter(sectioner.drain()), None), start, stop)
 
