@@ -49,6 +49,7 @@ def from_floats(form: NumberForm, floats: np.ndarray, marks: np.ndarray) -> tupl
     return integers, np.where(far, 0, nudges).astype(np.int64) if form.nudged else None
 
 
+@np.errstate(over="ignore")
 def to_floats(form: NumberForm, integers: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """One division or multiplication of doubles, which IEEE 754 rounds alike everywhere."""
     if form.decimals == FLOAT_BITS:
@@ -91,7 +92,7 @@ def _common_unit(ordered: np.ndarray) -> float:
         while other > 2 * other_error and unit > 16 * error:
             times = round(unit / other)
             unit, error, other, other_error = other, other_error, abs(unit - times * other), error + times * other_error
-    if not unit > 16 * error:
+    if not unit > 16 * error or np.isinf(gaps[-1]):
         return 0.0
     for length in [*gaps[[7, len(gaps) // 2, -1]].tolist(), *np.sort(np.abs(values))[[0, 3, -1]].tolist()]:
         if length > unit / 2:

@@ -37,6 +37,12 @@ def test_a_table_of_several_groups_of_columns_comes_back():
     assert_same(decode(data, ["c150", "c3"]), wide.select(["c150", "c3"]))
 
 
+def test_multiples_that_lie_farther_apart_than_the_greatest_float_come_back():
+    sizes = np.arange(100, 170) * 1.01e306
+    vast = pa.table({"x": np.append(sizes, -sizes)})
+    assert_same(decode(encode(vast)), vast)
+
+
 def test_chunks_with_different_dictionaries_keep_their_values():
     small = pa.dictionary(pa.int8(), pa.string())
     for first, second in (["a", "b"], ["b", "c"]), (range(100), range(100, 200)):
