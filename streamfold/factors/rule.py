@@ -1,5 +1,6 @@
 """The storage rule: everything comes back exactly, except long vectors of fractions, unless the user asks for less."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from streamfold.factors.settings import Promise
 from streamfold.tuples.batch import Batch, Matrix, values_of
 from streamfold.tuples.patterns import matches, precision_of
 from streamfold.tuples.profile import Column, Profile
-from streamfold.tuples.values.raw import is_number
+from streamfold.tuples.values.raw import WHOLE_LIMIT, is_number
 
 #: With `max_error="auto"`, a vector of more elements than this is long, and its error is this share of its spread.
 SHORT_VECTOR, AUTO_ERROR = 16, 0.1
@@ -41,14 +42,20 @@ def require_columns(profile: Profile, promise: Promise) -> None:
             raise SettingError(f"precision names {pattern!r}, which matches no column. The columns are: {names}.")
 
 
-def to_approximate(values: Matrix, profile: Profile, promise: Promise) -> Share:
+def for_pure_factors(column: Column, promise: Promise) -> bool:
+    """Whether pure factors stand for this number or vector, unless its values rule that out."""
+    return own_precision(column, promise) is None and (is_number(column.arrow_type) or column.type == "bool")
+
+
+def to_approximate(batch: Batch, promise: Promise, settled: Collection[str] = ()) -> Share:
     """The features that factors and residuals stand for. All others are stored exactly, some after rounding."""
+    values, profile = batch.values, batch.profile
     chosen: dict[str, np.ndarray | None] = {}
     for column in profile.numeric if promise.max_error != 0 else ():
-        if own_precision(column, promise) is not None:
+        if column.name in settled or own_precision(column, promise) is not None:
             continue
         if promise.max_error is None:
-            if is_number(column.arrow_type) or column.type == "bool":
+            if for_pure_factors(column, promise) and (column.role == "vector" or _fit_floats(batch.table[column.name])):
                 chosen[column.name] = None
         elif column.role != "vector" or column.transform != "none":
             continue
@@ -59,10 +66,11 @@ def to_approximate(values: Matrix, profile: Profile, promise: Promise) -> Share:
     return Share(profile, chosen)
 
 
-def rounded(batch: Batch, promise: Promise) -> tuple[Batch, dict[str, float]]:
-    """`batch` with the columns that `promise` rounds, and the greatest error of each of those."""
+def rounded(batch: Batch, promise: Promise, settled: Collection[str] = ()) -> tuple[Batch, dict[str, float]]:
+    """`batch` with the columns that `promise` rounds, unless they are `settled`; and the greatest error of each."""
     profile, share = batch.profile, 0.0 if promise.max_error in ("auto", None) else float(promise.max_error)
     precisions = {c.name: error for c in profile.columns if (error := own_precision(c, promise)) is not None}
+    precisions |= dict.fromkeys(settled, 0.0)
     if not share and not any(precisions.values()):
         return batch, {}
     # The other columns stay in the table, since they tell the groups within which a number varies.
@@ -70,17 +78,17 @@ def rounded(batch: Batch, promise: Promise) -> tuple[Batch, dict[str, float]]:
     named = {name: error for name, error in precisions.items() if profile.by_name[name].role != "vector"}
     steps = rounding.choose_steps(batch.table, share, spared | named) if profile.scalars else {}
     table = rounding.rounded(batch.table, steps)
+    errors = {name: rounding.error_of(batch.table[name], table[name], step) for name, step in steps.items()}
     known = {column.name: span_of(batch.values, profile, column) for column in profile.numeric}
     known = {name: matrix for name, matrix in known.items() if name not in steps}
     for name, matrix in known.items():
         if profile.by_name[name].role == "vector" and precisions.get(name):
-            elements = pa.table({name: entries(matrix).astype(float_type(profile.by_name[name]))})
-            steps |= (step := rounding.choose_steps(elements, 0.0, {name: precisions[name]}))
-            known[name] = with_entries(matrix, np.array(rounding.rounded(elements, step)[0]))
-    if not steps:
+            known[name], error = _rounded_vector(matrix, profile.by_name[name], precisions[name])
+            errors |= error
+    if not errors:
         return batch, {}
     values = values_of(table, profile, len(batch), known)
-    return replace(batch, table=table, values=values), {name: step / 2 for name, step in steps.items()}
+    return replace(batch, table=table, values=values), errors
 
 
 def span_of(values: Matrix, profile: Profile, column: Column) -> Matrix:
@@ -92,6 +100,26 @@ def span_of(values: Matrix, profile: Profile, column: Column) -> Matrix:
 def float_type(column: Column) -> str:
     """The float type that holds a vector's elements, and NaN for a missing one."""
     return Profile(columns=(column,)).dtype
+
+
+def _rounded_vector(vector: Matrix, column: Column, precision: float) -> tuple[Matrix, dict[str, float]]:
+    """To values that its own type holds, since it comes back in that."""
+    name, kind = column.name, column.arrow_type
+    elements = pa.table({name: entries(vector).astype("float16" if pa.types.is_float16(kind) else float_type(column))})
+    steps = rounding.choose_steps(elements, 0.0, {name: precision})
+    moved = rounding.rounded(elements, steps)[name]
+    values = np.array(moved, float_type(column))
+    if pa.types.is_integer(kind):
+        values = values.clip(np.iinfo(column.type).min, np.iinfo(column.type).max)
+    errors = {name: rounding.error_of(elements[name], moved, steps[name])} if steps else {}
+    return with_entries(vector, values), errors
+
+
+def _fit_floats(cells: pa.ChunkedArray) -> bool:
+    """Whether a number's feature is its value: not so for an infinity, or for a whole number that float64 rounds."""
+    values = cells.drop_null().to_numpy()
+    lost = np.isinf(values) if values.dtype.kind == "f" else np.abs(values, dtype=np.float64) >= WHOLE_LIMIT
+    return not lost.any()
 
 
 def _fractions(vector: Matrix, column: Column) -> dict[str, np.ndarray | None]:

@@ -182,6 +182,29 @@ def test_a_precision_bounds_each_element_of_a_vector():
     assert np.array_equal(sf.fold(X, precision=0).reconstruct(), X)
 
 
+@pytest.mark.parametrize(
+    ("kind", "most", "precision"), [("uint8", 255, 1), ("int8", 127, 5), ("float16", 30, 0.01), ("float16", 3, 0.006)]
+)
+def test_a_rounded_value_is_within_its_stated_error_in_its_own_type(kind, most, precision):
+    X = np.linspace(0, most, 300 * 20).reshape(300, 20).astype(kind)
+    table = pa.table({"one": X[:, 0], "many": pa.FixedSizeListArray.from_arrays(X.reshape(-1), 20)})
+    found = sf.fold(table, precision={"*": precision}).table()
+    within = {each["name"]: each["within"] for each in json.loads(found.schema.metadata[b"streamfold.approximate"])}
+    for name, cells in ("one", X[:, 0]), ("many", X):
+        assert np.abs(np.array(found[name].to_pylist(), float) - cells).max() <= within.get(name, 0) <= precision
+
+
+def test_pure_factors_leave_out_a_number_where_floats_do_not_hold_it():
+    random = np.random.default_rng(0)
+    counts, heat, load = random.integers(100, size=1800), *random.normal(size=(2, 1800))
+    counts[5], heat[3] = 2**63 - 1, np.inf
+    table = pa.table({"count": counts, "heat": heat, "load": load})
+    archive = sf.fold(table, max_error=None, section_size=300, columns=table.column_names)
+    archive.compact(max_centroids=8)
+    assert_same(archive.table()[:300], table.drop(["load"])[:300])
+    assert [len(section.rows) for section in archive.sections] == [300, 1500]
+
+
 def test_types_that_widen_between_sections_are_unified_without_changing_a_value(tmp_path):
     parts = [np.arange(300, dtype=np.int8) % 9, np.arange(300) * 2**33, np.arange(300) + 0.5]
     for part in parts:

@@ -1,5 +1,7 @@
 """What may, and may not, loosen a stored tuple."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -8,7 +10,7 @@ import streamfold as sf
 from streamfold.archive.format.store import MemoryStore
 from streamfold.archive.settings import ArchiveSettings
 from streamfold.archive.write import upkeep
-from streamfold.archive.write.sealing import seal
+from streamfold.archive.write.sealing import Draft, seal
 from streamfold.archive.write.writer import Writer
 from streamfold.factors.settings import FactorSettings
 from streamfold.tuples.batch import concatenate
@@ -77,6 +79,19 @@ def test_compact_rounds_only_when_exact_for_says_so():
     archive.compact(max_error=0.1, exact_for="1d")
     missed = archive.table()["heat"].to_numpy() != readings(4320)["heat"].to_numpy()
     assert missed[:1440].any() and not missed[1440:].any()
+
+
+@pytest.mark.parametrize("tuples", [100, 600])
+def test_exact_for_does_not_round_a_column_again_or_forget_that_it_was_rounded(tuples):
+    store, table, first = MemoryStore(), readings(tuples), FactorSettings(precision=0.1)
+    batch = concatenate(list(read(table, InputSettings())))
+    writer = Writer(store, 0, FactorSettings(precision=0.25, exact_for="1d"))
+    store.apply(writer.append(Draft.final(batch, first.promise, first).sealed(None, START)))
+    for _ in range(2):
+        tend(store, writer, START + 3 * DAY, on_request=True)
+        found = sf.Archive(store).table()
+        [noted] = json.loads(found.schema.metadata[b"streamfold.approximate"])
+        assert np.abs(found["heat"].to_numpy() - table["heat"].to_numpy()).max() <= noted["within"] <= 0.1
 
 
 def test_a_tuple_dated_years_ahead_does_not_keep_its_section():

@@ -144,6 +144,21 @@ def test_fill_values_come_back_exactly_and_do_not_coarsen_the_rest(markers, form
     assert np.allclose(dense(mined.product())[filled], X[filled], rtol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fill_value_in_a_hundredth_of_one_element_is_found(seed):
+    X = noise(3000, 24)
+    clean, filled = tolerance_of(X), np.random.default_rng(seed + 1).choice(3000, 33, replace=False)
+    X[filled, 3] = -9999
+    section = stored(X)
+    assert (section.features()[filled, 3] == -9999).all() and section.tolerance <= 1.01 * clean
+
+
+@pytest.mark.parametrize(("scale", "max_error"), [(1e307, 2), (1, 1e300)])
+def test_a_tolerance_that_would_overflow_is_still_a_bound(scale, max_error):
+    section = stored(noise(300, 200).astype(np.float64) * scale, max_error=max_error)
+    assert np.isfinite(section.errors).all() and section.tolerance is not None
+
+
 def test_one_wide_element_leaves_the_others_their_detail_and_a_whole_one_is_exact():
     X = noise(3000, 24) * [5000, *[1] * 11, *[1e-20] * 11, 40]
     X[:, -1] = np.rint(X[:, -1])

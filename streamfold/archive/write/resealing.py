@@ -1,6 +1,6 @@
 """Stored sections sealed anew: merged, brought from exact to `max_error`, or without some of their tuples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -33,24 +33,25 @@ def merge(
     if all(outline.provisional for outline in outlines):
         # Unasked, a section is offered alone only when nothing more can join it.
         for_good = len(batch) >= ripe(settings) or (len(run) == 1 and not on_request)
+        earlier = _greatest(batch.profile, (stored.summary.rounding for stored in run))
         if for_good or on_request:
-            final = _sealed(Draft.final(batch, promise, settings), run, settings, method)
+            final = _sealed(Draft.final(batch, promise, settings, earlier), run, settings, method)
             if final.size <= before or (for_good and promise.max_error is None):
                 return final
         if len(run) == 1 and not for_good:
             return None
-        return _sealed(Draft.exact(batch, promise, provisional=not for_good), run, settings, method)
+        return _sealed(Draft.exact(batch, promise, earlier, provisional=not for_good), run, settings, method)
     drafts = [
-        Draft.final(own, promise, settings) if outline.provisional else _draft(stored, own)
+        Draft.final(own, promise, settings, stored.summary.rounding) if outline.provisional else _draft(stored, own)
         for stored, own, outline in zip(run, batches, outlines, strict=True)
     ]
-    rounding = Summary.merged([Summary(batch.profile, rounding=draft.rounding) for draft in drafts]).rounding
+    rounding = _greatest(batch.profile, (draft.rounding for draft in drafts))
     draft = Draft(concatenate([each.batch for each in drafts]), promise, drafts[0].share, None, rounding)
     parts = [each.approximated for each in drafts if each.approximated]
     if not parts:
         merged = _sealed(draft, run, settings, method)
         return merged if merged.size < before else None
-    if len(parts) < len(run) or not all(part.is_pure for part in parts):
+    if len(parts) < len(run) or not all(part.is_pure and part.profile == parts[0].profile for part in parts):
         return None
     capped = settings if over_cap(outlines, settings) else msgspec.structs.replace(settings, max_centroids=None)
     approximated = compact(parts, capped, method, on_request=on_request)
@@ -59,12 +60,10 @@ def merge(
 
 def aged(stored: StoredSection, settings: FactorSettings) -> Sealed:
     """An exact section that has outlived `exact_for`, under the promise of `settings`."""
-    batch, promise = stored.read_batch(), settings.promise
-    few = is_few(len(batch), promise)
-    draft = Draft.exact(batch, promise, provisional=True) if few else Draft.final(batch, promise, settings)
-    earlier = stored.summary.rounding
-    rounding = {name: earlier.get(name, 0) + draft.rounding.get(name, 0) for name in earlier | draft.rounding}
-    return _sealed(replace(draft, rounding=rounding), [stored], settings, "rebuild")
+    batch, promise, earlier = stored.read_batch(), settings.promise, stored.summary.rounding
+    if is_few(len(batch), promise):
+        return _sealed(Draft.exact(batch, promise, earlier, provisional=True), [stored], settings, "rebuild")
+    return _sealed(Draft.final(batch, promise, settings, earlier), [stored], settings, "rebuild")
 
 
 def without(stored: StoredSection, erased: np.ndarray, profile: Profile | None = None) -> Sealed | None:
@@ -79,6 +78,10 @@ def without(stored: StoredSection, erased: np.ndarray, profile: Profile | None =
     draft = replace(draft, share=Share(batch.profile, draft.share.elements))
     approximated = remaining(draft.approximated, ~erased) if draft.approximated else None
     return _sealed(replace(draft, batch=batch, approximated=approximated), [stored], FactorSettings(), "rebuild")
+
+
+def _greatest(profile: Profile, roundings: Iterable[dict[str, float]]) -> dict[str, float]:
+    return Summary.merged([Summary(profile, rounding=rounding) for rounding in roundings]).rounding
 
 
 def _draft(stored: StoredSection, batch: Batch) -> Draft:

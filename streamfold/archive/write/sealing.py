@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -76,15 +76,19 @@ class Draft:
     provisional: bool = False
 
     @classmethod
-    def exact(cls, batch: Batch, promise: Promise, *, provisional: bool) -> Draft:
-        return cls(batch, promise, Share(batch.profile, {}), provisional=provisional)
+    def exact(cls, batch: Batch, promise: Promise, earlier: Mapping[str, float] = {}, *, provisional: bool) -> Draft:
+        """`earlier` has the errors of the columns that are rounded already."""
+        return cls(batch, promise, Share(batch.profile, {}), None, dict(earlier), provisional)
 
     @classmethod
-    def final(cls, batch: Batch, promise: Promise, settings: FactorSettings) -> Draft:
-        """As small as `promise` lets it be, however few its tuples."""
-        batch, rounding = rule.rounded(batch, promise)
-        share = rule.to_approximate(batch.values, batch.profile, promise)
-        return cls(batch, promise, *approximate(batch.values, share, rule.vector_error(promise), settings), rounding)
+    def final(
+        cls, batch: Batch, promise: Promise, settings: FactorSettings, earlier: Mapping[str, float] = {}
+    ) -> Draft:
+        """As small as `promise` lets it be, however few its tuples. What was rounded `earlier` moves no further."""
+        batch, rounding = rule.rounded(batch, promise, earlier)
+        share = rule.to_approximate(batch, promise, earlier)
+        factored = approximate(batch.values, share, rule.vector_error(promise), settings)
+        return cls(batch, promise, *factored, {**earlier, **rounding})
 
     def sealed(
         self, centroids: int | None, arrived: int | None, find: Callable[[Matrix, Profile, int], Leaves] = find_leaves
@@ -100,7 +104,8 @@ class Draft:
         data = encode(table, columns.known_names(batch.profile))
         summary = self._summary(features if exact.is_whole else None, int(_FILTERS * len(data)))
         extent = self._extent(self._outline(summary, leaves), arrived)
-        summary = Summary(batch.profile, promise=self.promise) if is_brief(extent.outline) else summary
+        if is_brief(extent.outline):
+            summary = Summary(batch.profile, rounding=self.rounding, promise=self.promise)
         return Sealed(extent, summary.to_bytes(), factor_bytes(self.share, self.approximated, leaves), data)
 
     def _summary(self, features: Matrix | None, room: int) -> Summary:
@@ -134,6 +139,8 @@ class Draft:
         if batch.times is not None:
             median = np.partition(batch.times, len(batch) // 2)[len(batch) // 2]
             times = Times(int(batch.times.min()), int(median), int(batch.times.max()))
-        # Tuples with times and without do not share a section.
-        kind = xxhash.xxh3_64_intdigest(msgspec.msgpack.encode((batch.profile, times is None)))
+        # Tuples with times and without do not share a section, nor do pure factors of different columns.
+        left = self.share.rest().profile.numeric if self.approximated and self.approximated.is_pure else ()
+        spared = [column.name for column in left if rule.for_pure_factors(column, self.promise)]
+        kind = xxhash.xxh3_64_intdigest(msgspec.msgpack.encode((batch.profile, times is None, *spared)))
         return Extent(outline, first, last, times, kind, FORMAT, digest(self.promise), arrived)

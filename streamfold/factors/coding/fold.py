@@ -1,11 +1,13 @@
 """From the values that are to be approximated to what is stored of them."""
 
+import sys
+
 import numpy as np
 
 from streamfold.factors.coding import frame
 from streamfold.factors.coding.elements import Elements
 from streamfold.factors.coding.factorize import factor
-from streamfold.factors.coding.guarantee import SLACK, Fit
+from streamfold.factors.coding.guarantee import FAR, SLACK, Fit
 from streamfold.factors.coding.markers import without_markers
 from streamfold.factors.coding.residuals import top_step
 from streamfold.factors.matrices import take_columns
@@ -36,6 +38,7 @@ def approximate(
         fit = target.fit(work, *(factor(work, None, settings) if work.norms.any() else nothing), framed.far)
         return share, assemble(profile, copies, ranges, framed.scales, np.array([np.inf]), rows[fit.verbatim_rows], fit)
 
+    max_error = min(max_error, FAR)  # no row that is approximated lies farther out
     elements = Elements(rows, weights, profile, max_error)
     features, markers, gaps = without_markers(rows, elements.least, elements.greatest)
     elements = Elements(features, weights, profile, max_error) if len(markers) else elements
@@ -43,7 +46,9 @@ def approximate(
     if framed is None:
         spreading = {name: own for name, own in share.elements.items() if spreads[name]}
         return approximate(values, Share(share.whole, spreading), max_error, settings)
-    target, tolerance = framed.target(ranges, rows.dtype), max(spreads.values()) * max_error * (1 - SLACK)
+    # An infinite tolerance would stand for pure factors.
+    tolerance = min(max(spreads.values()) * max_error, sys.float_info.max / 2) * (1 - SLACK)
+    target = framed.target(ranges, rows.dtype)
     tolerances = np.full(copies.rows, tolerance / target.unit)
     factors = factor(framed.work, tolerances, settings)
     fit = target.fit(framed.work, *factors, framed.far, tolerances, top_step(tolerances), gaps, elements)

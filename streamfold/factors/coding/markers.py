@@ -25,7 +25,12 @@ def without_markers(rows: Matrix, least: np.ndarray, greatest: np.ndarray) -> tu
     sample = np.vstack([cells[chosen], np.array(extremes, cells.dtype)])
     low, high, telling = _usual(sample)
     far = ((sample < low) | (sample > high)) & np.isfinite(sample) & telling
-    values, counts = np.unique(sample[far], return_counts=True)
+    # The extremes are counted in all rows, since the sample can miss a marker that fills a hundredth of an element.
+    times = np.ones(sample.shape)
+    for place in -2, -1:
+        times[place, far[place]] = (cells[:, far[place]] == sample[place, far[place]]).sum(axis=0)
+    values, which = np.unique(sample[far], return_inverse=True)
+    counts = np.bincount(which, times[far])
     values = values[counts > 3][np.argsort(-counts[counts > 3], kind="stable")[: 8 * _MOST_MARKERS], None]
     # It is far from most elements, and not only from one that hardly varies.
     markers = values[((values < low) | (values > high)).mean(axis=1) > 0.5, 0][:_MOST_MARKERS]

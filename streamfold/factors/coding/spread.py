@@ -61,7 +61,7 @@ def deviations(numbers: np.ndarray, centre: np.ndarray, weights: np.ndarray) -> 
     mostly_one = result == 0
     for column, moved in zip(np.flatnonzero(mostly_one), (distances > 0).T[mostly_one], strict=True):
         if len(rows := np.flatnonzero(moved)):
-            result[column] = np.median(np.repeat(distances[rows, column], weights[rows]))
+            result[column] = medians(distances[rows, column, None], weights[rows])[0]
     return result
 
 

@@ -51,6 +51,14 @@ def rounded(table: pa.Table, steps: Mapping[str, float]) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=table.schema) if steps else table
 
 
+def error_of(column: pa.ChunkedArray, moved: pa.ChunkedArray, step: float) -> float:
+    """Half the step, or more where the nearest float to a multiple of it lies farther off."""
+    if not pa.types.is_floating(column.type):
+        return step / 2
+    with np.errstate(invalid="ignore"):
+        return float(np.fmax.reduce(np.abs(moved.to_numpy().astype(np.float64) - column.to_numpy()), initial=step / 2))
+
+
 def _steps_within(error: float) -> Iterator[float]:
     """The few largest steps that are at most twice `error`, largest first."""
     if 1e-300 < error < 1e300:
