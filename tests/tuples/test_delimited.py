@@ -289,3 +289,22 @@ def test_an_export_is_read_back_as_it_was_written(tmp_path_factory, notes):
     with (path := tmp_path_factory.mktemp("export") / "out.csv").open("wb") as file:
         write_csv(iter([exported]), whole(table).profile, file)
     assert whole(path).table.select(table.column_names).to_pydict() == table.to_pydict()
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", [41, 42, 43, 1 << 22])
+def test_line_breaks_inside_quotes_come_back_as_written(tmp_path, monkeypatch, end, size):
+    monkeypatch.setattr(streams, "CHUNK_BYTES", size)
+    notes, rejects = ["e", "f", "a\r\nb", "c\rd", "e\nf", "g\r\n", "\r\r\n\n"] * 3, []
+    lines = ["x,note", *(f'{at % 3},"{note}"' for at, note in enumerate(notes)), "1,2,3"]
+    assert columns(whole(written(tmp_path, end.join(lines)), rejects=rejects))["note"] == notes
+    assert [(reject.line, reject.original) for reject in rejects] == [(44, "1,2,3")]
+
+
+@pytest.mark.parametrize("gap", ["\t", ","])
+@pytest.mark.parametrize("before", ["a", '5"'])
+def test_quotes_that_end_before_their_cell_are_its_text(tmp_path, gap, before):
+    cells = {before: before, '"Big" one': '"Big" one', '"a" 6"': '"a" 6"', '"b"c': '"b"c', '"d ""e""" ': 'd "e"'}
+    text = f"x{gap}note{gap}y\n" + "".join(f"1{gap}{cell}{gap}\n" for cell in cells)
+    found = columns(whole(written(tmp_path, text)))
+    assert (found["note"], found["y"]) == (list(cells.values()), [None] * 5)

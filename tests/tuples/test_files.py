@@ -251,3 +251,24 @@ def test_public_files_run_as_they_are():
     assert whole(public_data("gas-drift/gas-drift.svm.gz")).values.shape == (6697, 128)
     kdd = next(read(public_data("kdd99/kddcup.data_10_percent.gz"), InputSettings(keep=("41",)))).profile
     assert ([column.name for column in kdd.categories], kdd.width) == (["1", "2", "3"], 38)
+
+
+@pytest.mark.parametrize("name", ["./a.csv", "licenses.csv", "license_plates/a.txt", "readme_scores.csv.gz"])
+def test_a_table_in_a_zip_is_not_taken_for_a_hidden_file_or_a_licence(tmp_path, name):
+    members = {name: "x,y\n1,2\n0,5\n", "./.hidden": "?", "LICENSE-MIT": "Free", "doc/README.first.txt": "Hello"}
+    assert columns(whole(written(tmp_path, zipped(**members), "a.zip"))) == {"x": [1, 0], "y": [2, 5]}
+
+
+def test_arrays_saved_one_after_another_are_all_read(tmp_path):
+    data = saved(np.save, X[:10]) + saved(np.save, np.asfortranarray(X[10:20])) + saved(np.save, X[20:])
+    assert np.array_equal(whole(written(tmp_path, data, "a.npy")).values, X)
+
+
+def test_an_npy_file_keeps_names_in_any_script(tmp_path):
+    data = saved(np.lib.format.write_array, np.array([(1.5,), (0.5,)], [("温度", "f8")]), version=(3, 0))
+    assert columns(whole(written(tmp_path, data, "a.npy"))) == {"温度": [1.5, 0.5]}
+
+
+def test_a_dense_svmlight_row_may_leave_out_its_last_zero_wherever_the_file_is_cut(tmp_path, small_chunks):
+    path = written(tmp_path, "1 1:0.25 2:2.5 3:75\n" * 40 + "0 1:4 2:5\n", "a.svm")
+    assert whole(path).values[-2:].tolist() == [[0.25, 2.5, 75], [4, 5, 0]]

@@ -19,9 +19,12 @@ class _Rows:
     """The rows of one npy stream."""
 
     def __init__(self, stream: Stream) -> None:
-        old = np.lib.format.read_magic(stream) == (1, 0)
-        header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        version = np.lib.format.read_magic(stream)[0]
+        header = np.lib.format.read_array_header_1_0 if version == 1 else np.lib.format.read_array_header_2_0
         self.shape, by_column, self.dtype = header(stream)
+        if version == 3 and self.dtype.names:
+            # It differs from version 2 in that names are UTF-8.
+            self.dtype.names = tuple(name.encode("latin-1").decode() for name in self.dtype.names)
         if self.dtype.hasobject or not self.shape:
             raise InputError("it holds Python objects or a lone value, not an array of tuples.")
         self.stream, self.whole = stream, None
@@ -46,10 +49,14 @@ class _Rows:
 
 
 def from_npy(stream: Stream) -> Iterator[Records]:
-    rows = _Rows(stream)
-    step = max(4 * CHUNK_BYTES // max(rows.row_bytes, 1), 1)
-    for start in range(0, rows.shape[0], step):
-        yield from from_array(rows.take(start, step))
+    """Arrays that were saved to one file, one after another, are all read."""
+    while True:
+        rows = _Rows(stream)
+        step = max(4 * CHUNK_BYTES // max(rows.row_bytes, 1), 1)
+        for start in range(0, rows.shape[0], step):
+            yield from from_array(rows.take(start, step))
+        if not stream.peek(1).startswith(b"\x93"):
+            return
 
 
 def from_npz(archive: zipfile.ZipFile, stream: Stream) -> Iterator[Records]:

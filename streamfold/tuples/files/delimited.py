@@ -11,7 +11,7 @@ from streamfold.errors import InputError
 from streamfold.tuples.files.dialect import HEAD, Dialect, sniff
 from streamfold.tuples.files.exported import QUOTED_HEADER, WHOLE_HEADER, quoted_cells, restored
 from streamfold.tuples.files.rows import NOT_TEXT, Parsed, decoded, parse
-from streamfold.tuples.files.streams import Chunk
+from streamfold.tuples.files.streams import Chunk, after_lines, with_lf
 from streamfold.tuples.limits import MAX_QUOTED_BYTES, MAX_ROW_LINES
 from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.settings import Decimal, InputSettings
@@ -28,15 +28,15 @@ def from_delimited(text: Iterator[Chunk], settings: InputSettings) -> Iterator[R
     """Every cell is read as text, since only its spelling tells 007 from 7."""
     first = next(text)
     # A lone line does not show whether it is a header.
-    while b"\n" not in first.data.strip() and (more := next(text, None)):
+    while b"\n" not in (head := with_lf(first.data)).strip() and (more := next(text, None)):
         first = Chunk(first.data + more.data, more.paused)
-    exported, defused = bool(WHOLE_HEADER.match(first.data)), bool(QUOTED_HEADER.match(first.data))
+    exported, defused = bool(WHOLE_HEADER.match(head)), bool(QUOTED_HEADER.match(head))
     if exported:
         settings = replace(settings, delimiter=",", header=True, decimal=".")
-    dialect = _dialect(first.data, settings)._replace(exported=exported)
+    dialect = _dialect(head, settings)._replace(exported=exported)
     dialect = dialect._replace(spaced=False, wordy=()) if exported else dialect
     names = unique_names(restored(pa.array(dialect.names)).to_pylist() if defused else dialect.names)
-    first = Chunk(first.data.split(b"\n", dialect.skipped)[-1], first.paused)
+    first = Chunk(after_lines(first.data, dialect.skipped), first.paused)
     hints = None
     for chunk, paused in _chunks(chain([first], text), dialect):
         columns = chunk.parsed.columns
@@ -59,9 +59,10 @@ def _chunks(text: Iterator[Chunk], dialect: Dialect) -> Iterator[tuple["_Chunk",
         final = piece is None or (waiting and paused and data.count(b"\n") > MAX_ROW_LINES)
         if piece and waiting and not final and b'"' not in piece.data and len(data) < MAX_QUOTED_BYTES:
             continue
-        while data and len((parsed := parse(data, dialect, final)).starts) > 1:
-            chunk = _Chunk(data, line, parsed, dialect)
-            data, line = chunk.unread(), line + int(parsed.starts[-1])
+        while data and len((parsed := parse(plain := with_lf(data), data, dialect, final)).starts) > 1:
+            chunk, read = _Chunk(plain, line, parsed, dialect), int(parsed.starts[-1])
+            whole = b'"' not in plain or read == plain.count(b"\n")
+            data, line = b"" if whole else after_lines(data, read), line + read
             yield chunk, paused
 
 
@@ -90,11 +91,6 @@ class _Chunk:
         """The first rows."""
         lines = int(self.parsed.starts[:HEAD][-1])
         return b"\n".join(self.data.split(b"\n", lines)[:lines]) + b"\n"
-
-    def unread(self) -> bytes:
-        """The lines of a row whose quoted text goes on in the next chunk."""
-        whole = b'"' not in self.data or self.parsed.starts[-1] == self.data.count(b"\n")
-        return b"" if whole else self.data.split(b"\n", int(self.parsed.starts[-1]))[-1]
 
     def records(self, names: list[str], hints: Hints, paused: bool) -> Records:
         """Without the blank rows and comments, and without columns that have neither a name nor a value."""

@@ -19,10 +19,9 @@ import pyarrow as pa
 from streamfold.errors import InputError, StreamfoldError
 from streamfold.tuples.files.array_files import from_npy, from_npz
 from streamfold.tuples.files.delimited import from_delimited
-from streamfold.tuples.files.exported import WHOLE_HEADER
 from streamfold.tuples.files.json_files import DOCUMENT, from_document, from_lines, is_lines
 from streamfold.tuples.files.rows import NOT_TEXT
-from streamfold.tuples.files.streams import Chunk, Stream, pieces, seekable, unpacked, whole_lines
+from streamfold.tuples.files.streams import Chunk, Stream, pieces, seekable, unpacked, whole_lines, with_lf
 from streamfold.tuples.files.svmlight import from_svmlight, is_svmlight, uses_zero
 from streamfold.tuples.limits import CHUNK_CELLS
 from streamfold.tuples.records import Records
@@ -34,7 +33,11 @@ from streamfold.tuples.values.types import is_large
 #: What the libraries raise on damaged files.
 _DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, OverflowError, NotImplementedError, SyntaxError)
 _DAMAGE += (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError)
-_CLUTTER = re.compile(r"(?i)(^|/)(__MACOSX/|\.|readme|licen[cs]e)|/$|\.(names|md|pdf)$")
+#: Hidden files, folders and documents. Neither ./a.csv nor licenses.csv is one.
+_CLUTTER = re.compile(
+    r"(?i)(^|/)(__MACOSX/|\.(?!\.?/))|/$|\.(names|md|pdf)$"
+    r"|(^|/)(readme|licen[cs]e)(?!.*(/|\.([ct]sv|(nd|geo)?jsonl?|parquet|arrow|feather|npy|svm)\b))"
+)
 
 
 class Files:
@@ -106,7 +109,7 @@ class Files:
             return from_lines(text, self.fields)
         if suffixes & {".svm", ".svmlight", ".libsvm"} or (not table and is_svmlight(start)):
             return from_svmlight(text, self._found_first_index())
-        return from_delimited(whole_lines(text, keep_returns=bool(WHOLE_HEADER.match(start))), self.settings)
+        return from_delimited(whole_lines(text), self.settings)
 
     def _found_first_index(self) -> int | None:
         """One index 0 anywhere shifts every column, so files are searched first. A pipe is judged by its start."""
@@ -117,7 +120,8 @@ class Files:
 
     def _uses_zero(self, path: str) -> bool:
         with _opened(path) as stream:
-            return any(uses_zero(piece.data) for piece in whole_lines(pieces(unpacked(stream), self.settings.encoding)))
+            text = whole_lines(pieces(unpacked(stream), self.settings.encoding))
+            return any(uses_zero(with_lf(piece.data)) for piece in text)
 
 
 def check_paths(paths: Sequence[str]) -> None:

@@ -33,7 +33,7 @@ def restored(text: pa.Array) -> pa.Array:
 
 def quoted_cells(rows: bytes) -> list[list[bool]]:
     """For each cell of each whole row, whether it stands in quotes, as only text does."""
-    return [[cell == b'"' for cell in line.split(b",")] for line in QUOTED.sub(b'"', rows).split(b"\n")[:-1]]
+    return [[cell == b'"' for cell in line.split(b",")] for line in QUOTED.sub(b'"', rows).splitlines()]
 
 
 def _is_formula(text: pa.Array) -> pa.Array:

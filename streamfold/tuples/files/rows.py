@@ -2,6 +2,7 @@
 
 import csv
 import re
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.csv
 from streamfold.errors import InputError
 from streamfold.tuples.files.dialect import Dialect
 from streamfold.tuples.files.exported import QUOTED, quoted_cells
+from streamfold.tuples.files.streams import LINE_END
 from streamfold.tuples.limits import MAX_QUOTED_BYTES, MAX_RECORD_BYTES, MAX_ROW_LINES
 from streamfold.tuples.values.objects import TOO_LARGE
 from streamfold.tuples.values.raw import pc, text_bytes
@@ -31,17 +33,19 @@ class Parsed(NamedTuple):
     starts: np.ndarray
 
 
-def parse(data: bytes, dialect: Dialect, final: bool) -> Parsed:
-    """Unless `final`, a row whose quotes are still open is left unread."""
+def parse(data: bytes, written: bytes, dialect: Dialect, final: bool) -> Parsed:
+    """`data` is what was `written`, with LF as line end. Unless `final`, a row with open quotes is left unread."""
     data = _single_spaced(data) if dialect.delimiter == " " else data
-    parsed = _by_arrow(data, dialect) or _by_rows(data, dialect, final)
-    return parsed if dialect.exported else parsed._replace(columns=_trimmed(parsed.columns, data))
+    parsed = _by_arrow(data, dialect) or _by_rows(data, written, dialect, final)
+    return parsed if dialect.exported else parsed._replace(columns=_trimmed(parsed.columns, written))
 
 
 def _by_arrow(data: bytes, dialect: Dialect) -> Parsed | None:
     if dialect.spaced or not (data.isascii() or decoded(data)):
         return None
     if data.count(b'"', data.rfind(b"\n", 0, -1) + 1) % 2 or data.find(b"\n") > MAX_RECORD_BYTES:
+        return None
+    if b'"' in data and _has_text_after_quotes(data, dialect.delimiter):
         return None
     faults: Faults = {}
 
@@ -78,24 +82,24 @@ def _by_arrow(data: bytes, dialect: Dialect) -> Parsed | None:
     )
 
 
-def _by_rows(data: bytes, dialect: Dialect, final: bool) -> Parsed:
+def _by_rows(data: bytes, written: bytes, dialect: Dialect, final: bool) -> Parsed:
     """A stray quote costs its own line only: reading goes on with the next."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_QUOTED_BYTES))
-    lines = [decoded(line + b"\n") for line in data.split(b"\n")[:-1]]
+    ends = LINE_END.findall(written) if b"\r" in written else repeat(b"\n")
+    lines = [decoded(line + end) for line, end in zip(data.split(b"\n")[:-1], ends, strict=False)]
     width, rows, faults, starts = len(dialect.names), [], {}, [0]
     searched = 0  # No row that starts before this line goes on in the next.
     while (start := starts[-1]) < len(lines):
         stop = start + 1 if start < searched else len(lines)
-        reader = _reader((lines[at] or "\n" for at in range(start, stop)), dialect, strict=True)
+        reader = _reader((lines[at] or "\n" for at in range(start, stop)), dialect)
         try:
             cells, taken = next(reader), reader.line_num
         except csv.Error as error:
             unclosed = start >= searched and "end of data" in str(error)
             if unclosed and not final and (start or len(data) < MAX_QUOTED_BYTES):
                 break
-            # Text after a closing quote is let pass, as Arrow lets it.
             line = lines[start] or ""
-            cells, taken = None if line.count('"') % 2 else next(_reader([line[:MAX_RECORD_BYTES]], dialect), []), 1
+            cells, taken = _loose_cells(line, dialect), 1
             if unclosed and not _are_rows(lines[start + 1 : start + 200], dialect):
                 if not final:
                     raise InputError(
@@ -117,6 +121,28 @@ def _by_rows(data: bytes, dialect: Dialect, final: bool) -> Parsed:
     return Parsed([pa.array([row[at] for row in rows], pa.string()) for at in range(width)], faults, np.array(starts))
 
 
+def _has_text_after_quotes(data: bytes, delimiter: str) -> bool:
+    """Whether a cell is like `"Big" one`, from which Arrow would take the quotes."""
+    codes, gap = np.frombuffer(data, np.uint8), f"\\x{ord(delimiter):02x}"
+    # Where quotes come in pairs, as they nearly always do, it is enough to look at what follows every second one.
+    after = codes[1:][np.flatnonzero(codes == ord('"'))[1::2]]
+    if ((after == ord(delimiter)) | (after == ord("\n")) | (after == ord('"'))).all():
+        return False
+    quoted, more = r'"([^"\n]|"")*"', rf'[^{gap}\n "]' + ("" if delimiter == " " else rf"| +[^{gap}\n ]")
+    pattern = rf'(?m)^(({quoted} *|[^{gap}\n"][^{gap}\n]*)?{gap})*{quoted}({more})'
+    return pc.match_substring_regex(pa.scalar(data), pattern).as_py()
+
+
+def _loose_cells(line: str, dialect: Dialect) -> list[str] | None:
+    """Quotes that end before their cell does are part of its text. None if one is never closed."""
+    gap, cells = re.escape(dialect.delimiter), []
+    for quoted, rest in re.findall(rf'( *"(?:[^"]++|"")*+")?([^{gap}]*){gap}', line.rstrip("\r\n") + dialect.delimiter):
+        if not quoted and rest.lstrip(" ").startswith('"'):
+            return None
+        cells.append(quoted + rest if rest.strip(" ") else quoted.lstrip(" ")[1:-1].replace('""', '"'))
+    return cells
+
+
 def _has_no_quote(lines: list[str | None]) -> bool:
     return not any('"' in line for line in lines if line)
 
@@ -124,11 +150,11 @@ def _has_no_quote(lines: list[str | None]) -> bool:
 def _are_rows(lines: list[str | None], dialect: Dialect) -> bool:
     """Whether most of the lines after an open quote are rows of their own, and not more of its text."""
     fitting = sum(line.count(dialect.delimiter) >= len(dialect.names) - 1 for line in lines if line)
-    return 2 * fitting >= sum(line != "\n" for line in lines)
+    return 2 * fitting >= sum(line not in ("\n", "\r\n", "\r") for line in lines)
 
 
-def _reader(lines: Any, dialect: Dialect, strict: bool = False) -> Any:
-    return csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.delimiter != "\t", strict=strict)
+def _reader(lines: Any, dialect: Dialect) -> Any:
+    return csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.delimiter != "\t", strict=True)
 
 
 def _fault(lines: list[Any], cells: list[str] | None, width: int) -> str | None:

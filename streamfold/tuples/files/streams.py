@@ -4,6 +4,7 @@ import codecs
 import io
 import lzma
 import os
+import re
 import select
 import shutil
 import stat
@@ -19,6 +20,8 @@ from streamfold.tuples.limits import CHUNK_BYTES, MAX_RECORD_BYTES
 
 #: A binary file with `peek` and `read1`, which a member of a zip has too.
 Stream = io.BufferedReader | io.BufferedRandom
+
+LINE_END = re.compile(rb"\r\n?|\n")
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
 _CODECS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
@@ -67,24 +70,30 @@ def numbered_lines(text: Iterable[Chunk]) -> Iterator[tuple[list[tuple[int, byte
     """For each piece, its lines that are not blank, with their numbers; and whether the source has paused."""
     first = 1
     for piece in whole_lines(text):
-        lines = piece.data.split(b"\n")
+        lines = with_lf(piece.data).split(b"\n")
         yield list(compress(enumerate(lines, first), map(bytes.strip, lines))), piece.paused
         first += len(lines) - 1
 
 
-def whole_lines(text: Iterable[Chunk], keep_returns: bool = False) -> Iterator[Chunk]:
-    """Pieces that end with a line, and whose lines end with LF. Of an endless line, only the start is held."""
-    rest, after_return = b"", False
+def with_lf(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def after_lines(data: bytes, count: int) -> bytes:
+    return LINE_END.split(data, count)[-1] if count else data
+
+
+def whole_lines(text: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Pieces that end with a line. Of an endless line, only the start is held."""
+    rest = b""
     for data, paused in text:
-        data, after_return = (
-            data.removeprefix(b"\n" if after_return else b""),
-            data.endswith(b"\r") and not keep_returns,
-        )
-        if b"\r" in data and not keep_returns:
-            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if rest.endswith(b"\r"):
+            rest, data = rest[:-1], b"\r" + data
         if len(rest) > MAX_RECORD_BYTES:
-            data = data[data.find(b"\n") :] if b"\n" in data else b""
+            data = data[found.start() :] if (found := LINE_END.search(data)) else b""
         end = data.rfind(b"\n") + 1
+        # Where lines end with LF, a last CR waits for its own.
+        end = data.rfind(b"\r", end, -1 if end else None) + 1 or end
         if not end:
             rest += data
             continue

@@ -34,16 +34,16 @@ def uses_zero(lines: bytes) -> bool:
 
 def from_svmlight(text: Iterator[Chunk], first_index: int | None) -> Iterator[Records]:
     """If every row of the first chunk has every index, the tuples are dense."""
-    dense = None
+    dense_width = None
     for numbered, paused in numbered_lines(text):
         numbered = [(number, line) for number, line in numbered if not line.lstrip().startswith(b"#")]
         if not (lines := [line for _, line in numbered]):
             continue
         first_index = int(not uses_zero(b"\n".join(lines))) if first_index is None else first_index
         columns, full, faults = _parsed(lines, first_index)
-        dense = full if dense is None else dense
-        if dense and full and sp.issparse(vectors := columns[VECTOR]):
-            columns[VECTOR] = vectors.toarray()
+        if sp.issparse(vectors := columns[VECTOR]):
+            dense_width = vectors.shape[1] * full if dense_width is None else dense_width
+            columns[VECTOR] = vectors.toarray() if full and vectors.shape[1] == dense_width else vectors
         labels = tuple(name for name in columns if name != VECTOR)
         # Several labels of one tuple stand side by side with commas.
         strings = ("label",) if "label" in labels and any_match(columns["label"], ",") else ()
