@@ -34,11 +34,12 @@ def convert(records: Records, profile: Profile, settings: InputSettings) -> tupl
     The batch's profile has grown if a good record needed that. A time that the source lacks is ABSENT.
     """
     settings = records.completed(replace(settings, missing=profile.missing + settings.missing))
-    records = without_dropped(records, settings.drop or profile.drop)
+    records = without_dropped(records, drop := settings.drop or profile.drop)
     if profile.doubtful and records.length >= FEW_TUPLES:
         found = (successor(c, records.columns[c.name]) for c in profile.vectors if c.name in records.columns)
         profile = profile.merged(replace(profile, columns=tuple(filter(None, found))))
-    records = arranged(records, profile)
+    if (laid_out := arranged(records, profile)) is not records:
+        records = without_dropped(laid_out, drop)
     faults = _crowded_out(records, profile) | records.faults
     while True:
         good, rows = records.without(faults)
@@ -69,7 +70,7 @@ def _attempt(records: Records, profile: Profile, settings: InputSettings) -> tup
     faults: Faults = {}
     for column in profile.vectors:
         if (cells := cells_of.pop(column.name, None)) is not None:
-            plain = _plain_rows(records) if column.name == VECTOR and not profile.doubtful else None
+            plain = records.plain_rows() if column.name == VECTOR and not profile.doubtful else None
             vectors[column.name], columns[column.name], others, wrong = _vectors(cells, column, plain, settings)
             faults = wrong | faults
             if others is not None:
@@ -114,14 +115,6 @@ def _new_column(name: str, records: Records, profile: Profile, settings: InputSe
         return infer_column(name, records, settings, profile.asked, "kept" if stray else None)
     except InputError:
         return Column(name=name, role=profile.by_name[name].role if name in profile.by_name else "kept", type="string")
-
-
-def _plain_rows(records: Records) -> np.ndarray:
-    """Which records are just an array, perhaps with labels, rather than objects with a field that is named VECTOR."""
-    plain = np.ones(records.length, bool)
-    for name in records.columns.keys() - {VECTOR, *records.hints.labels, *records.hints.envelope}:
-        plain &= ~present(records.columns[name])
-    return plain
 
 
 def _vectors(

@@ -72,7 +72,7 @@ def _parts(data: Any, from_files: Callable[[Iterable[Any]], Iterator[Records]], 
 
 
 def _is_column(value: Any) -> bool:
-    return isinstance(value, list | tuple) or np.ndim(value) > 0
+    return isinstance(value, list | tuple | pa.Array | pa.ChunkedArray) or np.ndim(value) > 0
 
 
 def _as_array(cells: Any) -> np.ndarray | pa.Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from streamfold.tuples.profile import VECTOR, Levels
 from streamfold.tuples.settings import DateOrder, Decimal, InputSettings
-from streamfold.tuples.values.raw import RawColumn, is_matrix, take, to_json, to_objects
+from streamfold.tuples.values.raw import RawColumn, is_matrix, present, take, to_json, to_objects
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,21 @@ class Records:
     source: Callable[[int], tuple[int | None, str | bytes]] | None = None
     #: The source has nothing more for now, so nobody should wait for a larger sample.
     paused: bool = False
+    #: Fields of objects that are null throughout, and so have no column.
+    empty: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
         """About how many values there are."""
         matrices = [cells for cells in self.columns.values() if is_matrix(cells)]
         return self.length * len(self.columns) + sum(matrix.size for matrix in matrices)
+
+    def plain_rows(self) -> np.ndarray:
+        """Which are just an array, perhaps with labels, rather than objects with a field that is named VECTOR."""
+        plain = np.ones(self.length, bool)
+        for name in self.columns.keys() - {VECTOR, *self.hints.labels, *self.hints.envelope}:
+            plain &= ~present(self.columns[name])
+        return plain
 
     def take(self, rows: slice | np.ndarray) -> Records:
         """Some of the rows, for their values alone: faults and line numbers stay behind."""

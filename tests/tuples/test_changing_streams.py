@@ -229,3 +229,34 @@ def test_a_stored_vector_leaves_the_grid_or_the_mining_but_stays_a_vector():
 def test_another_table_is_not_added_to_a_stream_by_mistake():
     with pytest.raises(InputError, match="does not fit the stream"):
         whole(pa.table({"other": [1.5]}), whole(readings(9)).profile)
+
+
+@pytest.mark.parametrize("other", [{}, {"a": 1}])
+def test_an_empty_object_is_stored(other):
+    records = readings(3, e={}) + readings(3, e=other)
+    batch, _ = followed(records, records * 20, 120)
+    assert batch.table["e"].to_pylist() == [None if each["e"] else "{}" for each in records] * 21
+    assert roles(batch.profile)["e"] == "kept"
+
+
+def test_a_field_named_vector_may_hold_words():
+    batch = whole(readings(5, vector=["a", "b"]) + readings(1, vector=["c"]))
+    assert columns(batch)["vector"] == ['["a","b"]'] * 5 + ['["c"]']
+
+
+def test_a_setting_may_name_a_field_that_is_null_at_first():
+    first = whole(readings(2, g=None), keep="G")
+    assert columns(first)["g"] == [None, None]
+    assert columns(whole(readings(1, g="a"), first.profile))["g"] == ["a"]
+
+
+def test_drop_reaches_the_elements_of_arrays_and_the_places_of_points():
+    batch, _ = followed([[1.5, "card 4111", "a"]] * 3, [[0.5, "card 4112", "b"]], drop="1")
+    assert batch.table.to_pydict() == {"0": [1.5] * 3 + [0.5], "1": [None] * 4, "2": [*"aaab"]}
+    assert "latitude" not in columns(whole([{"type": "Point", "coordinates": [13.5, 52.5]}], drop="latitude"))
+
+
+def test_a_category_with_too_many_values_does_not_stop_a_young_stream():
+    later = [{"x": at % 7, "c": f"k{at}"} for at in range(10_100)]
+    batch, _ = followed(later[:3], later, len(later), categories="c")
+    assert (len(batch), batch.profile.judged) == (10_103, 0)

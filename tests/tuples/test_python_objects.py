@@ -239,3 +239,31 @@ def test_a_column_that_arrow_cannot_hold_is_refused_by_name(frame):
 def test_repeated_names_are_numbered():
     assert unique_names(["a", "a.2", "a", "a", "a.2"]) == ["a", "a.2", "a.1", "a.3", "a.2.1"]
     assert unique_names(["a"] * 50_000)[-1] == "a.49999"
+
+
+@pytest.mark.parametrize("nested", [lambda value: {"a": value}, lambda value: [value], lambda value: [{"a": [value]}]])
+def test_a_time_inside_a_frames_objects_is_not_cut_to_a_date(nested):
+    cells = [nested(date(2024, 1, 1)), None, nested(datetime(2024, 1, 1, 5, 30))]
+    assert "05:30" in columns(whole(pd.DataFrame({"x": [1.5, 0.5, 1], "o": cells})))["o"][2]
+
+
+def test_a_frames_dicts_with_gaps_still_get_dotted_names():
+    cells = [{"a": 1.5, "d": date(2024, 1, 1)}, None, {"a": np.nan}, {"a": 1}]
+    assert columns(whole(pd.DataFrame({"o": cells})))["o.a"] == [1.5, None, None, 1]
+
+
+def test_times_of_day_widen_to_the_finer_unit():
+    parts = [{"x": [1.5], "t": pa.array([1], pa.time64(unit))} for unit in ("us", "ns")]
+    batch = concatenate(list(read(parts[1], InputSettings(), whole(parts[0]).profile)))
+    assert batch.table["t"].combine_chunks() == parts[1]["t"]
+    assert whole(list(map(pa.table, parts))).table["t"].combine_chunks() == pa.array([1000, 1], pa.time64("ns"))
+
+
+def test_numpy_times_in_steps_keep_their_value():
+    assert columns(whole({"d": np.array([15, 3], "m8[10ms]")}))["d"] == [0.15, 0.03]
+
+
+@pytest.mark.parametrize("kind", ["m8[ps]", "V2", [("a", "f8")]])
+def test_a_numpy_column_that_cannot_be_held_is_refused(kind):
+    with pytest.raises(InputError, match="Convert it"):
+        whole({"x": np.ones(2), "d": np.zeros(2, kind)})

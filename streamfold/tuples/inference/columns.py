@@ -18,7 +18,7 @@ from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.lists import shaped_element
 from streamfold.tuples.values.narrowing import NAME, any_match, are_quantities, narrowest
 from streamfold.tuples.values.numbers import common_unit, to_floats
-from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_matrix, is_number, pc, to_scalars, to_text
+from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_matrix, is_number, pc, present, to_scalars, to_text
 from streamfold.tuples.values.types import is_instant, is_large, is_quantity
 from streamfold.tuples.values.vectors import as_arrays, element_type, usual_shape
 
@@ -33,7 +33,8 @@ def infer_column(
         guess = "kept"
     wanted = name in asked.features
     free = guess is None and not asked.leaves_out(name) and name not in asked.categories
-    if free and (vector := _vector(name, as_arrays(cells) if hints.text else cells)):
+    plain = name == VECTOR and (is_matrix(cells) or bool((records.plain_rows() & present(cells)).any()))
+    if free and (vector := _vector(name, as_arrays(cells) if hints.text else cells, plain)):
         declared = shaped_element(hints.lists.get(name))
         return replace(vector, type=declared or vector.type, first_index=settings.first_index)
     written = to_scalars(cells)
@@ -99,13 +100,13 @@ def wordy_positions(cells: RawColumn, width: int) -> np.ndarray:
     return 2 * wrong.sum(axis=0) > len(wrong)
 
 
-def _vector(name: str, cells: RawColumn) -> Column | None:
+def _vector(name: str, cells: RawColumn, plain: bool) -> Column | None:
     """A field is a vector if its arrays are numbers of one length. Lists of tags or ids, or of any length, are kept."""
     if (shape := usual_shape(cells)) is None:
         return None
     width, sparse, share = shape
     column = Column(name=name, role="vector", width=width, sparse=sparse)
-    if name == VECTOR or sparse:
+    if plain or sparse:
         return replace(column, type=str(cells.dtype)) if is_matrix(cells) else column
     kind = element_type(cells)
     if kind is None or share <= 0.6:

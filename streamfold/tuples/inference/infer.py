@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -46,11 +46,15 @@ def infer(parts: Sequence[Records], settings: InputSettings, *, live: bool = Fal
     provisional = live and sample.length < SETTLED and not is_sample(parts or [sample])
     _check_dropped(sample, settings)
     settings = sample.completed(settings)
-    sample = _positional(_without_strays(with_places(without_dropped(sample, settings.drop))), settings)
+    sample = without_dropped(with_places(without_dropped(sample, settings.drop)), settings.drop)
+    sample = _positional(_without_strays(sample), settings)
     if not sample.length or not sample.columns:
         return None
     if len(sample.columns) > MAX_COLUMNS:
         raise InputError(f"There are {len(sample.columns):,} columns, and {MAX_COLUMNS:,} may have names of their own.")
+    named = {name.casefold() for name in settings.named}
+    empty = (name for part in parts for name in part.empty if name.casefold() in named and name not in sample.columns)
+    sample = _with_blank(sample, empty)
     if provisional and sample.length < FEW_TUPLES:
         sample = _with_named(sample, settings)
     settings = respelled(settings, sample.columns)
@@ -161,7 +165,11 @@ def _with_named(sample: Records, settings: InputSettings) -> Records:
     """With an empty column for each that the settings name and these few records lack, unless it looks misspelled."""
     names = [name.casefold() for name in sample.columns]
     absent = [name for name in sorted(settings.named) if not difflib.get_close_matches(name.casefold(), names, 1, 0.8)]
-    return dataclasses.replace(sample, columns=sample.columns | dict.fromkeys(absent, pa.nulls(sample.length)))
+    return _with_blank(sample, absent)
+
+
+def _with_blank(sample: Records, names: Iterable[str]) -> Records:
+    return dataclasses.replace(sample, columns=sample.columns | dict.fromkeys(names, pa.nulls(sample.length)))
 
 
 def _without_strays(sample: Records) -> Records:
@@ -182,11 +190,13 @@ def _without_strays(sample: Records) -> Records:
 def _positional(sample: Records, settings: InputSettings) -> Records:
     """Arrays become the columns 0, 1, ... if the settings name one of those, or if they hold text as well."""
     cells = sample.columns.get(VECTOR)
-    if cells is None or (shape := usual_shape(cells)) is None:
+    if cells is None or (shape := usual_shape(cells)) is None or not (sample.plain_rows() & present(cells)).any():
         return sample
     width, sparse, _ = shape
-    named = any(name.isdigit() for name in settings.named)
+    named = any(name.isdigit() for name in (*settings.named, *settings.drop))
     if sparse or width > MAX_COLUMNS or not (named or (not is_matrix(cells) and wordy_positions(cells, width).any())):
         return sample
     sample = split(sample, width)
+    # A dropped element keeps its column, empty, since the columns show how long the arrays are.
+    sample = _with_blank(sample, (name for name in sample.columns if is_dropped(name, settings.drop)))
     return sample.without(sample.faults)[0]

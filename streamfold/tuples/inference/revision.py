@@ -12,7 +12,7 @@ from streamfold.tuples.batch import Batch, columns_of, concatenate, numbers_of
 from streamfold.tuples.inference import roles
 from streamfold.tuples.inference.infer import SAMPLE, SETTLED, judged_columns, with_positions
 from streamfold.tuples.inference.scales import measured
-from streamfold.tuples.limits import FEW_TUPLES
+from streamfold.tuples.limits import FEW_TUPLES, MAX_CATEGORIES
 from streamfold.tuples.profile import Column, Profile, other_name
 from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.reshaping import successor
@@ -97,7 +97,8 @@ class Reviser:
 
     def _rejudged(self, held: Batch, forget: bool) -> Profile:
         """The profile with the roles that these tuples suggest. To `forget` a column that they lack is to keep it."""
-        profile = held.profile
+        # No more, since a category with too many values must not stop a running stream.
+        profile, held = held.profile, held[:MAX_CATEGORIES]
         cells: dict[str, RawColumn] = {n: held.values[:, s] for n, s in profile.spans.items()}
         cells |= {name: column.combine_chunks() for name, column in columns_of(held.table).items()}
         open_to_doubt = {c.name: cells[c.name] for c in profile.columns if c.role == "vector" or _is_guessed(c)}

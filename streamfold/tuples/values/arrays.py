@@ -94,5 +94,10 @@ def from_numpy(array: np.ndarray, missing: np.ndarray | None = None) -> RawColum
         return as_matrix(_unmasked(array))
     if array.dtype.kind in "OUSc":
         return _objects(array)
-    coarse = array.dtype.kind in "Mm" and np.datetime_data(array.dtype)[0] not in ("s", "ms", "us", "ns")
-    return plain_cells(pa.array(array.astype(f"{array.dtype.kind}8[s]") if coarse else as_matrix(array), mask=missing))
+    unit = np.datetime_data(array.dtype)[0] if array.dtype.kind in "Mm" else None
+    if array.dtype.kind == "V" or unit in ("ps", "fs", "as"):
+        raise InputError(f"A column of {array.dtype} cannot be read. Convert it to numbers, text or nanoseconds.")
+    if unit:
+        # Arrow has only these units, and would take steps of 10 ms for milliseconds.
+        array = array.astype(f"{array.dtype.kind}8[{unit if unit in ('ms', 'us', 'ns') else 's'}]", copy=False)
+    return plain_cells(pa.array(as_matrix(array), mask=missing))

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, compress
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ from streamfold.tuples.profile import VECTOR, Levels
 from streamfold.tuples.records import Hints, Records
 from streamfold.tuples.values.lists import list_shape
 from streamfold.tuples.values.nesting import hold_maps
-from streamfold.tuples.values.raw import RawColumn, is_number, pc, to_text
+from streamfold.tuples.values.raw import RawColumn, is_number, pc, present, to_text
 from streamfold.tuples.values.vectors import SPARSE_KEYS
 
 
@@ -106,10 +107,23 @@ def _from_series(series: Any) -> Any:
         raise InputError(f"The column {series.name!r} holds {error.object[:40]!r}, which is not valid text.") from None
     except (pa.ArrowException, OverflowError, TypeError):
         return objects()
-    guessed = untyped and not (pa.types.is_nested(array.type) or _is_text(array.type))
-    if guessed and array.to_pylist() != (given := objects()):
-        return given
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    return objects() if untyped and not _holds(array, series.to_numpy()) else array
+
+
+def _holds(array: Any, values: Iterable[Any]) -> bool:
+    """Whether the type that Arrow has guessed leaves the values as they are, also inside lists and dicts."""
+    listed = pa.types.is_list(array.type)
+    if _is_text(array.type) or (listed and is_number(array.type.value_type)):
+        return True
+    values, array = list(compress(values, present(array))), array.drop_null()
+    if listed:
+        return _holds(array.flatten(), chain.from_iterable(values))
+    if pa.types.is_struct(array.type):
+        fields = zip(array.type, array.flatten(), strict=True)
+        dicts = all(isinstance(value, dict) for value in values)
+        return dicts and all(_holds(inner, [value.get(field.name) for value in values]) for field, inner in fields)
+    return array.to_pylist() == values
 
 
 def _table(length: int, names: Sequence[str], arrays: Sequence[Any]) -> Records:

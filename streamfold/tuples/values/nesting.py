@@ -32,6 +32,7 @@ class Fields:
         #: The number of known fields directly inside each object. The outermost one is "".
         self._inside: Counter[str] = Counter()
         self._maps = {column.name for column in columns if column.map}
+        self._empty: list[str] = []
         for column in columns:
             self._add(column.name)
 
@@ -61,7 +62,9 @@ class Fields:
         return all(key in self._known for key in keys)
 
     def _records(self, flat: dict[str, Objects], length: int, faults: Faults) -> Records:
-        return Records(length, dict(flat), faults, Hints(maps=tuple(name for name in flat if name in self._maps)))
+        hints = Hints(maps=tuple(name for name in flat if name in self._maps))
+        empty, self._empty = tuple(self._empty), []
+        return Records(length, dict(flat), faults, hints, empty=empty)
 
     def _add(self, name: str) -> None:
         while name and name not in self._known:
@@ -115,9 +118,8 @@ class Fields:
             objects = [value if inner else beside_sparse(value) for value, inner in zip(cells, nested, strict=True)]
             if loose := self._spread(name, objects, depth, flat, faults):
                 self._maps.add(name)
-            whole = name in self._maps
             cells = [
-                None if inner and loose.isdisjoint(value) and (value or not whole) else value
+                None if inner and loose.isdisjoint(value) and value else value
                 for value, inner in zip(cells, nested, strict=True)
             ]
             kinds = set(map(type, cells))
@@ -126,7 +128,7 @@ class Fields:
     def _are_alike(self, name: str, objects: Sequence[Object]) -> bool:
         """Whether all have the same keys, each a known field. It is the usual case, and needs no counting."""
         keys = objects[0].keys()
-        known = "indices" not in keys and self.are_known(f"{name}.{key}" for key in keys)
+        known = bool(keys) and "indices" not in keys and self.are_known(f"{name}.{key}" for key in keys)
         return known and all(map(keys.__eq__, map(dict.keys, objects)))
 
     def _keep(
@@ -142,6 +144,8 @@ class Fields:
         elif kinds != {type(None)}:
             flat[name] = cells
             self._add(name)
+        else:
+            self._empty.append(name)
 
 
 def hold_maps(values: Sequence[Any]) -> bool:

@@ -185,7 +185,7 @@ def scan(
                     at, depth, kinds[field, row] = start, depth + 1, NULL
                     parents[depth] = field
                     continue
-                at += 1
+                at, kind = at + 1, RAW
             elif first | 32 == _OPEN:  # or the bracket of an array
                 at, kind = _nested_end(data, at), RAW
             elif _spells(data, at, _TRUE) or _spells(data, at, _FALSE):

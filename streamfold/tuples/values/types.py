@@ -66,6 +66,8 @@ def common_type(one: pa.DataType, other: pa.DataType, large: bool) -> pa.DataTyp
         scale = max(kind.scale for kind in decimals)
         digits = max(kind.precision - kind.scale for kind in decimals) + scale
         return (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, scale) if digits <= 76 else pa.string()
+    if all(map(_types.is_time, kinds)):
+        return min(kinds, key=lambda kind: NANOSECONDS[kind.unit])
     if all(map(is_instant, kinds)) or all(map(_types.is_duration, kinds)):
         unit = min((getattr(kind, "unit", "ms") for kind in kinds), key=NANOSECONDS.__getitem__)
         zone = getattr(one, "tz", None) or getattr(other, "tz", None)
