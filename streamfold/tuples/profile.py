@@ -116,6 +116,8 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
     guess: Role | None = None
     #: It became a number after its first values had passed, so `center` and `scale` are still to be found.
     unmeasured: bool = False
+    #: The type that a frame gave it while it was blank.
+    blank_type: str = "string"
 
     @property
     def numeric(self) -> bool:
@@ -132,7 +134,7 @@ class Column(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forb
 
     @property
     def arrow_type(self) -> pa.DataType:
-        return _arrow_type(self.type)
+        return _arrow_type(self.blank_type if self.blank else self.type)
 
     def declared_as(self, levels: Levels | None, is_map: bool) -> Column:
         """With what a source says about it. A column that did not begin as categorical does not become so."""
@@ -270,16 +272,16 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, dict=True, omit_default
             if later.revision < self.revision
             else self.judged and later.judged and max(self.judged, later.judged)
         )
-        drop = self.drop if later.revision < self.revision else later.drop
-        same = (columns, judged, drop) == (self.columns, self.judged, self.drop)
-        return self if same else replace(self, columns=columns, judged=judged, drop=drop)
+        newer = self if later.revision < self.revision else later
+        same = (columns, judged, newer.drop, newer.asked) == (self.columns, self.judged, self.drop, self.asked)
+        return self if same else replace(self, columns=columns, judged=judged, drop=newer.drop, asked=newer.asked)
 
 
 @lru_cache(256)
 def _arrow_type(name: str) -> pa.DataType:
     from streamfold.tuples.values.types import named_type
 
-    return named_type("string" if name == "null" else name)
+    return named_type(name)
 
 
 def other_name(vector: str) -> str:

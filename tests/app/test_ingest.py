@@ -194,3 +194,12 @@ def test_appended_tuples_with_no_time_take_the_archives_last(tmp_path, from_pyth
     sf.fold(second, out, append=True).close() if from_python else run(out, second)
     with sf.open(out) as archive:
         assert len(archive.between("2024-05-01T00:00:08", None)) == 3
+
+
+def test_columns_that_change_no_role_still_decide_for_a_new_column(tmp_path):
+    first, second, out = tmp_path / "a.csv", tmp_path / "b.csv", tmp_path / "out"
+    first.write_text("x,y\n" + "".join(f"{i % 7}.5,{i % 5}.5\n" for i in range(50)))
+    second.write_text("x,y,w\n" + "".join(f"{i % 7}.5,{i % 5}.5,{i % 9}.5\n" for i in range(50)))
+    run(out, first)
+    run(out, second, columns="x,y")
+    assert [column.role for column in sf.open(out).profile.columns] == ["number", "number", "kept"]

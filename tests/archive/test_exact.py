@@ -13,6 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamfold as sf
+from streamfold.app.local.erasing import erase_from
+from streamfold.archive.folder import Folder
 from streamfold.archive.format.keys import key_filter, may_be_in
 from streamfold.archive.format.store import MemoryStore
 
@@ -255,3 +257,12 @@ def test_neighbours_of_vectors_that_are_never_negative_lie_where_their_reconstru
     assert distances == pytest.approx(apart[rows], abs=1e-5 * apart.mean()) and sorted(rows[:2]) == [14, 15]
     radius = np.sort(apart)[40:44].mean()
     assert sorted(archive.neighbors(restored[14], radius=radius)[1]) == list(np.flatnonzero(apart <= radius))
+
+
+def test_a_stated_error_still_holds_once_most_tuples_are_erased(tmp_path):
+    table = pa.table(dict(zip("abcdefghi", np.random.default_rng(0).normal(size=(9, 600)), strict=True)))
+    sf.fold(table, tmp_path, max_error=None).close()
+    erase_from(Folder(tmp_path), ["offset>0"], for_good=True)
+    found = sf.open(tmp_path).table()
+    within = {each["name"]: each["within"] for each in json.loads(found.schema.metadata[b"streamfold.approximate"])}
+    assert all(abs(found[name][0].as_py() - table[name][0].as_py()) <= within[name] for name in table.column_names)

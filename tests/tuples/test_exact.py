@@ -154,3 +154,16 @@ def test_a_field_named_vector_may_have_another_length_as_any_field_may():
 def test_an_extension_of_msgpack_keeps_its_bytes():
     batch, _ = decoded([msgpack.packb({"x": 1, "e": msgpack.ExtType(5, b"abc")})])
     assert columns(batch)["e"] == ['{"type":5,"data":"YWJj"}']
+
+
+@pytest.mark.parametrize("kind", [pa.int32(), pa.float32(), pa.bool_(), pa.timestamp("ms"), pa.decimal128(9, 2)])
+def test_a_frames_empty_column_keeps_its_type_and_may_later_hold_another(tmp_path, kind):
+    table = pa.table({"x": [1.5, 2.5], "empty": pa.nulls(2, kind), "tags": [["a"], []]})
+    assert sf.fold(table, tmp_path).table(columns=table.column_names).equals(table)
+    found = sf.fold(table.set_column(1, "empty", [["a", "b"]]), tmp_path, append=True).table()
+    assert found["empty"].to_pylist() == [None, None, "a", "b"]
+
+
+def test_a_list_of_times_that_python_cannot_hold_is_refused_by_name():
+    with pytest.raises(sf.InputError, match="'visits'"):
+        sf.fold(pa.table({"x": [1.5], "visits": pa.array([[2**62]], pa.list_(pa.timestamp("us")))}))

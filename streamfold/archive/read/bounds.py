@@ -24,8 +24,6 @@ def bound_of(column: Column, summary: Summary) -> ColumnBound:
     bound, rounding = summary.bounds.get(column.name, 0.0), summary.rounding.get(column.name, 0.0)
     if not bound:
         return ColumnBound(column.name, column.role, rounding, each=rounding > 0 and column.role == "vector")
-    if known := summary.numbers.get(column.name):
-        bound = min(bound, known.greatest - known.least)
     if column.transform == "asinh":
         # sinh(a + e) - sinh(a) is at most |sinh(a)| (exp(e) - 1) + sinh(e).
         bound = min(bound, 700)

@@ -18,8 +18,18 @@ from streamfold.tuples.settings import InputSettings
 from streamfold.tuples.values.lists import shaped_element
 from streamfold.tuples.values.narrowing import NAME, any_match, are_quantities, narrowest
 from streamfold.tuples.values.numbers import common_unit, to_floats
-from streamfold.tuples.values.raw import WHOLE_LIMIT, RawColumn, is_matrix, is_number, pc, present, to_scalars, to_text
-from streamfold.tuples.values.types import is_instant, is_large, is_quantity
+from streamfold.tuples.values.raw import (
+    WHOLE_LIMIT,
+    RawColumn,
+    is_arrow,
+    is_matrix,
+    is_number,
+    pc,
+    present,
+    to_scalars,
+    to_text,
+)
+from streamfold.tuples.values.types import is_instant, is_large, is_quantity, type_name
 from streamfold.tuples.values.vectors import as_arrays, element_type, usual_shape
 
 
@@ -44,7 +54,8 @@ def infer_column(
     column = Column(name=name, role="kept", type="null", envelope=name in hints.envelope, lists=hints.lists.get(name))
     column = column.declared_as(hints.levels.get(name), name in hints.maps)
     if array.null_count == len(array):
-        return assigned(replace(column, type="float64" if wanted else "null"), asked)
+        blank = replace(column, blank_type=type_name(array.type)) if hints.typed and is_arrow(cells) else column
+        return assigned(replace(column, type="float64") if wanted else blank, asked)
     as_written = hints.typed or column.envelope or name in (*asked.keep, *asked.categories, *hints.strings)
     if array.type == pa.string() and not as_written and (times := as_timestamps(column, array, settings, untyped)):
         return assigned(times, asked)

@@ -142,7 +142,8 @@ def _sample_size(part: Records) -> int:
 def _column(name: str, parts: Sequence[Records]) -> RawColumn:
     pieces = [part.columns[name] if name in part.columns else pa.nulls(part.length) for part in parts]
     if len(arrays := [piece for piece in pieces if is_arrow(piece)]) == len(pieces):
-        kinds = [piece.type for piece in arrays if piece.null_count < len(piece)] or [pa.string()]
+        kinds = [piece.type for piece in arrays if piece.null_count < len(piece)]
+        kinds = kinds or [next((piece.type for piece in arrays if piece.type != pa.null()), pa.string())]
         large = any(map(is_large, pieces))
         kind = reduce(lambda one, other: common_type(one, other, large), kinds)
         return pa.concat_arrays([widened_to(piece, kind) for piece in pieces])
@@ -174,7 +175,7 @@ def _with_blank(sample: Records, names: Iterable[str]) -> Records:
 
 def _without_strays(sample: Records) -> Records:
     """Leave out the few records that have nothing in common with the rest, and the fields that only they have."""
-    if not any(map(is_objects, sample.columns.values())):
+    if sample.hints.typed or not any(map(is_objects, sample.columns.values())):
         return sample
     has = {name: present(cells) for name, cells in sample.columns.items() if name not in sample.hints.envelope}
     commonest = max(has, key=lambda name: has[name].sum())

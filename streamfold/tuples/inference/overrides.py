@@ -59,7 +59,8 @@ def with_roles(profile: Profile, settings: InputSettings, *, mining: bool = Fals
     drop = given.drop if given else settings.drop or (() if exactly else profile.drop)
     same = all(_feature(wanted.by_name[column.name]) == _feature(column) for column in profile.columns)
     if same and wanted.grid_columns == profile.grid_columns:
-        return profile if drop == profile.drop else replace(profile, drop=drop)
+        later = replace(profile, drop=drop, asked=wanted.asked)  # these also decide for the columns yet to come
+        return profile if later == profile else later
     if not wanted.numeric and not wanted.categories:
         raise SettingError("These settings leave no column as a feature.")
     return replace(wanted, drop=drop, revision=profile.revision + 1)

@@ -132,8 +132,15 @@ def _table(length: int, names: Sequence[str], arrays: Sequence[Any]) -> Records:
     levels = {name: _levels(array) for name, array in columns.items() if isinstance(array, pa.DictionaryArray)}
     shapes = ((name, list_shape(array.type)) for name, array in columns.items() if isinstance(array, pa.Array))
     lists = {name: shape for name, shape in shapes if shape}
-    cells = {name: plain_cells(array) if isinstance(array, pa.Array) else array for name, array in columns.items()}
+    cells = {name: _cells_of(name, array) if isinstance(array, pa.Array) else array for name, array in columns.items()}
     return Records(length, cells, hints=Hints(typed=True, levels=levels, lists=lists))
+
+
+def _cells_of(name: str, array: pa.Array) -> RawColumn:
+    try:
+        return plain_cells(array)
+    except OverflowError:
+        raise InputError(f"A list in the column {name!r} holds a time that is too far off. Cast it to int64.") from None
 
 
 def _levels(array: pa.DictionaryArray) -> Levels:
