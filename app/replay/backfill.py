@@ -111,7 +111,7 @@ class _Sieve:
 
     def __call__(self, times: np.ndarray) -> np.ndarray:
         marks = np.append(self._last, self._bounds.includes(times))
-        self._runs, self._last = self._runs + np.count_nonzero(marks[1:] > marks[:-1]), marks[-1]
+        self._runs, self._last = self._runs + int((marks[1:] > marks[:-1]).sum()), marks[-1]
         return marks[1:]
 
 
