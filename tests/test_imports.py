@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
+from functools import cache
 
 import pytest
 
@@ -28,9 +29,12 @@ LAYERS = [
 ]
 
 
+@cache
 def nodes(folder):
-    for path in sorted((ROOT / folder).rglob("*.py")):
-        yield from ((path.relative_to(ROOT), node) for node in ast.walk(ast.parse(path.read_text())))
+    paths = [path.relative_to(ROOT) for path in sorted((ROOT / folder).rglob("*.py"))]
+    wanted = ast.Import | ast.ImportFrom | ast.ClassDef | ast.Attribute
+    trees = ((path, ast.parse((ROOT / path).read_text())) for path in paths)
+    return [(path, node) for path, tree in trees for node in ast.walk(tree) if isinstance(node, wanted)]
 
 
 def imports(folder, relative=True):

@@ -44,7 +44,19 @@ def installed(repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     call(find_uv_bin(), "build", "--wheel", "--python", sys.executable, "--out-dir", folder, repository)
     (wheel,) = folder.glob("*.whl")
-    return install(wheel, folder)
+    commands = install(wheel, folder)
+    lend_kernels(*commands.parent.glob("lib/*/site-packages"))
+    return commands
+
+
+def lend_kernels(site):
+    """Saves a minute of compiling what the checkout has compiled. Numba knows a source by its size and time."""
+    for source in site.glob("streamfold/**/*.py"):
+        own = ROOT / source.relative_to(site)
+        for compiled in own.parent.glob(f"__pycache__/{own.stem}.*.nb[ic]"):
+            (source.parent / "__pycache__").mkdir(exist_ok=True)
+            shutil.copy(compiled, source.parent / "__pycache__")
+            shutil.copystat(own, source)
 
 
 def test_an_install_from_git_is_the_same_as_from_the_wheel(installed, repository, tmp_path):
