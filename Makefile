@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 READY := $(VENV)/installed
 BENCH_READY := $(VENV)/peers-installed
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Modules are compiled as they are first imported, which is far fewer than pip would compile.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test kernels lint format bench bench-quick docs
 
@@ -12,11 +14,10 @@ demo: $(READY)
 
 test: $(READY)
 	$(MAKE) --jobs 2 lint kernels
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-# Compiles the modules and most kernels once, where each test process would compile its own.
+# Compiles most kernels once, where each test process would compile its own.
 kernels: $(READY)
-	$(BIN)/python -m compileall -q streamfold app agents tables
 	$(BIN)/streamfold demo --tuples 30000 --out $(VENV)/demo > /dev/null
 
 lint: $(READY)
@@ -41,8 +42,6 @@ $(READY): pyproject.toml setup.py constraints.txt
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("streamfold needs Python 3.11 to 3.13. Name one: make PYTHON=python3.13")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) --no-compile --editable '.[dev]'
-	@# pip would compile on one core. Like pip, this passes over a library's files that are no valid Python.
-	$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib > /dev/null 2>&1 || true
 	touch $@
 
 $(BENCH_READY): $(READY)

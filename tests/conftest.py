@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 import signal
@@ -25,6 +26,12 @@ def pytest_collection_modifyitems(items):
     # Files that use Kafka take longest, so they start first, and the quick ones even out the end.
     slow = {item.path for item in items if "java" in item.fixturenames}
     items.sort(key=lambda item: item.path not in slow)
+
+
+def pytest_collection_finish():
+    # The collector would look through all that the imports have made, again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
