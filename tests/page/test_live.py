@@ -2,6 +2,7 @@ import json
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
@@ -125,6 +126,17 @@ def test_watch_serves_the_page_of_each_group(broker, name, tmp_path, page):
             expect(page.locator("#views")).to_be_visible()
             page.get_by_role("button", name="#0", exact=True).click()
             expect(page.locator("#records")).to_contain_text(HOSTILE)
+
+            # The page turns from the first group to the wanted one while the server is still reading.
+            def as_loading(route):
+                route.fulfill(json=route.fetch().json() | {"loading": True})
+
+            for site in ("a", HOSTILE):
+                page.goto("about:blank")
+                page.route("**/page/state?*", as_loading, times=2)
+                page.goto(f"{address}#{urlencode({'group': site})}")
+                expect(page.locator("#group option:checked")).to_have_text(f"site={site}")
+                page.unroute_all(behavior="wait")
 
 
 def test_the_page_says_when_kafka_fails_it_and_recovers(broker, name, tmp_path, page):

@@ -28,7 +28,9 @@ class LivePage {
   #state = null;
   #frames = [];
   #groups = [];
+  /** Of the frames that it has, and the group that those are of. */
   #version = "";
+  #versionOf = null;
   #heardAt = performance.now();
   #failed = false;
   #view = new View({
@@ -52,7 +54,7 @@ class LivePage {
   /** True if there is more to ask for at once. */
   async #poll() {
     const group = address.group(this.#groups) ?? this.#state?.group ?? "";
-    const state = await ask("state", { group, known: group === this.#state?.group ? this.#version : "" });
+    const state = await ask("state", { group, known: group === this.#versionOf ? this.#version : "" });
     this.#failed = !state;
     if (state?.skipped > this.#frames.length) return true;
     if (state) this.#take(state);
@@ -66,7 +68,7 @@ class LivePage {
     setTitle(state.stream);
     // A server that has just started has yet to read its history, and until then the old one stays.
     if (state.loading && this.#frames.length) return;
-    [this.#version, this.#groups] = [state.version, state.groups ?? this.#groups];
+    [this.#version, this.#versionOf, this.#groups] = [state.version, state.group, state.groups ?? this.#groups];
     if (state.groups) offerGroups(state.groups, state.group, () => this.#followAddress());
     const news = state.frames.length || !state.skipped || wasReading !== Boolean(state.unread);
     this.#frames = this.#frames.slice(0, state.skipped).concat(state.frames);
