@@ -27,6 +27,8 @@ log = logging.getLogger("streamfold.worker")
 _MOST_VALUES = 1 << 22
 #: While messages come, seconds between looks at what is agreed, and at whether the topic is still the same.
 _LOOK_EVERY = 0.25
+#: More messages a second than a partition takes. A topic that is made anew cannot reach an offset sooner than this.
+_MOST_RATE = 5e6
 
 
 class Decoded(NamedTuple):
@@ -55,7 +57,7 @@ class SourceReader:
         """The fetch's messages in lots that are small enough to decode, each with the offset after it."""
         task, agreement = self._task, self._task.context.agreement
         if fetch.missing or fetch.records:
-            await agreement.refresh(unless_within=0 if fetch.missing else _LOOK_EVERY)
+            await agreement.refresh(unless_within=0 if fetch.missing else min(_LOOK_EVERY, fetch.start / _MOST_RATE))
         if agreement.shift > self._place.shift or differ(agreement.source_id, self._place.topic_id):
             task.finishing = True  # the task that follows finds its place in the new topic
         elif fetch.missing:
